@@ -1,0 +1,57 @@
+/* A client of the public API. Every call blocks. One thread uses a client at a time.
+ *
+ * Errors from the server keep its message, made safe for a terminal, and the `reason` among its
+ * details. A server that cannot be reached gives ERR_UNAVAILABLE. */
+#pragma once
+
+#include "base/buf.h"
+
+#include <jansson.h>
+
+struct client;
+
+/* data_plane_url and token may be NULL or empty. Never fails: a bad URL fails the first call. */
+struct client *client_new(const char *api_url, const char *data_plane_url, const char *token);
+void client_free(struct client *client);
+
+static inline void client_free_pointer(struct client **client)
+{
+    client_free(*client);
+}
+
+#define AUTO_CLIENT AUTO(client_free_pointer)
+
+/* Repeats a call that failed for a passing cause, with the same Idempotency-Key, for up to
+ * patience_ms; 0, the default, never repeats. A server that has not answered this client yet gets
+ * three seconds at most, since it is more likely stopped than restarting. */
+void client_set_retry(struct client *client, int64_t patience_ms);
+
+/* While fd is readable, client_pause(), the wait between retries and the waits of a stream end with
+ * ERR_CANCELED. A call in flight is finished, so that the caller learns what it has created. */
+void client_set_wake_fd(struct client *client, int fd);
+
+int client_pause(struct client *client, int64_t duration_ms, struct error *err);
+
+/* Calls the management API. body and ret may be NULL. The caller owns *ret, which is JSON null when
+ * the reply has no body. */
+int client_call(struct client *client, const char *method, const char *path, const json_t *body,
+                json_t **ret, struct error *err);
+
+/* Gets every page of a collection, as one array. path may have a query. */
+int client_list(struct client *client, const char *path, json_t **ret, struct error *err);
+
+/* Waits for the operation that a 202 reply names, and fails with its error if it failed. */
+int client_await(struct client *client, const json_t *accepted, struct error *err);
+
+/* A response of the data plane. It is read from the network only as fast as the caller reads it. */
+struct client_stream;
+
+/* url is absolute, or a path on the data plane. last_event_id may be empty. A failure that may pass
+ * has a code for which error_is_transient() holds. The stream must not outlive its client. */
+int client_stream_open(struct client *client, const char *url, const char *token,
+                       const char *last_event_id, struct client_stream **ret, struct error *err);
+
+/* Replaces *out by the next bytes. Fails with ERR_CLOSED at the end, clean or not. After
+ * ERR_CANCELED the stream can be read again. */
+int client_stream_read(struct client_stream *stream, struct buf *out, struct error *err);
+void client_stream_close(struct client_stream *stream);
