@@ -1,0 +1,18 @@
+# Debian 13 has llhttp as a library. Debian 12 has only its source, in node-llhttp.
+pkg_check_modules(libllhttp QUIET IMPORTED_TARGET libllhttp)
+if(libllhttp_FOUND)
+    set(llhttp PkgConfig::libllhttp)
+else()
+    find_path(LLHTTP_SOURCE_DIR llhttp.c PATHS /usr/share/llhttp REQUIRED)
+    find_path(LLHTTP_INCLUDE_DIR llhttp.h PATHS /usr/share/include/llhttp REQUIRED)
+    set(llhttp space_llhttp)
+    space_library(space_llhttp SOURCES ${LLHTTP_SOURCE_DIR}/api.c ${LLHTTP_SOURCE_DIR}/http.c
+                  ${LLHTTP_SOURCE_DIR}/llhttp.c)
+    target_include_directories(space_llhttp SYSTEM PUBLIC ${LLHTTP_INCLUDE_DIR})
+    target_compile_definitions(space_llhttp PUBLIC LLHTTP_STRICT_MODE=1)
+    target_compile_options(space_llhttp PRIVATE -w)
+    set_target_properties(space_llhttp PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()
+
+space_library(space_http SOURCES exchange.c parser.c server.c sse.c url.c
+              LINK space_base space_loop ${llhttp})

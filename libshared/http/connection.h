@@ -1,0 +1,60 @@
+/* What the files of this library share. Not for its users. */
+#pragma once
+
+#include "http/parser.h"
+#include "http/server.h"
+#include "loop/loop.h"
+
+#include <netinet/in.h>
+
+struct http_server {
+    struct http_options options;
+    int listen_fd;
+    struct coro *acceptor;
+    struct group connections;
+    TAILQ_HEAD(, connection) waiting; /* for their clients, longest first */
+    size_t working;                   /* handlers that are not streaming */
+    struct waitq work_ended;
+    bool draining;
+};
+
+struct connection {
+    struct http_server *server;
+    struct coro *coro;
+    int fd;
+    char peer[INET6_ADDRSTRLEN];
+    struct buf input; /* read, not yet parsed */
+    bool broken;      /* nothing more can be sent */
+    bool is_waiting;
+    TAILQ_ENTRY(connection) waiting_link;
+};
+
+struct http_exchange {
+    struct connection *connection;
+    struct http_parser *parser;
+    const struct http_head *head; /* NULL if it was refused */
+    struct url url;
+    bool body_started;
+    bool keep_alive;
+    int status;
+    struct buf headers; /* of the response */
+    struct sse *sse;
+};
+
+/* While a connection is marked as waiting for its client, a newcomer may take its place. Returns
+ * the previous value, to be restored. */
+bool connection_set_waiting(struct connection *connection, bool is_waiting);
+/* Adds to `input`. Fails with ERR_CLOSED at the end. */
+int connection_read(struct connection *connection, int64_t deadline, struct error *err);
+/* A failure leaves the connection broken. */
+int connection_write(struct connection *connection, const void *data, size_t length,
+                     struct error *err);
+/* Takes a handler out of those that http_server_drain() waits for. */
+void connection_end_work(struct connection *connection);
+
+/* Appends the response's head, less its framing headers and the empty line. */
+void exchange_start_head(struct http_exchange *exchange, int status, const char *content_type,
+                         struct buf *out);
+
+/* Ends the response and frees exchange->sse. */
+void sse_finish(struct http_exchange *exchange);
