@@ -24,6 +24,9 @@ enum fs_durability {
 int fs_replace(int dir_fd, const char *path, const void *data, size_t length, mode_t mode,
                enum fs_durability durability, struct error *err);
 
+/* Flushes a file or a directory to the disk. */
+int fs_sync(int dir_fd, const char *path, struct error *err);
+
 /* Makes the directory and any missing parents. */
 int fs_make_dirs(int dir_fd, const char *path, mode_t mode, struct error *err);
 
@@ -48,3 +51,5 @@ int fs_lock(int dir_fd, const char *path, int64_t timeout_ms, struct error *err)
 
 /* The path of `name` in the directory of the running program. The caller frees it. */
 char *fs_beside_program(const char *name);
+/* The path of a program on the PATH, or NULL. The caller frees it. */
+char *fs_find_program(const char *name);

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "base/buf.h"
 
 enum log_level {
     LOG_LEVEL_DEBUG,
@@ -26,6 +26,9 @@ struct log_field {
 
 /* level is "debug", "info", "warn" or "error". `program` must outlive all logging. */
 void log_init(const char *program, const char *level, bool json);
+
+/* Appends the text as a JSON string with no control character in it, cut at 2 KiB. */
+void log_quote(struct buf *out, const char *text);
 
 /* The fields end with one whose key is NULL. */
 void log_write(enum log_level level, const char *message, const struct log_field *fields);

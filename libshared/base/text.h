@@ -30,6 +30,8 @@ void text_hex(char *out, const void *data, size_t length);
 /* The length of the well-formed UTF-8 character at the start, or 0. */
 size_t text_utf8_char(const char *text, size_t length);
 bool text_is_utf8(const char *text, size_t length);
+/* Whether a well-formed character is a C0 or C1 control, or DEL. */
+bool text_is_control(const char *character);
 /* Replaces control characters and malformed UTF-8 by '?', in place, so that the text is safe in
  * JSON, SQL and a terminal. */
 void text_sanitize(char *text);

@@ -41,7 +41,7 @@ int settings_load(unsigned programs, struct error *err);
 
 /* Appends the programs' settings as text for --help. */
 void settings_help(unsigned programs, struct buf *out);
-/* Appends every setting as a row of a Markdown table. */
+/* Appends a Markdown table of every setting, with its heading row. */
 void settings_markdown(struct buf *out);
 
 /* The programs that read the variable of this name; 0 for a name that is not a setting. */

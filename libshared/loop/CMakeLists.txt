@@ -1,0 +1,2 @@
+space_library(space_loop SOURCES io.c io_address.c loop.c offload.c
+              LINK space_base PkgConfig::libevent_core Threads::Threads)

@@ -1,0 +1,1 @@
+space_library(space_settings SOURCES settings.c LINK space_base)
