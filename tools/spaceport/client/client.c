@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "client/reply.h"
+#include "json/json.h"
 
 #include <poll.h>
 #include <string.h>
@@ -134,20 +135,15 @@ int client_call(struct client *client, const char *method, const char *path, con
     }
 }
 
-static void release(json_t **value)
-{
-    json_decref(*value);
-}
-
 int client_list(struct client *client, const char *path, json_t **ret, struct error *err)
 {
-    AUTO(release) json_t *items = json_array();
+    AUTO_JSON json_t *items = json_array();
     AUTO_BUF struct buf target = {0};
     const char *separator = strchr(path, '?') ? "&" : "?";
     buf_printf(&target, "%s%slimit=1000", path, separator);
 
     for (int pages = 0; pages < PAGES_MAX; pages++) {
-        AUTO(release) json_t *page = NULL;
+        AUTO_JSON json_t *page = NULL;
         if (client_call(client, "GET", buf_text(&target), NULL, &page, err) < 0)
             return error_failure(err->code);
         if (json_array_extend(items, json_object_get(page, "data")) < 0)
@@ -171,7 +167,7 @@ int client_await(struct client *client, const json_t *accepted, struct error *er
     if (!id)
         return error_set(err, ERR_PROTOCOL, "the server's reply names no operation");
     AUTO_FREE char *path = xasprintf("/v1/operations/%s", id);
-    AUTO(release) json_t *operation = json_incref(json_object_get(accepted, "operation"));
+    AUTO_JSON json_t *operation = json_incref(json_object_get(accepted, "operation"));
 
     /* The server ends every operation, by expiry if need be. */
     for (int64_t pause_ms = 5;; pause_ms = MIN(pause_ms * 2, 200)) {

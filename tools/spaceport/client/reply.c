@@ -1,10 +1,11 @@
 #include "client/reply.h"
 
 #include "base/text.h"
+#include "json/json.h"
 
 const char *reply_text(const json_t *object, const char *key)
 {
-    return json_string_value(json_object_get(object, key)) ?: "";
+    return json_get_text(object, key) ?: "";
 }
 
 const char *reply_token(const json_t *object, const char *key)
@@ -59,7 +60,7 @@ static void fill(struct error *err, int code, const char *reason, const char *me
 
 bool reply_error(long status, const struct buf *body, struct error *err)
 {
-    json_t *root = json_loadb(buf_text(body), body->length, 0, NULL);
+    AUTO_JSON json_t *root = json_loadb(buf_text(body), body->length, 0, NULL);
     const json_t *nested = json_object_get(root, "error");
     const json_t *error = json_is_object(nested) ? nested : root;
 
@@ -73,7 +74,6 @@ bool reply_error(long status, const struct buf *body, struct error *err)
     /* A full node stays full for longer than anyone wants to wait for the news. */
     const json_t *retryable = json_object_get(error, "retryable");
     bool may_pass = retryable ? json_is_true(retryable) : code == ERR_UNAVAILABLE;
-    json_decref(root);
     return may_pass && code != ERR_CAPACITY;
 }
 

@@ -1,0 +1,130 @@
+#include "verbs/verbs.h"
+
+#include "base/text.h"
+#include "client/reply.h"
+#include "verbs/follow.h"
+#include "verbs/print.h"
+#include "verbs/request.h"
+#include "verbs/signals.h"
+#include "verbs/units.h"
+#include "json/json.h"
+
+#define COMMAND_SHOWN_BYTES 100
+
+static int execute(struct client *client, const char *sandbox_id, const json_t *body,
+                   enum follow_mode mode, struct error *err)
+{
+    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/commands", sandbox_id);
+    AUTO_JSON json_t *handle = NULL;
+    if (client_call(client, "POST", path, body, &handle, err) < 0)
+        return error_failure(err->code);
+    const char *process_id = reply_token(handle, "process_id");
+    if (!process_id)
+        return error_set(err, ERR_PROTOCOL, "the server's reply names no process");
+
+    int result =
+        follow(client, sandbox_id, process_id, json_object_get(handle, "attach"), mode, err);
+    if (result == 0 && mode == FOLLOW_START)
+        print_line(process_id);
+    return result;
+}
+
+int verb_run(struct client *client, const struct args *args, struct error *err)
+{
+    char id[ID_SIZE];
+    AUTO_JSON json_t *body = NULL;
+    if (request_command(args, &body, err) < 0 || signals_catch(client, err) < 0 ||
+        sandbox_create(client, args, id, err) < 0)
+        return error_failure(err->code);
+
+    int result = execute(client, id, body, FOLLOW_OWN, err);
+    if (args_get(args, OPTION_KEEP))
+        print_notice("kept %s", id);
+    else if (!sandbox_discard(client, id) && result == 0)
+        return EXIT_OURS;
+    return result;
+}
+
+int verb_exec(struct client *client, const struct args *args, struct error *err)
+{
+    char id[ID_SIZE];
+    AUTO_JSON json_t *body = NULL;
+    if (request_command(args, &body, err) < 0 ||
+        resolve_sandbox(client, args->operands.items[0], id, err) < 0)
+        return error_failure(err->code);
+    if (args_get(args, OPTION_DETACH))
+        return execute(client, id, body, FOLLOW_START, err);
+    if (signals_catch(client, err) < 0)
+        return error_failure(err->code);
+    return execute(client, id, body, FOLLOW_OWN, err);
+}
+
+struct target {
+    char sandbox_id[ID_SIZE];
+    char process_id[ID_SIZE];
+};
+
+static int resolve_target(struct client *client, const struct args *args, struct target *target,
+                          struct error *err)
+{
+    const char **words = args->operands.items;
+    if (resolve_sandbox(client, words[0], target->sandbox_id, err) < 0)
+        return error_failure(err->code);
+    return resolve_process(client, target->sandbox_id, words[1], target->process_id, err);
+}
+
+int verb_output(struct client *client, const struct args *args, struct error *err)
+{
+    struct target target;
+    if (resolve_target(client, args, &target, err) < 0)
+        return error_failure(err->code);
+    return follow(client, target.sandbox_id, target.process_id, NULL, FOLLOW_WATCH, err);
+}
+
+int verb_kill(struct client *client, const struct args *args, struct error *err)
+{
+    const char *name = args_get(args, OPTION_SIGNAL);
+    int number = 0;
+    if (name && units_parse_signal(name, &number, err) < 0)
+        return error_wrap(err, "--signal");
+    struct target target;
+    if (resolve_target(client, args, &target, err) < 0)
+        return error_failure(err->code);
+    return follow_signal(client, target.sandbox_id, target.process_id, number, err);
+}
+
+static void add_command(struct table *table, const json_t *argv)
+{
+    AUTO_BUF struct buf line = {0};
+    for (size_t i = 0; i < json_array_size(argv); i++)
+        buf_printf(&line, "%s%s", i ? " " : "", json_string_value(json_array_get(argv, i)) ?: "");
+    AUTO_FREE char *shown = xasprintf("%.*s%s", COMMAND_SHOWN_BYTES, buf_text(&line),
+                                      line.length > COMMAND_SHOWN_BYTES ? "..." : "");
+    table_add(table, shown);
+}
+
+int verb_ps(struct client *client, const struct args *args, struct error *err)
+{
+    char id[ID_SIZE];
+    if (resolve_sandbox(client, args->operands.items[0], id, err) < 0)
+        return error_failure(err->code);
+    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/processes", id);
+    AUTO_JSON json_t *processes = NULL;
+    if (client_list(client, path, &processes, err) < 0)
+        return error_failure(err->code);
+    if (verb_print_plainly(args, processes, "process_id"))
+        return 0;
+
+    struct table table = table_start((const char *[]){"ID", "PID", "USER", "COMMAND", NULL});
+    for (size_t i = 0; i < json_array_size(processes); i++) {
+        const json_t *process = json_array_get(processes, i);
+        char pid[24];
+        text_format(pid, sizeof(pid), "%lld", json_integer_value(json_object_get(process, "pid")));
+        table_add(&table, resolve_short_id(reply_text(process, "process_id")));
+        table_add(&table, pid);
+        table_add(&table, reply_text(process, "user"));
+        add_command(&table, json_object_get(process, "command"));
+    }
+    table_finish(&table);
+    return 0;
+}

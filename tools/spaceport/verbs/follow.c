@@ -1,0 +1,265 @@
+/* The stream is opened again whenever it ends before the process has. The id of an event is noted
+ * only after its bytes are written, so that each byte is written once. An attach token outlives
+ * neither five minutes nor its renewal by another reader, so a refused one is renewed. */
+#include "verbs/follow.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "client/reply.h"
+#include "client/sse.h"
+#include "crypto/base64.h"
+#include "verbs/print.h"
+#include "verbs/signals.h"
+#include "json/json.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+/* How long the stream may stay away. */
+#define PATIENCE_MS 60000
+
+struct follower {
+    struct client *client;
+    const char *sandbox_id;
+    const char *process_id;
+    enum follow_mode mode;
+    json_t *attach; /* NULL when it must be renewed */
+    char last_event_id[24];
+    int64_t deadline; /* for the next sign of life */
+    bool started;
+    bool skipped;
+    bool output_failed;
+    int exit_code; /* negative until we are done */
+};
+
+int follow_signal(struct client *client, const char *sandbox_id, const char *process_id, int number,
+                  struct error *err)
+{
+    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/processes/%s:%s", sandbox_id, process_id,
+                                     number ? "signal" : "kill");
+    AUTO_JSON json_t *body = number ? json_pack("{s:i}", "signal", number) : json_object();
+    return client_call(client, "POST", path, body, NULL, err);
+}
+
+static int forward_signals(struct follower *follower, struct error *err)
+{
+    for (int number; (number = signals_next()) != 0;) {
+        if (follower->mode != FOLLOW_OWN || !follower->started || signals_insist())
+            return error_set(err, ERR_CANCELED, "interrupted");
+        int result = follow_signal(follower->client, follower->sandbox_id, follower->process_id,
+                                   number, err);
+        if (result < 0 && result != ERR_CANCELED)
+            print_notice("cannot forward SIG%s: %s", sigabbrev_np(number), err->message);
+    }
+    return 0;
+}
+
+static int write_output(struct follower *follower, int fd, const struct buf *bytes,
+                        struct error *err)
+{
+    for (size_t done = 0; done < bytes->length;) {
+        if (forward_signals(follower, err) < 0)
+            return error_failure(err->code);
+        ssize_t written = write(fd, bytes->data + done, bytes->length - done);
+        if (written >= 0) {
+            done += (size_t)written;
+        } else if (errno == EAGAIN) {
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR) {
+            follower->output_failed = true;
+            if (errno != EPIPE)
+                return error_errno(err, errno, "write the output");
+            follower->exit_code = 128 + SIGPIPE;
+            break;
+        }
+    }
+    return 0;
+}
+
+static int on_output(struct follower *follower, int fd, const json_t *event, struct error *err)
+{
+    const char *text = reply_text(event, "data_base64");
+    AUTO_BUF struct buf bytes = {0};
+    if (!base64_decode(&bytes, text, strlen(text)))
+        return error_set(err, ERR_PROTOCOL, "the server sent output that is not base64");
+    return write_output(follower, fd, &bytes, err);
+}
+
+static void on_gap(struct follower *follower)
+{
+    print_notice("output is missing here: the sandbox no longer holds it");
+    follower->skipped = true;
+}
+
+static int on_exit_event(struct follower *follower, const json_t *event, struct error *err)
+{
+    const json_t *field = json_object_get(event, "exit_code");
+    json_int_t code = json_is_integer(field) ? json_integer_value(field) : -1;
+    if (code < 0 || code > 255)
+        return error_set(err, ERR_PROTOCOL, "the server sent no valid exit code");
+
+    if (json_is_true(json_object_get(event, "output_truncated")) && !follower->skipped)
+        on_gap(follower);
+    if (json_is_true(json_object_get(event, "oom_killed")))
+        print_notice("the sandbox ran out of memory; see --memory");
+    if (text_equal(reply_text(event, "status"), "timed_out"))
+        print_notice("the command timed out");
+    follower->exit_code = (int)code;
+    return 0;
+}
+
+static int on_event(struct follower *follower, const struct sse_parser *parser, struct error *err)
+{
+    AUTO_JSON json_t *event = json_loadb(buf_text(&parser->data), parser->data.length, 0, NULL);
+    if (!event)
+        return error_set(err, ERR_PROTOCOL, "the server sent an event that is not JSON");
+    const char *id = buf_text(&parser->id);
+    if (*id && !text_is_made_of(id, TEXT_DIGITS, sizeof(follower->last_event_id) - 1))
+        return error_set(err, ERR_PROTOCOL, "the server sent a malformed event id");
+
+    const char *type = reply_text(event, "type");
+    int result = 0;
+    if (text_equal(type, "stdout")) {
+        result = on_output(follower, STDOUT_FILENO, event, err);
+    } else if (text_equal(type, "stderr")) {
+        result = on_output(follower, STDERR_FILENO, event, err);
+    } else if (text_equal(type, "process_started")) {
+        follower->started = true;
+        if (follower->mode == FOLLOW_START)
+            follower->exit_code = 0;
+    } else if (text_equal(type, "resync_required")) {
+        on_gap(follower);
+    } else if (text_equal(type, "process_exited")) {
+        result = on_exit_event(follower, event, err);
+    } else if (text_equal(type, "error")) {
+        bool retryable = json_is_true(json_object_get(event, "retryable"));
+        return error_set(err, retryable ? ERR_UNAVAILABLE : ERR_INTERNAL, "%s",
+                         reply_text(event, "message"));
+    }
+    if (result == 0 && *id)
+        text_copy(follower->last_event_id, sizeof(follower->last_event_id), id);
+    return result;
+}
+
+/* Returns 0 once there is an exit code. */
+static int read_events(struct follower *follower, struct client_stream *stream, struct error *err)
+{
+    AUTO(sse_parser_free) struct sse_parser parser = {0};
+    AUTO_BUF struct buf chunk = {0};
+    const char *input = NULL;
+    size_t length = 0;
+
+    while (follower->exit_code < 0) {
+        int result = sse_parse(&parser, &input, &length, err);
+        if (result > 0) {
+            result = on_event(follower, &parser, err);
+        } else if (result == 0) {
+            result = client_stream_read(stream, &chunk, err);
+            if (result == ERR_CANCELED) {
+                result = forward_signals(follower, err);
+            } else if (result == 0) {
+                input = chunk.data;
+                length = chunk.length;
+            }
+        }
+        if (result < 0)
+            return result;
+        follower->deadline = deadline_in(PATIENCE_MS);
+    }
+    return 0;
+}
+
+static int renew(struct follower *follower, struct error *err)
+{
+    AUTO_FREE char *path =
+        xasprintf("/v1/sandboxes/%s/sessions/%s:renew", follower->sandbox_id, follower->process_id);
+    AUTO_JSON json_t *body = json_object();
+    AUTO_JSON json_t *session = NULL;
+    if (client_call(follower->client, "POST", path, body, &session, err) < 0)
+        return error_failure(err->code);
+    follower->attach = json_incref(json_object_get(session, "attach"));
+    return 0;
+}
+
+/* The exit code by which a shell tells of this failure to start a program, or -1. */
+static int spawn_exit_code(const struct error *err)
+{
+    if (text_equal(err->reason, "command_not_found"))
+        return 127;
+    return text_equal(err->reason, "command_not_executable") ? 126 : -1;
+}
+
+/* Reads one connection. Fails with a transient code if another is worth a try. */
+static int connect_and_read(struct follower *follower, struct error *err)
+{
+    if (!follower->attach && renew(follower, err) < 0)
+        return error_failure(err->code);
+    const char *url = reply_text(follower->attach, "events_url");
+    if (!*url)
+        return error_set(err, ERR_PROTOCOL, "the server offers no stream for the process");
+
+    struct client_stream *stream = NULL;
+    int result = client_stream_open(follower->client, url, reply_text(follower->attach, "token"),
+                                    follower->last_event_id, &stream, err);
+    if (result == ERR_UNAUTHORIZED) {
+        json_decref(take(&follower->attach));
+        return error_set(err, ERR_UNAVAILABLE, "the data plane refuses the attach token");
+    }
+    if (result < 0 && spawn_exit_code(err) > 0) {
+        print_notice("%s", err->message);
+        follower->exit_code = spawn_exit_code(err);
+        return 0;
+    }
+    if (result < 0)
+        return result;
+    result = read_events(follower, stream, err);
+    client_stream_close(stream);
+    return result;
+}
+
+static int read_to_end(struct follower *follower, struct error *err)
+{
+    for (int64_t pause_ms = 20;; pause_ms = MIN(pause_ms * 2, 1000)) {
+        int result = connect_and_read(follower, err);
+        if (result == 0 || follower->output_failed)
+            return result;
+        if (result == ERR_CANCELED) {
+            if (!follower->started || follower->mode != FOLLOW_OWN || signals_insist())
+                return result;
+        } else if (result != ERR_CLOSED && !error_is_transient(result)) {
+            return result;
+        } else if (clock_ms() > follower->deadline) {
+            return error_wrap(err, "gave up on the output of %s", follower->process_id);
+        }
+        client_pause(follower->client, pause_ms, err);
+        if (forward_signals(follower, err) < 0)
+            return error_failure(err->code);
+    }
+}
+
+int follow(struct client *client, const char *sandbox_id, const char *process_id,
+           const json_t *attach, enum follow_mode mode, struct error *err)
+{
+    struct follower follower = {
+        .client = client,
+        .sandbox_id = sandbox_id,
+        .process_id = process_id,
+        .mode = mode,
+        .attach = json_deep_copy(attach),
+        .deadline = deadline_in(PATIENCE_MS),
+        .exit_code = -1,
+    };
+    int result = read_to_end(&follower, err);
+    json_decref(follower.attach);
+
+    /* Its pipe in the sandbox stays open, so nothing else would stop a process such as `yes`. */
+    if (mode == FOLLOW_OWN && (result == ERR_CANCELED || follower.output_failed)) {
+        struct error kill_err;
+        if (follow_signal(client, sandbox_id, process_id, 0, &kill_err) < 0 && follower.started)
+            print_notice("%s may still be running: %s", process_id, kill_err.message);
+    }
+    return result < 0 ? result : follower.exit_code;
+}

@@ -1,0 +1,96 @@
+#include "verbs/resolve.h"
+
+#include "base/id.h"
+#include "base/text.h"
+#include "client/reply.h"
+#include "json/json.h"
+
+#include <string.h>
+
+#define SHORT_ID_LENGTH 12
+#define PREFIX_MIN_LENGTH 4
+#define CANDIDATES_SHOWN 5
+
+const struct kind kind_sandbox = {"sandbox", "sbx_"};
+const struct kind kind_process = {"process", "proc_"};
+const struct kind kind_key = {"key", ""};
+
+const char *resolve_short_id(const char *id)
+{
+    size_t length = strlen(id);
+    return length > SHORT_ID_LENGTH ? id + length - SHORT_ID_LENGTH : id;
+}
+
+static bool is_full_id(const struct kind *kind, const char *word)
+{
+    const char *uuid = text_after(word, kind->prefix);
+    return uuid && uuid_is_valid(uuid);
+}
+
+static bool begins_id(const struct kind *kind, const char *word, const char *id)
+{
+    const char *digits = text_after(word, kind->prefix) ?: word;
+    return strlen(digits) >= PREFIX_MIN_LENGTH && (text_after(id + strlen(kind->prefix), digits) ||
+                                                   text_after(resolve_short_id(id), digits));
+}
+
+static int pick(const struct kind *kind, const json_t *items, const char *word, bool by_name,
+                char id[ID_SIZE], struct error *err)
+{
+    const char *found = NULL;
+    size_t count = 0;
+    AUTO_BUF struct buf shown = {0};
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const json_t *item = json_array_get(items, i);
+        const char *candidate = reply_text(item, "id");
+        if (!is_full_id(kind, candidate))
+            continue;
+        if (by_name ? !*word || !text_equal(reply_text(item, "name"), word)
+                    : !begins_id(kind, word, candidate))
+            continue;
+        found = candidate;
+        if (count++ < CANDIDATES_SHOWN)
+            buf_printf(&shown, "%s%s", count > 1 ? ", " : "", resolve_short_id(candidate));
+    }
+    if (!found)
+        return error_set(err, ERR_NOT_FOUND, "no such %s: %s", kind->noun, word);
+    if (count > 1)
+        return error_set(err, ERR_CONFLICT, "'%s' is ambiguous; it fits %s%s", word,
+                         buf_text(&shown), count > CANDIDATES_SHOWN ? " and more" : "");
+    text_copy(id, ID_SIZE, found);
+    return 0;
+}
+
+int resolve_among(const struct kind *kind, const json_t *items, const char *word, char id[ID_SIZE],
+                  struct error *err)
+{
+    /* Names are free text: one that looks like an id must not capture it. */
+    int result = is_full_id(kind, word) ? ERR_NOT_FOUND : pick(kind, items, word, true, id, err);
+    return result == ERR_NOT_FOUND ? pick(kind, items, word, false, id, err) : result;
+}
+
+static int resolve(struct client *client, const struct kind *kind, const char *path,
+                   const char *word, char id[ID_SIZE], struct error *err)
+{
+    if (is_full_id(kind, word)) {
+        text_copy(id, ID_SIZE, word);
+        return 0;
+    }
+    AUTO_JSON json_t *items = NULL;
+    if (client_list(client, path, &items, err) < 0)
+        return error_failure(err->code);
+    return resolve_among(kind, items, word, id, err);
+}
+
+int resolve_sandbox(struct client *client, const char *word, char id[ID_SIZE], struct error *err)
+{
+    return resolve(client, &kind_sandbox, "/v1/sandboxes", word, id, err);
+}
+
+int resolve_process(struct client *client, const char *sandbox_id, const char *word,
+                    char id[ID_SIZE], struct error *err)
+{
+    /* A process has its session's id, and only the list of sessions holds finished ones. */
+    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/sessions?kind=process", sandbox_id);
+    return resolve(client, &kind_process, path, word, id, err);
+}
