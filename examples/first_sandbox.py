@@ -1,0 +1,91 @@
+#!/usr/bin/env python3
+"""Creates a sandbox, runs a command in it and deletes it, with the standard library alone.
+
+eval "$(sudo build/bin/spaceport env)"
+python3 examples/first_sandbox.py
+"""
+
+import base64
+import json
+import os
+import sys
+import time
+import urllib.error
+import urllib.parse
+import urllib.request
+import uuid
+from typing import Any
+
+# The stack is on this machine or behind an SSH tunnel, where a proxy must not get in the way.
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def call(method: str, path: str, body: object = None) -> Any:
+    """Calls the management API."""
+    request = urllib.request.Request(
+        os.environ["SPACE_API_URL"].rstrip("/") + path,
+        method=method,
+        data=None if body is None else json.dumps(body).encode(),
+        headers={
+            "Authorization": f"Bearer {os.environ['SPACE_API_TOKEN']}",
+            "Content-Type": "application/json",
+            # A request that is sent again with the same key takes effect only once.
+            "Idempotency-Key": str(uuid.uuid4()),
+        },
+    )
+    with opener.open(request, timeout=60) as response:
+        return json.load(response)
+
+
+def wait(accepted: Any) -> None:
+    """Waits for the operation behind a 202 reply, which often carries it already finished."""
+    operation = accepted.get("operation")
+    while operation is None or operation["state"] in ("queued", "running"):
+        time.sleep(0.05)
+        operation = call("GET", f"/v1/operations/{accepted['operation_id']}")
+    if operation["state"] != "succeeded":
+        sys.exit(f"{operation['kind']} failed: {operation['terminal_error']}")
+
+
+def run(sandbox_id: str, command: list[str]) -> int:
+    """Runs a command, copies its output to ours and returns its exit code."""
+    attach = call("POST", f"/v1/sandboxes/{sandbox_id}/commands", {"command": command})["attach"]
+    # Opening the stream starts the command. It is on the data plane, and has a token of its own.
+    request = urllib.request.Request(
+        urllib.parse.urljoin(os.environ["SPACE_DATA_PLANE_URL"], attach["events_url"]),
+        headers={"Authorization": f"Bearer {attach['token']}"},
+    )
+    outputs = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
+    with opener.open(request, timeout=60) as stream:
+        for line in stream:
+            if not line.startswith(b"data:"):
+                continue
+            event = json.loads(line.removeprefix(b"data:"))
+            if output := outputs.get(event["type"]):
+                output.write(base64.b64decode(event["data_base64"]))
+                output.flush()
+            elif event["type"] == "process_exited":
+                return int(event["exit_code"])
+    sys.exit("the stream ended before the command did")
+
+
+def main() -> int:
+    for name in ("SPACE_API_URL", "SPACE_DATA_PLANE_URL", "SPACE_API_TOKEN"):
+        if not os.environ.get(name):
+            sys.exit(f'{name} is not set; first: eval "$(sudo build/bin/spaceport env)"')
+
+    created = call("POST", "/v1/sandboxes", {"template": "seed"})
+    wait(created)
+    try:
+        return run(created["sandbox_id"], ["python3", "-c", "print('6 * 7 =', 6 * 7)"])
+    finally:
+        wait(call("DELETE", f"/v1/sandboxes/{created['sandbox_id']}"))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except urllib.error.HTTPError as error:
+        sys.exit(f"HTTP {error.code}: {error.read().decode(errors='replace')}")
+    except urllib.error.URLError as error:
+        sys.exit(f"cannot reach the stack: {error.reason}")
