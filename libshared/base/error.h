@@ -39,7 +39,7 @@ struct error {
     char message[512];
 };
 
-#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 void error_fill(struct error *err, int code, const char *reason, const char *format, ...)
     PRINTF_LIKE(4);
