@@ -1,0 +1,34 @@
+# What serves calls, and runs as well on the host, under the tests.
+set(core account.c calls.c launch.c output_log.c process.c server.c stream.c used_ids.c warm.c)
+
+# The agent is static and never sanitized, so it compiles its own copy of what it shares.
+set(shared base/buf.c base/clock.c base/error.c base/fs.c base/log.c base/mem.c base/text.c
+           guest/frame.c loop/io.c loop/loop.c loop/offload.c)
+list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/libshared/)
+set(protocol ${PROJECT_BINARY_DIR}/protos/guest.pb-c.c)
+set_source_files_properties(${protocol} PROPERTIES GENERATED TRUE)
+
+add_executable(spaceport-agent main.c boot.c cgroup.c child.c identity.c modules.c network.c
+                               ${core} ${shared} ${protocol})
+add_dependencies(spaceport-agent space_protos)
+target_compile_options(spaceport-agent PRIVATE -ffunction-sections -fdata-sections
+                       -ffile-prefix-map=${PROJECT_BINARY_DIR}=build
+                       -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.)
+target_link_options(spaceport-agent PRIVATE -static LINKER:--gc-sections,--build-id=none)
+# libevent refers to these, though not from anything that the agent calls. They would bring in NSS.
+foreach(symbol getaddrinfo getprotobynumber getservbyname)
+    target_link_options(spaceport-agent PRIVATE
+                        LINKER:--wrap=${symbol},--defsym=__wrap_${symbol}=abort)
+endforeach()
+target_link_libraries(spaceport-agent PRIVATE event_core protobuf-c Threads::Threads)
+set_target_properties(spaceport-agent PROPERTIES
+                      POSITION_INDEPENDENT_CODE OFF
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/guest)
+
+space_executable(pack-agent services/agent SOURCES pack_agent.c LINK space_base)
+set(archive ${PROJECT_BINARY_DIR}/guest/agent.cpio)
+add_custom_command(OUTPUT ${archive}
+                   COMMAND ${CMAKE_STRIP} -o init $<TARGET_FILE:spaceport-agent>
+                   COMMAND pack-agent init ${archive}
+                   DEPENDS spaceport-agent pack-agent)
+add_custom_target(agent-cpio ALL DEPENDS ${archive})

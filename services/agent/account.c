@@ -1,0 +1,129 @@
+#include "account.h"
+
+#include "base/buf.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FILE_MAX_BYTES MIB(4)
+/* To the kernel, the id above it means "leave as it is", which would be root. */
+#define ID_MAX (UINT32_MAX - 1)
+
+enum {
+    PASSWD_NAME,
+    PASSWD_UID = 2,
+    PASSWD_GID,
+    PASSWD_HOME = 5,
+    PASSWD_SHELL,
+    PASSWD_FIELDS
+};
+
+enum {
+    GROUP_GID = 2,
+    GROUP_MEMBERS,
+    GROUP_FIELDS
+};
+
+static bool split(char *line, char **fields, size_t count)
+{
+    line = text_trim(line);
+    if (*line == '#')
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        fields[i] = strsep(&line, ":");
+        if (!fields[i])
+            return false;
+    }
+    return !line;
+}
+
+static bool find_user(char *passwd, const char *name, struct account *ret)
+{
+    for (char *line; (line = strsep(&passwd, "\n"));) {
+        char *fields[PASSWD_FIELDS];
+        uint64_t uid, gid;
+        if (!strstr(line, name) || !split(line, fields, PASSWD_FIELDS) ||
+            !text_equal(fields[PASSWD_NAME], name) ||
+            !text_to_u64(fields[PASSWD_UID], ID_MAX, &uid) ||
+            !text_to_u64(fields[PASSWD_GID], ID_MAX, &gid))
+            continue;
+        *ret = (struct account){
+            .name = xstrdup(name),
+            .home = xstrdup(*fields[PASSWD_HOME] ? fields[PASSWD_HOME] : "/"),
+            .shell = xstrdup(*fields[PASSWD_SHELL] ? fields[PASSWD_SHELL] : "/bin/sh"),
+            .uid = (uid_t)uid,
+            .groups = {(gid_t)gid},
+            .group_count = 1,
+        };
+        return true;
+    }
+    return false;
+}
+
+static void add_group(struct account *account, gid_t gid)
+{
+    for (size_t i = 0; i < account->group_count; i++) {
+        if (account->groups[i] == gid)
+            return;
+    }
+    if (account->group_count < ACCOUNT_GROUPS_MAX)
+        account->groups[account->group_count++] = gid;
+}
+
+static void find_groups(char *group, struct account *account)
+{
+    for (char *line; (line = strsep(&group, "\n"));) {
+        char *fields[GROUP_FIELDS];
+        uint64_t gid;
+        if (!strstr(line, account->name) || !split(line, fields, GROUP_FIELDS) ||
+            !text_to_u64(fields[GROUP_GID], ID_MAX, &gid))
+            continue;
+        for (char *member; (member = strsep(&fields[GROUP_MEMBERS], ","));) {
+            if (text_equal(text_trim(member), account->name))
+                add_group(account, (gid_t)gid);
+        }
+    }
+}
+
+int account_parse(char *passwd, char *group, const char *name, struct account *ret,
+                  struct error *err)
+{
+    char root[] = "root:x:0:0::/root:/bin/sh";
+    if (!find_user(passwd, name, ret) && !find_user(root, name, ret))
+        return error_set(err, ERR_INVALID, "no user \"%s\" in the sandbox's /etc/passwd", name);
+    find_groups(group, ret);
+    return 0;
+}
+
+/* The workload owns these files, and may have put a FIFO or a device there. Those, like a missing
+ * or huge file, give NULL. */
+static char *read_plain_file(const char *path)
+{
+    struct stat info;
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &info) < 0 || !S_ISREG(info.st_mode) ||
+        (size_t)info.st_size > FILE_MAX_BYTES)
+        return NULL;
+
+    char *text = xmalloc((size_t)info.st_size + 1);
+    ssize_t length = read(fd, text, (size_t)info.st_size);
+    text[MAX(length, 0)] = '\0';
+    return text;
+}
+
+int account_find(const char *name, struct account *ret, struct error *err)
+{
+    AUTO_FREE char *passwd = read_plain_file("/etc/passwd");
+    AUTO_FREE char *group = read_plain_file("/etc/group");
+    return account_parse(passwd, group, name, ret, err);
+}
+
+void account_free(struct account *account)
+{
+    free(take(&account->name));
+    free(take(&account->home));
+    free(take(&account->shell));
+}

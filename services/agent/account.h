@@ -1,0 +1,24 @@
+/* The guest's users, from /etc/passwd and /etc/group. A static program cannot use NSS. */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/types.h>
+
+#define ACCOUNT_GROUPS_MAX 256
+
+struct account {
+    char *name, *home, *shell;
+    uid_t uid;
+    gid_t groups[ACCOUNT_GROUPS_MAX]; /* the primary one first */
+    size_t group_count;
+};
+
+/* Fails with ERR_INVALID for an unknown user. There is always a "root". */
+int account_find(const char *name, struct account *ret, struct error *err);
+
+/* The same from the files' texts, which are cut up and may be NULL. Skips malformed lines. */
+int account_parse(char *passwd, char *group, const char *name, struct account *ret,
+                  struct error *err);
+
+void account_free(struct account *account);

@@ -1,0 +1,12 @@
+/* From the initramfs to a root filesystem in which commands can run. */
+#pragma once
+
+#include "base/error.h"
+
+/* What the agent keeps in the guest's file tree. It is in memory, whatever the root filesystem. */
+#define AGENT_DIR "/run/spaceport"
+#define MODULES_DIR AGENT_DIR "/modules"
+
+/* Loads the drivers, mounts and grows /dev/vda, makes it the root, and mounts the kernel's
+ * filesystems on it. Blocks. */
+int boot_system(struct error *err);

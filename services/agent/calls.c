@@ -1,0 +1,176 @@
+#include "calls.h"
+
+#include "cgroup.h"
+#include "identity.h"
+#include "stream.h"
+#include "warm.h"
+
+#include "base/text.h"
+#include "guest/frame.h"
+#include "guest/link.h"
+
+#include <limits.h>
+#include <string.h>
+
+#define REPLY_TIMEOUT_MS 30000
+#define ENTROPY_MAX_BYTES 4096
+#define SIGNAL_MAX 64
+/* A list leaves room for the reply around it, and for the tag and length of each entry. */
+#define LIST_MAX_BYTES (GUEST_FRAME_MAX_BYTES - KIB(4))
+
+static int send_reply(int fd, const Guest__Reply *reply, struct error *err)
+{
+    return frame_write(fd, reply, deadline_in(REPLY_TIMEOUT_MS), err);
+}
+
+static int send_done(int fd, struct error *err)
+{
+    Guest__Done done = GUEST__DONE__INIT;
+    done.version = GUEST_PROTOCOL_VERSION;
+    Guest__Reply reply = GUEST__REPLY__INIT;
+    reply.result_case = GUEST__REPLY__RESULT_DONE;
+    reply.done = &done;
+    return send_reply(fd, &reply, err);
+}
+
+void call_refuse(int fd, struct error *failure)
+{
+    text_sanitize(failure->message);
+    Guest__Error error = GUEST__ERROR__INIT;
+    error.code = (char *)error_name(failure->code);
+    error.message = failure->message;
+    error.reason = failure->reason;
+    Guest__Reply reply = GUEST__REPLY__INIT;
+    reply.result_case = GUEST__REPLY__RESULT_ERROR;
+    reply.error = &error;
+    struct error ignored;
+    send_reply(fd, &reply, &ignored);
+}
+
+static int activate(int fd, const Guest__Activate *call, struct error *err)
+{
+    if (call->unix_time_ns <= 0)
+        return error_set(err, ERR_INVALID, "the time is missing");
+    if (call->entropy.len == 0 || call->entropy.len > ENTROPY_MAX_BYTES)
+        return error_set(err, ERR_INVALID, "the entropy must have 1 to %d bytes",
+                         ENTROPY_MAX_BYTES);
+    if (*call->hostname &&
+        !text_is_made_of(call->hostname, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "-._", HOST_NAME_MAX))
+        return error_set(err, ERR_INVALID, "malformed hostname");
+
+    if (identity_set_clock(call->unix_time_ns, err) < 0 ||
+        identity_reseed(call->entropy.data, call->entropy.len, err) < 0 ||
+        (*call->hostname && identity_set_name(call->hostname, err) < 0) || cgroup_thaw(err) < 0)
+        return err->code;
+    return send_done(fd, err);
+}
+
+static int attach(int fd, const Guest__Attach *call, struct error *err)
+{
+    if (!*call->process_id || strlen(call->process_id) > PROCESS_ID_MAX_BYTES)
+        return error_set(err, ERR_INVALID, "a process id has 1 to %d bytes", PROCESS_ID_MAX_BYTES);
+
+    struct process *process;
+    int result = call->command ? process_start(call->process_id, call->command, &process, err)
+                               : process_find(call->process_id, &process, err);
+    if (result < 0)
+        return result;
+    /* If this fails there is nobody to tell, and a frame may be half sent. */
+    stream_process(fd, process, call->after_seq, err);
+    return 0;
+}
+
+static int send_signal(int fd, const Guest__Signal *call, struct error *err)
+{
+    if (!call->kill_tree && (call->signal < 1 || call->signal > SIGNAL_MAX))
+        return error_set(err, ERR_INVALID, "a signal is a number from 1 to %d", SIGNAL_MAX);
+
+    struct process *process;
+    if (process_find(call->process_id, &process, err) < 0)
+        return err->code;
+    if (call->kill_tree)
+        process_kill_tree(process);
+    else
+        process_signal(process, call->signal);
+    return send_done(fd, err);
+}
+
+/* The result borrows from the record. */
+static Guest__Process describe(const struct process *process)
+{
+    Guest__Process entry = GUEST__PROCESS__INIT;
+    entry.process_id = process->id;
+    entry.pid = (uint32_t)process->child.pid;
+    entry.argv = process->argv;
+    entry.n_argv = process->argc;
+    entry.cwd = process->cwd;
+    entry.user = process->user;
+    if (process->state == PROCESS_FINISHED)
+        entry.exit = (Guest__Exit *)&process->exit;
+    return entry;
+}
+
+static int list_processes(int fd, const Guest__ListProcesses *call, struct error *err)
+{
+    AUTO_FREE Guest__Process *entries = xcalloc(PROCESS_COUNT_MAX, sizeof(*entries));
+    Guest__Process *pointers[PROCESS_COUNT_MAX];
+    Guest__ProcessList list = GUEST__PROCESS_LIST__INIT;
+    list.processes = pointers;
+
+    if (*call->process_id) {
+        struct process *process;
+        if (process_find(call->process_id, &process, err) < 0)
+            return err->code;
+        entries[list.n_processes++] = describe(process);
+    } else {
+        size_t limit = call->limit ? MIN(call->limit, PROCESS_COUNT_MAX) : PROCESS_COUNT_MAX;
+        size_t size_bytes = 0;
+        const struct process *process = process_next_running(call->after_id);
+        for (; process && list.n_processes < limit; process = process_next_running(process->id)) {
+            Guest__Process entry = describe(process);
+            size_bytes += guest__process__get_packed_size(&entry);
+            if (size_bytes > LIST_MAX_BYTES && list.n_processes > 0)
+                break;
+            entries[list.n_processes++] = entry;
+        }
+        list.more = process != NULL;
+    }
+    for (size_t i = 0; i < list.n_processes; i++)
+        pointers[i] = &entries[i];
+
+    /* The reply is packed before anything yields. */
+    Guest__Reply reply = GUEST__REPLY__INIT;
+    reply.result_case = GUEST__REPLY__RESULT_PROCESSES;
+    reply.processes = &list;
+    return send_reply(fd, &reply, err);
+}
+
+static int dispatch(int fd, const Guest__Request *request, struct error *err)
+{
+    switch (request->call_case) {
+    case GUEST__REQUEST__CALL_PING:
+        return send_done(fd, err);
+    case GUEST__REQUEST__CALL_ACTIVATE:
+        return activate(fd, request->activate, err);
+    case GUEST__REQUEST__CALL_FREEZE:
+        return cgroup_freeze(err) < 0 ? err->code : send_done(fd, err);
+    case GUEST__REQUEST__CALL_ATTACH:
+        return attach(fd, request->attach, err);
+    case GUEST__REQUEST__CALL_SIGNAL:
+        return send_signal(fd, request->signal, err);
+    case GUEST__REQUEST__CALL_LIST_PROCESSES:
+        return list_processes(fd, request->list_processes, err);
+    case GUEST__REQUEST__CALL_WARM:
+        warm_up(request->warm->thorough);
+        return send_done(fd, err);
+    default:
+        return error_set(err, ERR_UNSUPPORTED, "the sandbox's agent does not know this call");
+    }
+}
+
+void call_answer(int fd, const Guest__Request *request)
+{
+    struct error err;
+    if (dispatch(fd, request, &err) < 0 && err.code != ERR_CANCELED)
+        call_refuse(fd, &err);
+}

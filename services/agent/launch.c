@@ -1,0 +1,110 @@
+#include "launch.h"
+
+#include "base/mem.h"
+#include "base/text.h"
+
+#include <limits.h>
+#include <string.h>
+
+#define DEFAULT_USER "user"
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define DEFAULT_VARIABLES 6
+#define PATH_ENTRIES_MAX 1024
+
+static int check(const Guest__Command *command, struct error *err)
+{
+    if (command->n_argv == 0 || !*command->argv[0])
+        return error_set(err, ERR_INVALID, "the command names no program");
+    if (strlen(command->argv[0]) >= PATH_MAX)
+        return error_set(err, ERR_INVALID, "the program's name is over %d bytes", PATH_MAX - 1);
+    if (command->n_argv > LAUNCH_ARGS_MAX)
+        return error_set(err, ERR_INVALID, "the command has over %d arguments", LAUNCH_ARGS_MAX);
+    if (command->n_env > LAUNCH_VARIABLES_MAX)
+        return error_set(err, ERR_INVALID, "the command has over %d variables",
+                         LAUNCH_VARIABLES_MAX);
+    for (size_t i = 0; i < command->n_env; i++) {
+        const char *name = command->env[i]->name;
+        if (!*name || strchr(name, '='))
+            return error_set(err, ERR_INVALID, "a variable's name is empty or contains \"=\"");
+    }
+    return 0;
+}
+
+static void set_variable(char **env, const char *name, const char *value)
+{
+    size_t length = strlen(name);
+    while (*env && (strncmp(*env, name, length) != 0 || (*env)[length] != '='))
+        env++;
+    free(*env);
+    *env = xasprintf("%s=%s", name, value);
+}
+
+/* PATH comes first. */
+static char **make_env(const Guest__Command *command, const struct account *account)
+{
+    char **env = xcalloc(DEFAULT_VARIABLES + command->n_env + 1, sizeof(*env));
+    set_variable(env, "PATH", DEFAULT_PATH);
+    set_variable(env, "HOME", account->home);
+    set_variable(env, "USER", account->name);
+    set_variable(env, "LOGNAME", account->name);
+    set_variable(env, "SHELL", account->shell);
+    set_variable(env, "LANG", "C.UTF-8");
+    for (size_t i = 0; i < command->n_env; i++)
+        set_variable(env, command->env[i]->name, command->env[i]->value);
+    return env;
+}
+
+static char **list_programs(const char *name, const char *search_path)
+{
+    /* An empty entry stands for the working directory, so this leaves a path as it is. */
+    AUTO_FREE char *copy = xstrdup(strchr(name, '/') ? "" : search_path);
+    char **programs = NULL;
+    size_t count = 0;
+    char *rest = copy;
+    do {
+        const char *directory = strsep(&rest, ":");
+        programs = xreallocarray(programs, count + 2, sizeof(*programs));
+        programs[count++] = xasprintf("%s%s%s", directory, *directory ? "/" : "", name);
+    } while (rest && count < PATH_ENTRIES_MAX);
+    programs[count] = NULL;
+    return programs;
+}
+
+int launch_prepare(const Guest__Command *command, struct launch *ret, struct error *err)
+{
+    struct launch launch = {.cwd_is_default = !*command->cwd};
+    if (check(command, err) < 0 ||
+        account_find(*command->user ? command->user : DEFAULT_USER, &launch.account, err) < 0)
+        return err->code;
+
+    launch.argv = xcalloc(command->n_argv + 1, sizeof(*launch.argv));
+    for (size_t i = 0; i < command->n_argv; i++)
+        launch.argv[i] = xstrdup(command->argv[i]);
+    launch.env = make_env(command, &launch.account);
+    launch.programs = list_programs(command->argv[0], text_after(launch.env[0], "PATH="));
+
+    if (launch.cwd_is_default)
+        launch.cwd = xstrdup(launch.account.home);
+    else if (*command->cwd == '/')
+        launch.cwd = xstrdup(command->cwd);
+    else
+        launch.cwd = xasprintf("%s/%s", launch.account.home, command->cwd);
+    *ret = launch;
+    return 0;
+}
+
+void strings_free(char **strings)
+{
+    for (char **string = strings; string && *string; string++)
+        free(*string);
+    free(strings);
+}
+
+void launch_free(struct launch *launch)
+{
+    account_free(&launch->account);
+    strings_free(take(&launch->argv));
+    strings_free(take(&launch->env));
+    strings_free(take(&launch->programs));
+    free(take(&launch->cwd));
+}
