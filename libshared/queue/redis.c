@@ -1,0 +1,88 @@
+#include "queue/redis.h"
+
+#include "loop/io.h"
+
+#include <assert.h>
+
+int redis_open(struct redis *redis, const char *address, const char *password, struct error *err)
+{
+    int64_t deadline = deadline_in(REDIS_TIMEOUT_MS);
+    int fd = io_connect(address, deadline, err);
+    if (fd < 0)
+        return fd;
+    *redis = (struct redis){.fd = fd, .reader = redisReaderCreate()};
+    return redis_call(redis, password[0] ? WORDS("AUTH", password) : WORDS("PING"), NULL, deadline,
+                      err);
+}
+
+void redis_close(struct redis *redis)
+{
+    close_fd(&redis->fd);
+    if (redis->reader)
+        redisReaderFree(take(&redis->reader));
+}
+
+void redis_format(struct buf *out, const char *const *words)
+{
+    int count = 0;
+    while (words[count])
+        count++;
+    char *command;
+    long long length = redisFormatCommandArgv(&command, count, (const char **)words, NULL);
+    assert(length > 0);
+    buf_append(out, command, length);
+    redisFreeCommand(command);
+}
+
+int redis_read(struct redis *redis, redisReply **ret, int64_t deadline, struct error *err)
+{
+    AUTO(redis_reply_free) redisReply *reply = NULL;
+    for (;;) {
+        if (redisReaderGetReply(redis->reader, (void **)&reply) != REDIS_OK)
+            return error_set(err, ERR_PROTOCOL, "%s", redis->reader->errstr);
+        if (reply)
+            break;
+        char bytes[4096];
+        ssize_t got = io_read(redis->fd, bytes, sizeof(bytes), deadline, err);
+        if (got <= 0)
+            return got < 0 ? (int)got : error_set(err, ERR_CLOSED, "the connection was closed");
+        redisReaderFeed(redis->reader, bytes, got);
+    }
+    if (reply->type == REDIS_REPLY_ERROR)
+        return error_set(err, ERR_PRECONDITION, "%s", reply->str);
+    if (ret)
+        *ret = take(&reply);
+    return 0;
+}
+
+int redis_send(struct redis *redis, const char *const *words, struct error *err)
+{
+    AUTO_BUF struct buf command = {0};
+    redis_format(&command, words);
+    return io_write_all(redis->fd, command.data, command.length, deadline_in(REDIS_TIMEOUT_MS),
+                        err);
+}
+
+int redis_call(struct redis *redis, const char *const *words, redisReply **ret, int64_t deadline,
+               struct error *err)
+{
+    return redis_send(redis, words, err) ?: redis_read(redis, ret, deadline, err);
+}
+
+void redis_reply_free(redisReply **reply)
+{
+    if (*reply)
+        freeReplyObject(take(reply));
+}
+
+const redisReply *redis_element(const redisReply *reply, size_t index)
+{
+    bool exists = reply && reply->type == REDIS_REPLY_ARRAY && index < reply->elements;
+    return exists ? reply->element[index] : NULL;
+}
+
+const char *redis_string(const redisReply *reply, size_t index)
+{
+    const redisReply *element = redis_element(reply, index);
+    return element && element->type == REDIS_REPLY_STRING ? element->str : NULL;
+}

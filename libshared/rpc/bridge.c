@@ -1,0 +1,139 @@
+/* A completion queue has no descriptor to wait on, so one thread blocks on it and posts each
+ * completion to the loop. */
+#include "rpc/internal.h"
+
+#include "base/log.h"
+
+#include <assert.h>
+#include <grpc/byte_buffer_reader.h>
+#include <grpc/support/log.h>
+#include <pthread.h>
+
+static grpc_completion_queue *completions;
+static pthread_t thread;
+
+static void *run_thread(UNUSED void *arg)
+{
+    for (;;) {
+        grpc_event event =
+            grpc_completion_queue_next(completions, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+        if (event.type == GRPC_QUEUE_SHUTDOWN)
+            return NULL;
+        if (event.type != GRPC_OP_COMPLETE)
+            continue;
+        struct rpc_tag *tag = event.tag;
+        tag->ok = event.success;
+        loop_post(&tag->post);
+    }
+}
+
+static void forward_log(gpr_log_func_args *args)
+{
+    log_warn("grpc", LOG_TEXT("detail", args->message));
+}
+
+void rpc_init(void)
+{
+    gpr_set_log_function(forward_log);
+    grpc_init();
+    completions = grpc_completion_queue_create_for_next(NULL);
+    if (pthread_create(&thread, NULL, run_thread, NULL) != 0)
+        abort();
+}
+
+void rpc_shutdown(void)
+{
+    grpc_completion_queue_shutdown(completions);
+    pthread_join(thread, NULL);
+    grpc_completion_queue_destroy(take(&completions));
+    grpc_shutdown_blocking();
+}
+
+grpc_completion_queue *rpc_completion_queue(void)
+{
+    return completions;
+}
+
+static void on_posted(struct loop_post *post)
+{
+    struct rpc_tag *tag = (struct rpc_tag *)post;
+    tag->pending = false;
+    waitq_wake_all(&tag->completed);
+    if (tag->on_complete)
+        tag->on_complete(tag);
+}
+
+void *rpc_tag_arm(struct rpc_tag *tag)
+{
+    assert(!tag->pending);
+    tag->post.run = on_posted;
+    tag->pending = true;
+    return tag;
+}
+
+void rpc_batch_start(grpc_call *call, const grpc_op *ops, size_t count, struct rpc_tag *tag)
+{
+    grpc_call_error result = grpc_call_start_batch(call, ops, count, rpc_tag_arm(tag), NULL);
+    assert(result == GRPC_CALL_OK);
+}
+
+int rpc_tag_wait(struct rpc_tag *tag, int64_t deadline)
+{
+    return tag->pending ? waitq_wait(&tag->completed, deadline) : 0;
+}
+
+void rpc_tag_finish(struct rpc_tag *tag)
+{
+    bool shielded = coro_shield(true);
+    rpc_tag_wait(tag, NO_DEADLINE);
+    coro_shield(shielded);
+}
+
+grpc_byte_buffer *rpc_pack(const void *message)
+{
+    grpc_slice slice = grpc_slice_malloc(message ? protobuf_c_message_get_packed_size(message) : 0);
+    if (message)
+        protobuf_c_message_pack(message, GRPC_SLICE_START_PTR(slice));
+    grpc_byte_buffer *buffer = grpc_raw_byte_buffer_create(&slice, 1);
+    grpc_slice_unref(slice);
+    return buffer;
+}
+
+ProtobufCMessage *rpc_unpack(const ProtobufCMessageDescriptor *type, grpc_byte_buffer *buffer)
+{
+    ProtobufCMessage *message = NULL;
+    grpc_byte_buffer_reader reader;
+    if (buffer && grpc_byte_buffer_reader_init(&reader, buffer)) {
+        grpc_slice slice = grpc_byte_buffer_reader_readall(&reader);
+        message = protobuf_c_message_unpack(type, NULL, GRPC_SLICE_LENGTH(slice),
+                                            GRPC_SLICE_START_PTR(slice));
+        grpc_slice_unref(slice);
+        grpc_byte_buffer_reader_destroy(&reader);
+    }
+    grpc_byte_buffer_destroy(buffer);
+    return message;
+}
+
+#define OPTION(name, number)                                               \
+    {                                                                      \
+        .type = GRPC_ARG_INTEGER, .key = (name), .value.integer = (number) \
+    }
+
+const grpc_channel_args *rpc_channel_args(void)
+{
+    static grpc_arg options[] = {
+        /* Otherwise https_proxy applies even to 127.0.0.1. */
+        OPTION(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
+        /* Otherwise a second server shares the port in silence. */
+        OPTION(GRPC_ARG_ALLOW_REUSEPORT, 0),
+        OPTION(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100),
+        OPTION(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500),
+        OPTION(GRPC_ARG_ENABLE_RETRIES, 0),
+        OPTION(GRPC_ARG_ENABLE_CHANNELZ, 0),
+        /* A small, fixed window bounds what a slow reader's stream holds in memory. */
+        OPTION(GRPC_ARG_HTTP2_BDP_PROBE, 0),
+        OPTION(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 256 * 1024),
+    };
+    static const grpc_channel_args args = {.num_args = ARRAY_LEN(options), .args = options};
+    return &args;
+}

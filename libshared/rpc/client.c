@@ -1,0 +1,196 @@
+#include "rpc/internal.h"
+
+#include "base/text.h"
+
+#include <assert.h>
+
+struct rpc_channel {
+    grpc_channel *channel;
+    const ProtobufCServiceDescriptor *service;
+};
+
+/* A unary call is a stream whose one reply is asked for with the request. */
+struct rpc_stream {
+    grpc_call *call;
+    const ProtobufCServiceDescriptor *service;
+    const ProtobufCMethodDescriptor *method;
+
+    struct rpc_tag ended; /* the batch that sends the request and receives the status */
+    grpc_byte_buffer *request;
+    grpc_metadata_array headers, trailers;
+    grpc_status_code status;
+    grpc_slice details;
+
+    struct rpc_tag received;
+    bool receiving; /* `reply` is, or will be, a result that nobody has taken */
+    grpc_byte_buffer *reply;
+};
+
+struct rpc_channel *rpc_channel_open(const char *address, const ProtobufCServiceDescriptor *service)
+{
+    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
+    struct rpc_channel *channel = xcalloc(1, sizeof(*channel));
+    channel->channel = grpc_channel_create(address, credentials, rpc_channel_args());
+    channel->service = service;
+    grpc_channel_credentials_release(credentials);
+    return channel;
+}
+
+void rpc_channel_close(struct rpc_channel *channel)
+{
+    if (channel)
+        grpc_channel_destroy(channel->channel);
+    free(channel);
+}
+
+static struct rpc_stream *start(struct rpc_channel *channel, const char *method,
+                                const void *request, bool unary, int64_t deadline)
+{
+    struct rpc_stream *stream = xcalloc(1, sizeof(*stream));
+    stream->service = channel->service;
+    stream->method = protobuf_c_service_descriptor_get_method_by_name(channel->service, method);
+    assert(stream->method);
+    assert(!request || ((const ProtobufCMessage *)request)->descriptor == stream->method->input);
+
+    gpr_timespec limit = gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    if (deadline != NO_DEADLINE)
+        limit = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                             gpr_time_from_millis(deadline - clock_ms(), GPR_TIMESPAN));
+    AUTO_FREE char *path = xasprintf("/%s/%s", channel->service->name, method);
+    grpc_slice path_slice = grpc_slice_from_copied_string(path);
+    stream->call = grpc_channel_create_call(channel->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
+                                            rpc_completion_queue(), path_slice, NULL, limit, NULL);
+    grpc_slice_unref(path_slice);
+
+    stream->request = rpc_pack(request);
+    grpc_op ops[] = {
+        {.op = GRPC_OP_SEND_INITIAL_METADATA},
+        {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = stream->request},
+        {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
+        {.op = GRPC_OP_RECV_INITIAL_METADATA,
+         .data.recv_initial_metadata.recv_initial_metadata = &stream->headers},
+        {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
+         .data.recv_status_on_client = {.trailing_metadata = &stream->trailers,
+                                        .status = &stream->status,
+                                        .status_details = &stream->details}},
+        {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &stream->reply},
+    };
+    rpc_batch_start(stream->call, ops, ARRAY_LEN(ops) - (unary ? 0 : 1), &stream->ended);
+    return stream;
+}
+
+static char *slice_text(grpc_slice slice)
+{
+    return xstrndup((const char *)GRPC_SLICE_START_PTR(slice), GRPC_SLICE_LENGTH(slice));
+}
+
+static char *find_trailer(const struct rpc_stream *stream, const char *key)
+{
+    for (size_t i = 0; i < stream->trailers.count; i++)
+        if (grpc_slice_str_cmp(stream->trailers.metadata[i].key, key) == 0)
+            return slice_text(stream->trailers.metadata[i].value);
+    return NULL;
+}
+
+static int call_error(const struct rpc_stream *stream, int code, const char *detail,
+                      struct error *err)
+{
+    return error_set(err, code, "%s.%s: %s", stream->service->short_name, stream->method->name,
+                     detail);
+}
+
+static int wait_failed(const struct rpc_stream *stream, int code, struct error *err)
+{
+    return call_error(stream, code, code == ERR_TIMEOUT ? "timed out" : "canceled", err);
+}
+
+static int status_result(const struct rpc_stream *stream, struct error *err)
+{
+    if (stream->status == GRPC_STATUS_OK)
+        return 0;
+    AUTO_FREE char *details = slice_text(stream->details);
+    AUTO_FREE char *name = find_trailer(stream, RPC_ERROR_KEY);
+    AUTO_FREE char *reason = find_trailer(stream, RPC_REASON_KEY);
+    if (name)
+        return error_reason(err, error_from_name(name), reason ?: "", "%s", details);
+
+    /* The handler did not speak: this is gRPC's own. */
+    switch (stream->status) {
+    case GRPC_STATUS_DEADLINE_EXCEEDED:
+        return call_error(stream, ERR_TIMEOUT, "timed out", err);
+    case GRPC_STATUS_RESOURCE_EXHAUSTED:
+        return call_error(stream, ERR_TOO_LARGE, details, err);
+    case GRPC_STATUS_UNIMPLEMENTED:
+        return call_error(stream, ERR_UNSUPPORTED, details, err);
+    default:
+        return call_error(stream, ERR_UNAVAILABLE, details, err);
+    }
+}
+
+static int take_reply(struct rpc_stream *stream, void *ret, struct error *err)
+{
+    ProtobufCMessage *reply = rpc_unpack(stream->method->output, take(&stream->reply));
+    if (!reply)
+        return call_error(stream, ERR_PROTOCOL, "malformed reply", err);
+    *(void **)ret = reply;
+    return 0;
+}
+
+int rpc_call(struct rpc_channel *channel, const char *method, const void *request, void *ret,
+             int64_t deadline, struct error *err)
+{
+    struct rpc_stream *stream = start(channel, method, request, true, deadline);
+    int result = rpc_tag_wait(&stream->ended, NO_DEADLINE);
+    result = result < 0 ? wait_failed(stream, result, err) : status_result(stream, err);
+    if (result == 0 && ret)
+        result = take_reply(stream, ret, err);
+    rpc_stream_close(stream);
+    return result;
+}
+
+struct rpc_stream *rpc_stream_open(struct rpc_channel *channel, const char *method,
+                                   const void *request)
+{
+    return start(channel, method, request, false, NO_DEADLINE);
+}
+
+int rpc_stream_read(struct rpc_stream *stream, void *ret, int64_t deadline, struct error *err)
+{
+    if (!stream->receiving) {
+        grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &stream->reply};
+        rpc_batch_start(stream->call, &op, 1, &stream->received);
+        stream->receiving = true;
+    }
+    int result = rpc_tag_wait(&stream->received, deadline);
+    if (result < 0)
+        return wait_failed(stream, result, err);
+    if (stream->reply) {
+        stream->receiving = false;
+        return take_reply(stream, ret, err) ?: 1;
+    }
+
+    result = rpc_tag_wait(&stream->ended, deadline);
+    if (result < 0)
+        return wait_failed(stream, result, err);
+    result = status_result(stream, err);
+    /* ERR_TIMEOUT would invite the caller to read again. */
+    return result == ERR_TIMEOUT ? (err->code = ERR_UNAVAILABLE) : result;
+}
+
+void rpc_stream_close(struct rpc_stream *stream)
+{
+    if (!stream)
+        return;
+    if (stream->ended.pending)
+        grpc_call_cancel(stream->call, NULL);
+    rpc_tag_finish(&stream->received);
+    rpc_tag_finish(&stream->ended);
+
+    grpc_byte_buffer_destroy(stream->request);
+    grpc_byte_buffer_destroy(stream->reply);
+    grpc_metadata_array_destroy(&stream->headers);
+    grpc_metadata_array_destroy(&stream->trailers);
+    grpc_slice_unref(stream->details);
+    grpc_call_unref(stream->call);
+    free(stream);
+}

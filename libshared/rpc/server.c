@@ -1,0 +1,275 @@
+#include "rpc/internal.h"
+
+#include "base/address.h"
+#include "base/fs.h"
+#include "base/text.h"
+#include "metrics/metrics.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+METRIC_HISTOGRAM(call_seconds, "space_rpc_seconds", "gRPC calls served, by method and result.",
+                 "method", "result");
+
+struct rpc_server {
+    grpc_server *server;
+    const ProtobufCServiceDescriptor *service;
+    const struct rpc_method *methods;
+    int lock_fd;
+    bool stopping;
+    struct coro *acceptor;
+    struct group handlers;
+};
+
+struct rpc_exchange {
+    struct rpc_tag closed; /* first, so that the tag is its exchange */
+    int canceled;
+    struct coro *cancel_on_close;
+
+    struct rpc_server *server;
+    grpc_call *call;
+    grpc_call_details details;
+    grpc_metadata_array headers;
+    bool headers_sent;
+    grpc_byte_buffer *reply;
+};
+
+static grpc_status_code status_for(int code)
+{
+    switch (code) {
+    case 0:
+        return GRPC_STATUS_OK;
+    case ERR_INVALID:
+    case ERR_TOO_LARGE:
+        return GRPC_STATUS_INVALID_ARGUMENT;
+    case ERR_UNAUTHORIZED:
+        return GRPC_STATUS_UNAUTHENTICATED;
+    case ERR_FORBIDDEN:
+        return GRPC_STATUS_PERMISSION_DENIED;
+    case ERR_NOT_FOUND:
+        return GRPC_STATUS_NOT_FOUND;
+    case ERR_CONFLICT:
+    case ERR_PRECONDITION:
+        return GRPC_STATUS_FAILED_PRECONDITION;
+    case ERR_STALE:
+        return GRPC_STATUS_ABORTED;
+    case ERR_LIMIT:
+    case ERR_CAPACITY:
+        return GRPC_STATUS_RESOURCE_EXHAUSTED;
+    case ERR_UNSUPPORTED:
+        return GRPC_STATUS_UNIMPLEMENTED;
+    default:
+        return error_is_transient(code) ? GRPC_STATUS_UNAVAILABLE : GRPC_STATUS_INTERNAL;
+    }
+}
+
+/* Runs a batch to its end. `ops` begins with one for the headers, which is used only once. */
+static bool run_batch(struct rpc_exchange *exchange, const grpc_op *ops, size_t count)
+{
+    struct rpc_tag tag = {0};
+    size_t skip = exchange->headers_sent && ops[0].op == GRPC_OP_SEND_INITIAL_METADATA;
+    exchange->headers_sent |= ops[0].op == GRPC_OP_SEND_INITIAL_METADATA;
+    rpc_batch_start(exchange->call, ops + skip, count - skip, &tag);
+    if (rpc_tag_wait(&tag, NO_DEADLINE) < 0) {
+        grpc_call_cancel(exchange->call, NULL);
+        rpc_tag_finish(&tag);
+        return false;
+    }
+    return tag.ok;
+}
+
+int rpc_reply(struct rpc_exchange *exchange, const void *message)
+{
+    grpc_byte_buffer_destroy(exchange->reply);
+    exchange->reply = rpc_pack(message);
+    return 0;
+}
+
+int rpc_send(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    grpc_byte_buffer *buffer = rpc_pack(message);
+    grpc_op ops[] = {{.op = GRPC_OP_SEND_INITIAL_METADATA},
+                     {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = buffer}};
+    bool sent = run_batch(exchange, ops, ARRAY_LEN(ops));
+    grpc_byte_buffer_destroy(buffer);
+    return sent ? 0 : error_set(err, ERR_CANCELED, "the call has ended");
+}
+
+static void send_status(struct rpc_exchange *exchange, bool with_reply, int code, struct error *err)
+{
+    /* A handler that was canceled says nothing of the request: the client may try again. */
+    if (code == ERR_CANCELED)
+        code = error_set(err, ERR_UNAVAILABLE, "%s is stopping",
+                         exchange->server->service->short_name);
+    if (!text_is_made_of(err->reason, TEXT_LOWER TEXT_DIGITS "_", sizeof(err->reason)))
+        err->reason[0] = '\0';
+
+    grpc_metadata trailers[] = {
+        {.key = grpc_slice_from_static_string(RPC_ERROR_KEY),
+         .value = grpc_slice_from_static_string(error_name(code))},
+        {.key = grpc_slice_from_static_string(RPC_REASON_KEY),
+         .value = grpc_slice_from_copied_string(err->reason)},
+    };
+    grpc_slice details = grpc_slice_from_copied_string(code < 0 ? err->message : "");
+    if (with_reply && !exchange->reply)
+        exchange->reply = rpc_pack(NULL);
+
+    grpc_op ops[] = {
+        {.op = GRPC_OP_SEND_INITIAL_METADATA},
+        {.op = GRPC_OP_SEND_STATUS_FROM_SERVER,
+         .data.send_status_from_server = {.trailing_metadata_count = code < 0 ? 2 : 0,
+                                          .trailing_metadata = trailers,
+                                          .status = status_for(code),
+                                          .status_details = &details}},
+        {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = exchange->reply},
+    };
+    run_batch(exchange, ops, ARRAY_LEN(ops) - (with_reply ? 0 : 1));
+    grpc_slice_unref(details);
+    grpc_slice_unref(trailers[1].value);
+}
+
+static const struct rpc_method *find_method(const struct rpc_server *server, grpc_slice path)
+{
+    for (const struct rpc_method *method = server->methods; method->name; method++) {
+        char wanted[128];
+        text_format(wanted, sizeof(wanted), "/%s/%s", server->service->name, method->name);
+        if (grpc_slice_str_cmp(path, wanted) == 0)
+            return method;
+    }
+    return NULL;
+}
+
+static void on_closed(struct rpc_tag *tag)
+{
+    struct rpc_exchange *exchange = (struct rpc_exchange *)tag;
+    if (exchange->canceled && exchange->cancel_on_close)
+        coro_cancel(exchange->cancel_on_close);
+}
+
+static int dispatch(struct rpc_exchange *exchange, const struct rpc_method *method,
+                    struct error *err)
+{
+    const ProtobufCMethodDescriptor *descriptor =
+        protobuf_c_service_descriptor_get_method_by_name(exchange->server->service, method->name);
+    assert(descriptor);
+
+    grpc_byte_buffer *buffer = NULL;
+    run_batch(exchange,
+              &(grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &buffer}, 1);
+    AUTO_MESSAGE ProtobufCMessage *request = rpc_unpack(descriptor->input, buffer);
+    if (coro_is_canceled())
+        return wait_error(err, ERR_CANCELED, method->name);
+    if (!request)
+        return error_set(err, ERR_INVALID, "malformed %s", descriptor->input->short_name);
+
+    int64_t start_us = clock_us();
+    int result = method->handle(exchange, request, err);
+    metric_since(&call_seconds, start_us, method->name, error_name(result));
+    return MIN(result, 0);
+}
+
+static void exchange_free(struct rpc_exchange *exchange)
+{
+    grpc_byte_buffer_destroy(exchange->reply);
+    grpc_metadata_array_destroy(&exchange->headers);
+    grpc_call_details_destroy(&exchange->details);
+    if (exchange->call)
+        grpc_call_unref(exchange->call);
+    free(exchange);
+}
+
+static void serve(void *arg)
+{
+    struct rpc_exchange *exchange = arg;
+    const struct rpc_method *method = find_method(exchange->server, exchange->details.method);
+    if (method && method->streams)
+        exchange->cancel_on_close = coro_self();
+    exchange->closed.on_complete = on_closed;
+    grpc_op watch = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                     .data.recv_close_on_server.cancelled = &exchange->canceled};
+    rpc_batch_start(exchange->call, &watch, 1, &exchange->closed);
+
+    struct error err = {0};
+    int result = method ? dispatch(exchange, method, &err)
+                        : error_set(&err, ERR_UNSUPPORTED, "no such method");
+    send_status(exchange, result == 0 && !method->streams, result, &err);
+    rpc_tag_finish(&exchange->closed);
+    exchange_free(exchange);
+}
+
+static void accept_calls(void *arg)
+{
+    struct rpc_server *server = arg;
+    grpc_completion_queue *queue = rpc_completion_queue();
+    while (!server->stopping) {
+        struct rpc_exchange *exchange = xcalloc(1, sizeof(*exchange));
+        exchange->server = server;
+        grpc_call_details_init(&exchange->details);
+
+        struct rpc_tag tag = {0};
+        grpc_call_error result =
+            grpc_server_request_call(server->server, &exchange->call, &exchange->details,
+                                     &exchange->headers, queue, queue, rpc_tag_arm(&tag));
+        assert(result == GRPC_CALL_OK);
+        rpc_tag_finish(&tag);
+        if (tag.ok)
+            group_spawn(&server->handlers, serve, exchange);
+        else
+            exchange_free(exchange);
+    }
+}
+
+int rpc_server_start(const char *address, const ProtobufCServiceDescriptor *service,
+                     const struct rpc_method *methods, struct rpc_server **ret, struct error *err)
+{
+    struct address parsed;
+    if (address_parse(address, &parsed, err) < 0)
+        return error_wrap(err, "address %s", address);
+
+    /* gRPC would take a live server's path from it without a word. */
+    AUTO_CLOSE int lock_fd = -1;
+    if (parsed.path[0]) {
+        AUTO_FREE char *lock_path = xasprintf("%s.lock", parsed.path);
+        lock_fd = fs_lock(AT_FDCWD, lock_path, 0, err);
+        if (lock_fd < 0)
+            return error_wrap(err, "listen on %s", address);
+    }
+
+    struct rpc_server *server = xcalloc(1, sizeof(*server));
+    server->service = service;
+    server->methods = methods;
+    server->lock_fd = take_fd(&lock_fd);
+    server->server = grpc_server_create(rpc_channel_args(), NULL);
+    grpc_server_register_completion_queue(server->server, rpc_completion_queue(), NULL);
+    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    int port = grpc_server_add_http2_port(server->server, address, credentials);
+    grpc_server_credentials_release(credentials);
+    grpc_server_start(server->server);
+    server->acceptor = coro_start(accept_calls, server);
+
+    if (port == 0 || (parsed.path[0] && chmod(parsed.path, 0660) < 0)) {
+        rpc_server_stop(server);
+        return error_set(err, ERR_UNAVAILABLE, "cannot listen on %s", address);
+    }
+    *ret = server;
+    return 0;
+}
+
+void rpc_server_stop(struct rpc_server *server)
+{
+    if (!server)
+        return;
+    struct rpc_tag stopped = {0};
+    server->stopping = true;
+    grpc_server_shutdown_and_notify(server->server, rpc_completion_queue(), rpc_tag_arm(&stopped));
+    grpc_server_cancel_all_calls(server->server);
+    coro_join(server->acceptor);
+    group_stop(&server->handlers);
+    rpc_tag_finish(&stopped);
+
+    grpc_server_destroy(server->server);
+    close_fd(&server->lock_fd);
+    free(server);
+}
