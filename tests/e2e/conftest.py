@@ -1,0 +1,92 @@
+"""Fixtures that give tests real stacks, in a network namespace that has only loopback."""
+
+import contextlib
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness import BIN_DIR, UNITS, Stack, host
+
+LOG_TAIL_LINES = 15
+
+live_stacks: list[Stack] = []
+
+
+def pytest_sessionstart() -> None:
+    if os.geteuid() != 0:
+        raise pytest.UsageError("the end-to-end tests need root")
+    if not (BIN_DIR / "spaceport").exists():
+        raise pytest.UsageError(f"{BIN_DIR} has no spaceport: build it, or set SPACE_TEST_BUILD")
+    host.enter_closed_network()
+    # A run that is told to stop still takes its stacks down.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport() -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if not report.failed:
+        return
+    for stack in live_stacks:
+        for name in ("supervisor", *UNITS):
+            if tail := stack.log(name).splitlines()[-LOG_TAIL_LINES:]:
+                report.sections.append((f"{stack.dir}/logs/{name}.log", "\n".join(tail)))
+
+
+@contextlib.contextmanager
+def managed_stack(
+    env: Mapping[str, object] | None = None, args: Sequence[str] = (), name: str = "stack"
+) -> Iterator[Stack]:
+    """A stack that is not up yet, and is down and deleted afterwards."""
+    parent = Path(tempfile.mkdtemp(prefix="spaceport-test-", dir="/var/tmp"))
+    stack = Stack(parent / name, env, args)
+    live_stacks.append(stack)
+    try:
+        yield stack
+    finally:
+        live_stacks.remove(stack)
+        try:
+            stack.down()
+        finally:
+            shutil.rmtree(parent)
+
+
+@pytest.fixture(scope="session")
+def stack() -> Iterator[Stack]:
+    """One stack for all the tests that leave it as they found it."""
+    with managed_stack() as shared:
+        shared.up()
+        yield shared
+
+
+@pytest.fixture
+def new_stack() -> Iterator[Callable[..., Stack]]:
+    """Makes stacks for this test alone. With start=False the test brings one up itself."""
+    with contextlib.ExitStack() as cleanup:
+
+        def make(
+            env: Mapping[str, object] | None = None,
+            args: Sequence[str] = (),
+            name: str = "stack",
+            start: bool = True,
+        ) -> Stack:
+            private = cleanup.enter_context(managed_stack(env, args, name))
+            if start:
+                private.up()
+            return private
+
+        yield make
+
+
+@pytest.fixture
+def sandbox(stack: Stack) -> Iterator[str]:
+    sandbox_id = stack.api.create()
+    yield sandbox_id
+    stack.api.delete(sandbox_id)

@@ -1,0 +1,183 @@
+#include "options.h"
+
+#include "base/text.h"
+#include "settings/settings.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct flag {
+    unsigned id;
+    const char *name, *value, *help;
+} flags[] = {
+    {OPTION_DIR, "--dir", "DIR",
+     "The stack's directory. Default: SPACE_DIR, or /var/lib/spaceport"},
+    {OPTION_JSON, "--json", NULL, "Print JSON"},
+    {OPTION_DETACH, "--detach", NULL, "Return once the stack is ready, and leave it running (-d)"},
+    {OPTION_PORT, "--port", "N", "The management API's port. Default: the last one, or 8080"},
+    {OPTION_DATA_PORT, "--data-port", "N", "The data plane's port. Default: the last one, or 8090"},
+    {OPTION_POOL_SIZE, "--pool-size", "SIZE",
+     "Room for disks and snapshots, such as 50G. Default: 80% of the free space"},
+};
+
+static int parse_port(const char *name, const char *text, uint16_t *ret, struct error *err)
+{
+    uint64_t port;
+    if (!text_to_u64(text, UINT16_MAX, &port) || port == 0)
+        return error_set(err, ERR_INVALID, "%s must be from 1 to 65535, not '%s'", name, text);
+    *ret = (uint16_t)port;
+    return 0;
+}
+
+/* A whole number, then M, G or T, then nothing, B or iB. All are powers of 1024. */
+static int parse_pool_size(const char *text, uint64_t *ret, struct error *err)
+{
+    static const char letters[] = "MGT";
+    size_t digits = strspn(text, TEXT_DIGITS);
+    const char *unit = text + digits;
+    const char *letter = *unit ? strchr(letters, toupper((unsigned char)*unit)) : NULL;
+    if (!digits || !letter ||
+        (unit[1] && strcasecmp(unit + 1, "B") != 0 && strcasecmp(unit + 1, "iB") != 0))
+        return error_set(err, ERR_INVALID,
+                         "--pool-size takes a whole number and M, G or T, such as 50G, not '%s'",
+                         text);
+    AUTO_FREE char *number = xstrndup(text, digits);
+    unsigned shift = 20 + 10 * (unsigned)(letter - letters);
+    uint64_t count;
+    if (!text_to_u64(number, POOL_MAX_BYTES >> shift, &count) || count << shift < POOL_MIN_BYTES)
+        return error_set(err, ERR_INVALID, "--pool-size must be from 1G to 1024T, not '%s'", text);
+    *ret = count << shift;
+    return 0;
+}
+
+static int set_option(const struct flag *flag, const char *value, struct options *options,
+                      struct error *err)
+{
+    switch (flag->id) {
+    case OPTION_DIR:
+        options->dir = value;
+        return 0;
+    case OPTION_JSON:
+        options->json = true;
+        return 0;
+    case OPTION_DETACH:
+        options->detach = true;
+        return 0;
+    case OPTION_PORT:
+        return parse_port(flag->name, value, &options->port, err);
+    case OPTION_DATA_PORT:
+        return parse_port(flag->name, value, &options->data_port, err);
+    default:
+        return parse_pool_size(value, &options->pool_bytes, err);
+    }
+}
+
+static const struct flag *find_flag(const char *word, unsigned allowed)
+{
+    for (size_t i = 0; i < ARRAY_LEN(flags); i++) {
+        const char *rest = text_after(word, flags[i].name);
+        if ((flags[i].id & allowed) && rest && (!*rest || (*rest == '=' && flags[i].value)))
+            return &flags[i];
+    }
+    return NULL;
+}
+
+int options_parse(int argc, char **argv, unsigned allowed, struct options *ret, struct error *err)
+{
+    struct options options = {0};
+    for (int i = 1; i < argc; i++) {
+        const char *word =
+            text_equal(argv[i], "-d") && (allowed & OPTION_DETACH) ? "--detach" : argv[i];
+        if (text_equal(word, "--help") || text_equal(word, "-h")) {
+            options.help = true;
+            break;
+        }
+        const struct flag *flag = find_flag(word, allowed);
+        if (!flag)
+            return error_set(err, ERR_INVALID, "%s '%s'",
+                             *word == '-' ? "unknown option" : "unexpected argument", word);
+        const char *value = "";
+        if (flag->value) {
+            const char *equals = strchr(word, '=');
+            if (equals || i + 1 < argc)
+                value = equals ? equals + 1 : argv[++i];
+            if (!*value)
+                return error_set(err, ERR_INVALID, "%s needs a value", flag->name);
+        }
+        if (set_option(flag, value, &options, err) < 0)
+            return ERR_INVALID;
+    }
+    *ret = options;
+    return 0;
+}
+
+static void print_help(const struct verb *verb, const char *name)
+{
+    printf("Usage: spaceport %s [OPTION...]\n\n%s\n\nOptions:\n", name, verb->description);
+    for (size_t i = 0; i < ARRAY_LEN(flags); i++) {
+        AUTO_FREE char *usage = xasprintf("%s %s", flags[i].name, flags[i].value ?: "");
+        if (flags[i].id & verb->options)
+            printf("  %-18s%s\n", usage, flags[i].help);
+    }
+}
+
+int verb_main(const struct verb *verb, int argc, char **argv)
+{
+    struct error err;
+    struct options options;
+    if (options_parse(argc, argv, verb->options, &options, &err) < 0) {
+        say("spaceport %s: %s", argv[0], err.message);
+        say("See `spaceport %s --help`.", argv[0]);
+        return 2;
+    }
+    int code = 0;
+    if (options.help)
+        print_help(verb, argv[0]);
+    else
+        code = verb->run(&options, &err);
+    if (fflush(stdout) != 0 && code >= 0)
+        code = error_errno(&err, errno, "write to standard output");
+    if (code < 0)
+        say("spaceport %s: %s", argv[0], err.message);
+    return code < 0 ? 1 : code;
+}
+
+void say(const char *format, ...)
+{
+    char line[8192];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(line, sizeof(line), format, args);
+    va_end(args);
+    text_sanitize(line);
+    (void)fprintf(stderr, "%s\n", line);
+}
+
+void shell_quote(const char *text, struct buf *out)
+{
+    if (text_is_made_of(text, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "/:._-", SIZE_MAX)) {
+        buf_puts(out, text);
+        return;
+    }
+    buf_puts(out, "'");
+    for (; *text; text++) {
+        if (*text == '\'')
+            buf_puts(out, "'\\''");
+        else
+            buf_append(out, text, 1);
+    }
+    buf_puts(out, "'");
+}
+
+char *dir_option(const char *dir)
+{
+    struct buf out = {0};
+    if (!text_equal(dir, settings.dir) || getenv("SPACE_DIR")) {
+        buf_puts(&out, " --dir ");
+        shell_quote(dir, &out);
+    }
+    return buf_take(&out);
+}

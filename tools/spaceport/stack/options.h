@@ -1,0 +1,46 @@
+/* The command lines of the stack's verbs, and what they print. */
+#pragma once
+
+#include "base/buf.h"
+
+#define POOL_MIN_BYTES ((uint64_t)1 << 30)
+#define POOL_MAX_BYTES ((uint64_t)1 << 50)
+
+enum {
+    OPTION_DIR = 1 << 0,
+    OPTION_JSON = 1 << 1,
+    OPTION_DETACH = 1 << 2,
+    OPTION_PORT = 1 << 3,
+    OPTION_DATA_PORT = 1 << 4,
+    OPTION_POOL_SIZE = 1 << 5,
+};
+
+/* NULL or 0 where not given. */
+struct options {
+    const char *dir;
+    bool help, json, detach;
+    uint16_t port, data_port;
+    uint64_t pool_bytes;
+};
+
+/* *ret borrows from argv. */
+int options_parse(int argc, char **argv, unsigned allowed, struct options *ret, struct error *err);
+
+struct verb {
+    const char *description;
+    unsigned options;
+    /* Returns the exit code, or an error. */
+    int (*run)(const struct options *options, struct error *err);
+};
+
+/* All of a verb: its options, --help and errors. Returns the exit code. */
+int verb_main(const struct verb *verb, int argc, char **argv);
+
+/* A line of progress or a warning, on standard error. Control characters are replaced. */
+void say(const char *format, ...) PRINTF_LIKE(1);
+
+/* Appends the text as one word of a POSIX shell. */
+void shell_quote(const char *text, struct buf *out);
+
+/* " --dir DIR" for a command that a message suggests, or "" for SPACE_DIR. The caller frees it. */
+char *dir_option(const char *dir);

@@ -1,0 +1,110 @@
+#include "rundir.h"
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/text.h"
+#include "options.h"
+#include "units.h"
+
+#include <errno.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define BUSY_TIMEOUT_MS 2000
+
+static int bind_data(const struct stack *stack, const char *name, struct error *err)
+{
+    const char *source = DIR_PATH(stack, "%s", name);
+    const char *target = RUN_PATH(stack, "data/%s", name);
+    if (path_make_dir(target, 0, 0700, err) < 0)
+        return error_failure(err->code);
+    if (mount(source, target, NULL, MS_BIND, NULL) < 0)
+        return error_errno(err, errno, "mount %s", source);
+    return 0;
+}
+
+int rundir_create(const struct stack *stack, struct error *err)
+{
+    if (fs_make_dirs(AT_FDCWD, stack->run_dir, 0755, err) < 0)
+        return error_failure(err->code);
+    /* A filesystem of its own goes in one step, without a walk that could stray into the data. */
+    if (mount("spaceport", stack->run_dir, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC,
+              "mode=0755,size=128m") < 0)
+        return error_errno(err, errno, "mount a tmpfs on %s", stack->run_dir);
+    if (symlink(stack->dir, RUN_PATH(stack, "dir")) < 0)
+        return error_errno(err, errno, "link %s/dir", stack->run_dir);
+
+    for (enum unit_id unit = 0; unit < UNIT_COUNT; unit++)
+        if (path_make_dir(RUN_PATH(stack, "%s", units[unit].name), unit_user(stack, unit), 0750,
+                          err) < 0)
+            return error_failure(err->code);
+    if (path_make_dir(RUN_PATH(stack, "data"), 0, 0711, err) < 0 ||
+        path_make_dir(DIR_PATH(stack, "postgres"), 0, 0711, err) < 0 ||
+        path_make_dir(DIR_PATH(stack, "vm-manager"), unit_user(stack, UNIT_VM_MANAGER), 0700, err) <
+            0 ||
+        bind_data(stack, "postgres", err) < 0 || bind_data(stack, "vm-manager", err) < 0)
+        return error_failure(err->code);
+    return 0;
+}
+
+int rundir_mark_complete(const struct stack *stack, struct error *err)
+{
+    return fs_replace(AT_FDCWD, RUN_PATH(stack, "complete"), "", 0, 0644, FS_CACHED, err);
+}
+
+bool rundir_is_usable(const struct stack *stack)
+{
+    return path_exists(RUN_PATH(stack, "complete")) && !path_exists(RUN_PATH(stack, "stopping")) &&
+           path_is_same_file(RUN_PATH(stack, "data/postgres"), DIR_PATH(stack, "postgres"));
+}
+
+/* In the order in which they were mounted. */
+static int list_mounts(const char *top, struct words *out, struct error *err)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return error_errno(err, errno, "read /proc/self/mounts");
+    for (const struct mntent *entry; (entry = getmntent(table));) {
+        const char *rest = text_after(entry->mnt_dir, top);
+        if (rest && (!*rest || *rest == '/'))
+            WORDS_ADD(out, entry->mnt_dir);
+    }
+    endmntent(table);
+    return 0;
+}
+
+/* A plain unmount waits for the data to reach the disk, which a lazy one may not. */
+static void unmount(const char *path, int64_t deadline)
+{
+    while (umount2(path, UMOUNT_NOFOLLOW) < 0 && errno == EBUSY) {
+        if (clock_ms() > deadline) {
+            say("warning: another program is using %s; it is released when that lets go", path);
+            umount2(path, UMOUNT_NOFOLLOW | MNT_DETACH);
+            return;
+        }
+        sleep_ms(20);
+    }
+}
+
+int rundir_destroy(const struct stack *stack, struct error *err)
+{
+    char top[PATH_MAX];
+    if (!realpath(stack->run_dir, top))
+        return errno == ENOENT ? 0 : error_errno(err, errno, "%s", stack->run_dir);
+
+    /* The table can skip lines while other mounts come and go, so it is read until it is clean. */
+    int64_t deadline = deadline_in(BUSY_TIMEOUT_MS);
+    for (int attempt = 0; attempt < 10; attempt++) {
+        AUTO(words_free) struct words mounts = {0};
+        if (list_mounts(top, &mounts, err) < 0)
+            return error_failure(err->code);
+        for (size_t i = mounts.count; i > 0; i--)
+            unmount(mounts.items[i - 1], deadline);
+        if (rmdir(top) == 0 || errno == ENOENT)
+            return 0;
+    }
+    return error_errno(err, errno, "remove %s", top);
+}
