@@ -1,6 +1,6 @@
 /* The stream is opened again whenever it ends before the process has. The id of an event is noted
- * only after its bytes are written, so that each byte is written once. An attach token outlives
- * neither five minutes nor its renewal by another reader, so a refused one is renewed. */
+ * only after its bytes are written, so that each byte is written once. An attach token lasts
+ * five minutes, so one that is refused is renewed. */
 #include "verbs/follow.h"
 
 #include "base/clock.h"
@@ -184,14 +184,6 @@ static int renew(struct follower *follower, struct error *err)
     return 0;
 }
 
-/* The exit code by which a shell tells of this failure to start a program, or -1. */
-static int spawn_exit_code(const struct error *err)
-{
-    if (text_equal(err->reason, "command_not_found"))
-        return 127;
-    return text_equal(err->reason, "command_not_executable") ? 126 : -1;
-}
-
 /* Reads one connection. Fails with a transient code if another is worth a try. */
 static int connect_and_read(struct follower *follower, struct error *err)
 {
@@ -208,9 +200,9 @@ static int connect_and_read(struct follower *follower, struct error *err)
         json_decref(take(&follower->attach));
         return error_set(err, ERR_UNAVAILABLE, "the data plane refuses the attach token");
     }
-    if (result < 0 && spawn_exit_code(err) > 0) {
+    if (result < 0 && text_equal(err->reason, "exec_failed")) {
         print_notice("%s", err->message);
-        follower->exit_code = spawn_exit_code(err);
+        follower->exit_code = result == ERR_NOT_FOUND ? 127 : 126;
         return 0;
     }
     if (result < 0)
