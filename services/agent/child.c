@@ -167,7 +167,8 @@ static int explain_failure(const struct start *start, struct error *err)
                          launch->cwd, cause);
     if (code == ERR_NOT_FOUND && !strchr(launch->argv[0], '/'))
         cause = "not found in PATH";
-    return error_set(err, code, "cannot run \"%.300s\": %s", launch->argv[0], cause);
+    return error_reason(err, code, "exec_failed", "cannot run \"%.300s\": %s", launch->argv[0],
+                        cause);
 }
 
 static void close_pair(int (*fds)[2])
