@@ -10,12 +10,8 @@ space_library(space_verbs
                       verbs/signals.c verbs/units.c verbs/verbs.c
               LINK space_client space_crypto space_settings space_stack)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/stack/CMakeLists.txt)
-    add_subdirectory(stack)
-    space_program(spaceport SOURCES main.c LINK space_verbs)
-else()
-    set_target_properties(space_verbs PROPERTIES EXCLUDE_FROM_ALL ON)
-endif()
+add_subdirectory(stack)
+space_program(spaceport SOURCES main.c LINK space_verbs)
 
 space_test(test_client_sse SOURCES client/tests/test_sse.c LINK space_client)
 space_test(test_client_reply SOURCES client/tests/test_reply.c LINK space_client)
