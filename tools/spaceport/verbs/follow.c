@@ -20,6 +20,8 @@
 
 /* How long the stream may stay away. */
 #define PATIENCE_MS 60000
+/* A stream that has not opened once by then may well have the wrong address. */
+#define FIRST_NOTICE_MS 10000
 
 struct follower {
     struct client *client;
@@ -28,7 +30,7 @@ struct follower {
     enum follow_mode mode;
     json_t *attach; /* NULL when it must be renewed */
     char last_event_id[24];
-    int64_t deadline; /* for the next sign of life */
+    int64_t away_since_ms;
     bool started;
     bool skipped;
     bool output_failed;
@@ -167,7 +169,6 @@ static int read_events(struct follower *follower, struct client_stream *stream, 
         }
         if (result < 0)
             return result;
-        follower->deadline = deadline_in(PATIENCE_MS);
     }
     return 0;
 }
@@ -209,22 +210,28 @@ static int connect_and_read(struct follower *follower, struct error *err)
         return result;
     result = read_events(follower, stream, err);
     client_stream_close(stream);
+    follower->away_since_ms = clock_ms();
     return result;
 }
 
 static int read_to_end(struct follower *follower, struct error *err)
 {
+    bool told = false;
     for (int64_t pause_ms = 20;; pause_ms = MIN(pause_ms * 2, 1000)) {
         int result = connect_and_read(follower, err);
         if (result == 0 || follower->output_failed)
             return result;
+        int64_t away_ms = clock_ms() - follower->away_since_ms;
         if (result == ERR_CANCELED) {
             if (!follower->started || follower->mode != FOLLOW_OWN || signals_insist())
                 return result;
         } else if (result != ERR_CLOSED && !error_is_transient(result)) {
             return result;
-        } else if (clock_ms() > follower->deadline) {
+        } else if (away_ms > PATIENCE_MS) {
             return error_wrap(err, "gave up on the output of %s", follower->process_id);
+        } else if (away_ms > FIRST_NOTICE_MS && !follower->started && !told) {
+            print_notice("still waiting for the data plane: %s", err->message);
+            told = true;
         }
         client_pause(follower->client, pause_ms, err);
         if (forward_signals(follower, err) < 0)
@@ -241,7 +248,7 @@ int follow(struct client *client, const char *sandbox_id, const char *process_id
         .process_id = process_id,
         .mode = mode,
         .attach = json_deep_copy(attach),
-        .deadline = deadline_in(PATIENCE_MS),
+        .away_since_ms = clock_ms(),
         .exit_code = -1,
     };
     int result = read_to_end(&follower, err);
