@@ -1,0 +1,23 @@
+/* Snapshots: sealed reflinks of a VM's files. */
+#pragma once
+
+#include "pool.h"
+
+#include "store.pb-c.h"
+
+int snapshots_check_id(const char *id, struct error *err);
+
+/* The caller owns *ret, which describes the existing snapshot if there is one. */
+int snapshots_create(const struct pool *pool, const Store__CreateSnapshotRequest *request,
+                     Store__Snapshot **ret, struct error *err);
+int snapshots_delete(const struct pool *pool, const char *id, struct error *err);
+/* The caller owns *ret. A snapshot whose metadata cannot be read is logged and left out. */
+int snapshots_list(const struct pool *pool, Store__SnapshotList **ret, struct error *err);
+
+/* Returns the snapshot's directory, which has the files that a VM has. */
+int snapshots_open(const struct pool *pool, const char *id, struct error *err);
+/* Sees to it that mapped/<id> exists, and has the mode. */
+int snapshots_map(const struct pool *pool, const char *id, bool writable, struct error *err);
+
+/* Removes half-made snapshots, and mapped files that have none. */
+int snapshots_sweep(const struct pool *pool, struct error *err);
