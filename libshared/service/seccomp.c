@@ -19,6 +19,7 @@
 static const char allowed_calls[] =
     "brk mmap mprotect mremap munmap madvise msync membarrier "
     "exit exit_group futex rseq set_robust_list sched_yield sched_getaffinity getcpu prctl "
+    "sched_getparam sched_getscheduler "
     "restart_syscall rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack signalfd4 tgkill "
     "wait4 waitid getpid getppid gettid getuid geteuid getgid getegid getrusage prlimit64 "
     "uname sysinfo getrandom clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday "
