@@ -1,16 +1,9 @@
 pkg_check_modules(libbtrfsutil REQUIRED IMPORTED_TARGET libbtrfsutil)
 
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/records.pb-c)
-add_custom_command(OUTPUT ${generated}.c ${generated}.h
-                   COMMAND ${PROTOC_C} --c_out=${CMAKE_CURRENT_BINARY_DIR} records.proto
-                   DEPENDS records.proto
-                   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-
 space_library(store_pool
               SOURCES boot.c files.c images.c pool.c record.c sealed.c snapshots.c startup.c
-                      templates.c vms.c ${generated}.c
+                      templates.c vms.c
               LINK space_base space_crypto space_protos PkgConfig::libbtrfsutil)
-target_include_directories(store_pool SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 
 space_program(spaceport-store SOURCES claims.c main.c server.c upkeep.c
               LINK store_pool space_service space_rpc space_metrics)

@@ -2,7 +2,6 @@
 
 #include "files.h"
 #include "record.h"
-#include "records.pb-c.h"
 #include "vms.h"
 
 #include "base/fs.h"
@@ -82,8 +81,8 @@ static const struct image *first_missing(const struct images *images)
 
 int boot_import(struct pool *pool, const struct images *images, struct error *err)
 {
-    AUTO_MESSAGE Records__Import *last = NULL;
-    bool has_last = record_read(pool->fd, CURRENT, &records__import__descriptor, &last, err) == 0 &&
+    AUTO_MESSAGE Store__Import *last = NULL;
+    bool has_last = record_read(pool->fd, CURRENT, &store__import__descriptor, &last, err) == 0 &&
                     set_exists(pool, last->digest);
     const struct image *missing = first_missing(images);
     if (missing) {
@@ -100,7 +99,7 @@ int boot_import(struct pool *pool, const struct images *images, struct error *er
         return 0;
     }
 
-    Records__Import record = RECORDS__IMPORT__INIT;
+    Store__Import record = STORE__IMPORT__INIT;
     record.digest = pool->boot_digest;
     record.stamp = stamp;
     if (write_set(pool, images, pool->boot_digest, err) < 0 ||

@@ -2,7 +2,6 @@
 
 #include "files.h"
 #include "record.h"
-#include "records.pb-c.h"
 #include "sealed.h"
 
 #include "base/clock.h"
@@ -37,8 +36,8 @@ static bool is_imported(const struct pool *pool, const struct image *image)
 {
     struct error ignored;
     AUTO_FREE char *path = name_path(image->name);
-    AUTO_MESSAGE Records__Import *last = NULL;
-    if (record_read(pool->fd, path, &records__import__descriptor, &last, &ignored) < 0 ||
+    AUTO_MESSAGE Store__Import *last = NULL;
+    if (record_read(pool->fd, path, &store__import__descriptor, &last, &ignored) < 0 ||
         !text_equal(last->stamp, image->stamp))
         return false;
     AUTO_CLOSE int fd = templates_open(pool, last->digest, &ignored);
@@ -80,7 +79,7 @@ static int import(const struct pool *pool, struct image *image, struct error *er
     if (sealed_make(pool->fd, KIND, digest, fill_release, &release, err) < 0)
         return err->code;
 
-    Records__Import record = RECORDS__IMPORT__INIT;
+    Store__Import record = STORE__IMPORT__INIT;
     record.digest = digest;
     record.stamp = image->stamp;
     AUTO_FREE char *path = name_path(image->name);
@@ -173,8 +172,8 @@ int templates_describe(const struct pool *pool, Store__Description *description,
         if (!name)
             continue;
         AUTO_FREE char *path = name_path(name);
-        AUTO_MESSAGE Records__Import *last = NULL;
-        if (record_read(pool->fd, path, &records__import__descriptor, &last, err) < 0 ||
+        AUTO_MESSAGE Store__Import *last = NULL;
+        if (record_read(pool->fd, path, &store__import__descriptor, &last, err) < 0 ||
             describe(pool, last->digest, name, description, err) < 0)
             return err->code;
     }
