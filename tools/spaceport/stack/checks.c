@@ -109,7 +109,7 @@ static void check_own_programs(struct findings *out)
 
 static void check_images(struct findings *out)
 {
-    static const char *const images[] = {"vmlinux", "modules.cpio", "seed.ext4"};
+    static const char *const images[] = {"vmlinux", "modules.cpio", "agent.cpio", "seed.ext4"};
     AUTO_FREE char *dir =
         *settings.image_dir ? xstrdup(settings.image_dir) : fs_beside_program("../guest");
     AUTO_BUF struct buf missing = {0};

@@ -16,7 +16,7 @@
 const struct unit units[UNIT_COUNT] = {
     [UNIT_POSTGRES] = {"postgres", 0, 0, false},
     [UNIT_REDIS] = {"redis", 0, 0, false},
-    [UNIT_STORE] = {"store", FOR_STORE, 0, true},
+    [UNIT_STORE] = {"store", FOR_STORE, 0, false},
     [UNIT_GATEWAY] = {"gateway", FOR_GATEWAY, 0, true},
     [UNIT_VM_MANAGER] = {"vm-manager", FOR_VM_MANAGER, BIT(UNIT_STORE) | BIT(UNIT_GATEWAY), true},
     [UNIT_SCHEDULER] = {"scheduler", FOR_SCHEDULER,
