@@ -5,6 +5,8 @@
 
 #include <errno.h>
 #include <fts.h>
+#include <linux/btrfs.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,6 +14,8 @@
 #define FIRST_ID 0x70000000u
 #define BLOCK_IDS 0x10000u
 #define BLOCK_COUNT 4000u
+
+#define SUBVOLUME_INODE 256
 
 static bool is_in_a_block(int64_t id)
 {
@@ -51,29 +55,53 @@ uint32_t owners_pick_block(const struct stack *stack)
     return base;
 }
 
-static int change_tree(const char *path, uint32_t (*map)(uint32_t id, uint32_t arg), uint32_t arg,
-                       struct error *err)
+static int set_read_only(const char *subvolume, bool read_only)
+{
+    uint64_t flags = read_only ? BTRFS_SUBVOL_RDONLY : 0;
+    AUTO_CLOSE int fd = open(subvolume, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return fd < 0 ? -1 : ioctl(fd, BTRFS_IOC_SUBVOL_SETFLAGS, &flags);
+}
+
+static bool is_read_only_subvolume(const FTSENT *entry)
+{
+    if (entry->fts_info != FTS_D || entry->fts_statp->st_ino != SUBVOLUME_INODE)
+        return false;
+    uint64_t flags = 0;
+    AUTO_CLOSE int fd = open(entry->fts_path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return fd >= 0 && ioctl(fd, BTRFS_IOC_SUBVOL_GETFLAGS, &flags) == 0 &&
+           (flags & BTRFS_SUBVOL_RDONLY);
+}
+
+typedef uint32_t id_map(uint32_t id, uint32_t arg);
+
+/* A sealed subvolume is writable while the walk is inside it; fts_number marks those. Returns 0,
+ * or -1 with errno set. */
+static int change_entry(FTSENT *entry, id_map *map, uint32_t arg)
+{
+    if (entry->fts_info == FTS_DP)
+        return entry->fts_number ? set_read_only(entry->fts_path, true) : 0;
+    if (entry->fts_errno) {
+        errno = entry->fts_errno;
+        return -1;
+    }
+    entry->fts_number = is_read_only_subvolume(entry);
+    if (entry->fts_number && set_read_only(entry->fts_path, false) < 0)
+        return -1;
+    const struct stat *status = entry->fts_statp;
+    return lchown(entry->fts_path, map(status->st_uid, arg), map(status->st_gid, arg));
+}
+
+static int change_tree(const char *path, id_map *map, uint32_t arg, struct error *err)
 {
     AUTO_FREE char *root = xstrdup(path);
     FTS *walk = fts_open((char *[]){root, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
     if (!walk)
         return error_errno(err, errno, "list %s", path);
+    /* It goes on after a failure, so that what it has unsealed is sealed again. */
     int rc = 0;
-    for (const FTSENT *entry; rc == 0 && (entry = fts_read(walk));) {
-        if (entry->fts_info == FTS_DP)
-            continue;
-        if (entry->fts_errno) {
-            rc = error_errno(err, entry->fts_errno, "list %s", entry->fts_path);
-            break;
-        }
-        const struct stat *status = entry->fts_statp;
-        uid_t user = map(status->st_uid, arg);
-        gid_t group = map(status->st_gid, arg);
-        /* What is sealed in a read-only subvolume keeps its owner. */
-        if ((user != status->st_uid || group != status->st_gid) &&
-            lchown(entry->fts_path, user, group) < 0 && errno != EROFS)
+    for (FTSENT *entry; (entry = fts_read(walk));)
+        if (change_entry(entry, map, arg) < 0 && rc == 0)
             rc = error_errno(err, errno, "change the owner of %s", entry->fts_path);
-    }
     fts_close(walk);
     return rc;
 }
