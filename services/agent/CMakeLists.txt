@@ -32,3 +32,15 @@ add_custom_command(OUTPUT ${archive}
                    COMMAND pack-agent init ${archive}
                    DEPENDS spaceport-agent pack-agent)
 add_custom_target(agent-cpio ALL DEPENDS ${archive})
+
+if(SPACE_TESTS OR SPACE_FUZZ)
+    space_library(agent_under_test SOURCES ${core} modules.c tests/fake_system.c tests/rig.c
+                  LINK space_guest)
+    target_include_directories(agent_under_test PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+endif()
+foreach(subject account calls launch output_log)
+    space_test(test_agent_${subject} SOURCES tests/test_${subject}.c LINK agent_under_test)
+endforeach()
+foreach(subject account module_index requests)
+    space_fuzzer(fuzz_agent_${subject} SOURCES tests/fuzz_${subject}.c LINK agent_under_test)
+endforeach()

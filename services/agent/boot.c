@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <linux/major.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -19,6 +20,7 @@
 #define NEW_ROOT "/sysroot"
 #define INITRAMFS_MODULES "/modules"
 #define DEVICE_TIMEOUT_MS 5000
+#define EXT4_BLOCK_COUNT_OFFSET (1024 + 4) /* s_blocks_count_lo, in the superblock */
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
 
 static const struct mount_point {
@@ -66,7 +68,12 @@ static int grow_root(int device_fd, struct error *err)
     if (fd < 0 || fstatfs(fd, &info) < 0 || ioctl(device_fd, BLKGETSIZE64, &size_bytes) < 0)
         return error_errno(err, errno, "measure the root disk");
 
+    /* ext4 refuses to resize a filesystem that has had errors, even to the size that it has. */
     uint64_t blocks = size_bytes / (uint64_t)info.f_bsize;
+    uint32_t present;
+    if (pread(device_fd, &present, sizeof(present), EXT4_BLOCK_COUNT_OFFSET) == sizeof(present) &&
+        present == blocks)
+        return 0;
     if (ioctl(fd, EXT4_IOC_RESIZE_FS, &blocks) < 0)
         return error_errno(err, errno, "grow the root filesystem to %llu MiB",
                            (unsigned long long)(size_bytes >> 20));
@@ -147,13 +154,24 @@ static int populate(struct error *err)
     return 0;
 }
 
+/* A huge page takes 2 MiB of the host's memory, and of every later snapshot, for one byte written.
+ * In a small guest the kernel has turned them off already. */
+static int spare_huge_pages(struct error *err)
+{
+    const char *path = "/sys/kernel/mm/transparent_hugepage/enabled";
+    AUTO_BUF struct buf mode = {0};
+    if (fs_read(AT_FDCWD, path, KIB(1), &mode, err) < 0 || !strstr(buf_text(&mode), "[always]"))
+        return 0;
+    return fs_put(AT_FDCWD, path, "madvise", err);
+}
+
 int boot_system(struct error *err)
 {
     static const struct mount_point early_dev = {"devtmpfs", "/dev", MS_NOSUID, NULL};
     umask(0);
     if (mount_at("devtmpfs", &early_dev, err) < 0 ||
         modules_load_for_boot(INITRAMFS_MODULES, err) < 0 || mount_root(err) < 0 ||
-        switch_root(err) < 0 || populate(err) < 0)
+        switch_root(err) < 0 || populate(err) < 0 || spare_huge_pages(err) < 0)
         return err->code;
 
     /* Commands inherit these, and the agent's standard input. */
@@ -164,4 +182,11 @@ int boot_system(struct error *err)
     if (null_fd < 0 || dup2(null_fd, STDIN_FILENO) < 0)
         return error_errno(err, errno, "open /dev/null");
     return 0;
+}
+
+void boot_sync_root(void)
+{
+    AUTO_CLOSE int fd = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0)
+        syncfs(fd);
 }

@@ -10,3 +10,6 @@
 /* Loads the drivers, mounts and grows /dev/vda, makes it the root, and mounts the kernel's
  * filesystems on it. Blocks. */
 int boot_system(struct error *err);
+
+/* Writes out what the root filesystem holds in memory. Blocks. */
+void boot_sync_root(void);

@@ -175,6 +175,11 @@ int cgroup_thaw(struct error *err)
     return 0;
 }
 
+bool cgroup_is_frozen_solid(void)
+{
+    return frozen_in_kernel;
+}
+
 int cgroup_wait_thawed(int64_t deadline, struct error *err)
 {
     while (frozen) {

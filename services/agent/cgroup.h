@@ -24,5 +24,7 @@ bool cgroup_saw_oom_kill(uint64_t id);
 /* Returns once every workload process is frozen. After a failure none is. Yields. */
 int cgroup_freeze(struct error *err);
 int cgroup_thaw(struct error *err);
+/* Whether a new process would be frozen. An empty workload is frozen in name only. */
+bool cgroup_is_frozen_solid(void);
 /* Waits until the workload is not frozen. Yields. */
 int cgroup_wait_thawed(int64_t deadline, struct error *err);

@@ -30,7 +30,11 @@ static int run(void *arg)
     struct sysinfo memory;
     sysinfo(&memory);
     size_t budget_bytes = process_budget_for(memory.totalram * memory.mem_unit);
-    if (cgroup_init(memory.freeram * memory.mem_unit - budget_bytes, err) < 0)
+    uint64_t free_bytes = memory.freeram * memory.mem_unit;
+    if (free_bytes < 2 * budget_bytes)
+        return error_set(err, ERR_CAPACITY, "the guest has too little memory to run commands");
+    /* A workload that runs out of memory then leaves the agent enough to say so. */
+    if (cgroup_init(free_bytes - budget_bytes, err) < 0)
         return err->code;
     process_table_open(budget_bytes);
 

@@ -1,9 +1,8 @@
 #include "warm.h"
 
+#include "boot.h"
 #include "cgroup.h"
 #include "stream.h"
-
-#include <unistd.h>
 
 #define COMMAND_TIMEOUT_MS 20000
 
@@ -23,6 +22,8 @@ static void run(const char *program, const char *script)
 
 void warm_up(bool thorough)
 {
+    if (cgroup_is_frozen_solid())
+        return;
     if (thorough) {
         run("bash", "ls / | cat");
         run("python3", "print()");
@@ -31,5 +32,5 @@ void warm_up(bool thorough)
     cgroup_tidy();
     /* Or every sandbox restored from the snapshot would write the same pages back. */
     if (thorough)
-        sync();
+        boot_sync_root();
 }
