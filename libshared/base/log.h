@@ -20,7 +20,7 @@ struct log_field {
     int64_t number;
 };
 
-#define LOG_TEXT(key, value) ((struct log_field){key, (value) ?: "", 0})
+#define LOG_TEXT(key, value) ((struct log_field){key, (const char *){value} ?: "", 0})
 #define LOG_INT(key, value) ((struct log_field){key, NULL, (int64_t)(value)})
 #define LOG_ERROR(err) ((struct log_field){"error", (err)->message, 0})
 
