@@ -1,0 +1,142 @@
+#include "core/core.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "core/auth.h"
+#include "core/node.h"
+#include "metrics/metrics.h"
+#include "queue/queue.h"
+#include "settings/settings.h"
+
+#define SWEEP_INTERVAL_MS 60000
+#define SWEEP_BATCH 1000
+#define OUTAGE_LOG_INTERVAL_MS 5000
+#define BACKGROUND_GRACE_MS 1000
+
+METRIC_GAUGE(streams, "space_api_streams", "Event streams that are open.");
+
+struct core core;
+static struct coro *sweeper;
+
+int core_query(const char *sql, struct db_args args, PGresult **ret, struct error *err)
+{
+    static int64_t quiet_until;
+    int r = db_query(core.db, sql, args, ret, err);
+    if (r >= 0 || r == ERR_CANCELED || !error_is_transient(r))
+        return r;
+    if (clock_ms() >= quiet_until) {
+        log_warn("the database is unavailable", LOG_ERROR(err));
+        quiet_until = deadline_in(OUTAGE_LOG_INTERVAL_MS);
+    }
+    return error_set(err, ERR_UNAVAILABLE, "the database is unavailable");
+}
+
+int core_query_json(const char *sql, struct db_args args, const char *what, json_t **ret,
+                    struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = core_query(sql, args, &rows, err);
+    if (r < 0)
+        return r;
+    if (r == 0)
+        return error_set(err, ERR_NOT_FOUND, "no such %s", what);
+    if (json_parse(PQgetvalue(rows, 0, 0), (size_t)PQgetlength(rows, 0, 0), ret, err) < 0)
+        return error_set(err, ERR_INTERNAL, "stored %s: %s", what, err->message);
+    return 0;
+}
+
+/* Queries ignore expired rows, so this only frees space. An expired session can still be renewed,
+ * to read its output, for 30 days. */
+static void sweep_expired_rows(UNUSED void *arg)
+{
+    static const char *const sweeps[] = {
+        "DELETE FROM login_tokens WHERE ctid = ANY (ARRAY("
+        "SELECT ctid FROM login_tokens WHERE expires_at < now() LIMIT $1))",
+        "DELETE FROM attach_tokens WHERE ctid = ANY (ARRAY("
+        "SELECT ctid FROM attach_tokens WHERE expires_at < now() LIMIT $1))",
+        "DELETE FROM idempotency_keys WHERE expires_at < now() AND ctid = ANY (ARRAY("
+        "SELECT ctid FROM idempotency_keys WHERE expires_at < now() LIMIT $1))",
+        "DELETE FROM sessions WHERE expires_at < now() AND id IN ("
+        "SELECT id FROM sessions WHERE expires_at < now() - interval '30 days' LIMIT $1)",
+    };
+    do {
+        for (size_t i = 0; i < ARRAY_LEN(sweeps); i++) {
+            struct error err;
+            int r;
+            do
+                r = core_query(sweeps[i], DB_ARGS(DB_INT(SWEEP_BATCH)), NULL, &err);
+            while (r == SWEEP_BATCH);
+            if (r < 0 && r != ERR_CANCELED && r != ERR_UNAVAILABLE)
+                log_error("cannot remove expired rows", LOG_ERROR(&err));
+        }
+    } while (coro_sleep(SWEEP_INTERVAL_MS) == 0);
+}
+
+int core_open(struct error *err)
+{
+    if (!*settings.database_url)
+        return error_set(err, ERR_INVALID, "SPACE_DATABASE_URL is not set");
+    if (db_open(settings.database_url, (size_t)settings.database_connections, &core.db, err) < 0)
+        return error_wrap(err, "SPACE_DATABASE_URL");
+    core.queue = queue_open(settings.redis_address, settings.redis_password);
+    metric_set(&streams, 0);
+    return 0;
+}
+
+int core_start(const char *admin_password, struct error *err)
+{
+    int r;
+    do {
+        r = db_migrate(core.db, err);
+        if (r >= 0)
+            r = auth_bootstrap(admin_password, err);
+    } while (r == ERR_UNAVAILABLE && coro_sleep(200) == 0);
+    if (r < 0)
+        return coro_is_canceled() ? wait_error(err, ERR_CANCELED, "start") : r;
+    sweeper = coro_start(sweep_expired_rows, NULL);
+    return 0;
+}
+
+void core_close(void)
+{
+    coro_stop(take(&sweeper));
+    bool was_shielded = coro_shield(true);
+    group_wait(&core.background, deadline_in(BACKGROUND_GRACE_MS));
+    coro_shield(was_shielded);
+    group_stop(&core.background);
+    node_close_channels();
+    queue_close(take(&core.queue));
+    db_close(take(&core.db));
+}
+
+int core_stream_enter(struct error *err)
+{
+    if (core.stream_count >= (size_t)settings.api_max_streams)
+        return error_set(err, ERR_LIMIT, "too many open streams: the limit is %zu",
+                         core.stream_count);
+    metric_set(&streams, (double)++core.stream_count);
+    return 0;
+}
+
+void core_stream_leave(void)
+{
+    metric_set(&streams, (double)--core.stream_count);
+}
+
+int core_not_running(struct error *err, const char *state)
+{
+    char reason[sizeof(err->reason)];
+    text_format(reason, sizeof(reason), REASON_STATE_PREFIX "%s", state);
+    return error_reason(err, ERR_CONFLICT, reason, "the sandbox is not running: its state is %s",
+                        state);
+}
+
+int core_check_outcome(const char *outcome, struct error *err)
+{
+    if (text_equal(outcome, "key_conflict"))
+        return error_reason(err, ERR_CONFLICT, REASON_KEY_CONFLICT,
+                            "this idempotency key was used for a different request");
+    if (text_equal(outcome, "not_found"))
+        return error_set(err, ERR_NOT_FOUND, "no such sandbox");
+    return 0;
+}

@@ -1,0 +1,72 @@
+#include "core/node.h"
+
+#include "base/text.h"
+#include "core/core.h"
+#include "node.pb-c.h"
+
+struct node {
+    char *address;
+    struct rpc_channel *channel;
+    struct node *next;
+};
+
+static struct node *nodes;
+
+struct rpc_channel *node_channel(const char *address)
+{
+    for (struct node *node = nodes; node; node = node->next)
+        if (text_equal(node->address, address))
+            return node->channel;
+
+    struct node *node = xmalloc(sizeof(*node));
+    node->address = xstrdup(address);
+    node->channel = rpc_channel_open(address, &node__vm_manager__descriptor);
+    node->next = nodes;
+    nodes = node;
+    return node->channel;
+}
+
+void node_close_channels(void)
+{
+    while (nodes) {
+        struct node *node = nodes;
+        nodes = node->next;
+        rpc_channel_close(node->channel);
+        free(node->address);
+        free(node);
+    }
+}
+
+bool node_is_away(int code)
+{
+    /* A vm-manager that stops cancels its calls, and a new epoch closes the agent's. */
+    return code == ERR_UNAVAILABLE || code == ERR_CLOSED || code == ERR_TIMEOUT ||
+           code == ERR_CANCELED || code == ERR_STALE || code == ERR_BUSY;
+}
+
+int node_error(struct error *err)
+{
+    if (coro_is_canceled())
+        return wait_error(err, ERR_CANCELED, "call the node");
+    if (node_is_away(err->code))
+        return error_reason(err, ERR_UNAVAILABLE, REASON_NODE_AWAY,
+                            "the sandbox cannot be reached: its node or its guest does not answer");
+
+    text_sanitize(err->message);
+    if (!text_is_made_of(err->reason, TEXT_LOWER "_", sizeof(err->reason)))
+        err->reason[0] = '\0';
+    switch (err->code) {
+    case ERR_INVALID:
+    case ERR_FORBIDDEN:
+    case ERR_NOT_FOUND:
+    case ERR_CONFLICT:
+    case ERR_PRECONDITION:
+    case ERR_LIMIT:
+    case ERR_CAPACITY:
+        return err->code;
+    case ERR_TOO_LARGE:
+        return error_set(err, ERR_INVALID, "%s", err->message);
+    default:
+        return error_set(err, ERR_PROTOCOL, "the sandbox failed to answer: %s", err->message);
+    }
+}

@@ -1,0 +1,16 @@
+/* The way to a sandbox's agent: the vm-manager of its node. */
+#pragma once
+
+#include "rpc/rpc.h"
+
+/* The channel to the vm-manager at this address, which stays open until node_close_channels().
+ * Does not yield. */
+struct rpc_channel *node_channel(const char *address);
+void node_close_channels(void);
+
+/* Whether a failed call may succeed once the node is back. */
+bool node_is_away(int code);
+
+/* Makes the error of a failed call fit for a client, and returns its code. The guest may have
+ * chosen all of it, so it cannot pass for one of ours. */
+int node_error(struct error *err);

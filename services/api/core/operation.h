@@ -1,0 +1,45 @@
+/* Operations and their events, which the scheduler writes. */
+#pragma once
+
+#include "core/core.h"
+
+struct operation {
+    const char *id, *sandbox_id, *verb, *state, *progress, *created_at, *updated_at;
+    /* NULL until they apply. error_code is a name from base/error.h. */
+    const char *started_at, *completed_at, *result_state;
+    const char *error_code, *error_reason, *error_message;
+};
+
+int operation_get(const char *org_id, const char *id, PGresult **ret, struct error *err);
+struct operation operation_at(const PGresult *rows);
+
+struct operation_event {
+    int64_t position; /* in the feed that it came from; above 0 and below 2^53 */
+    int64_t sequence; /* in its operation, from 1 */
+    const char *operation_id, *sandbox_id, *verb, *type, *state, *message, *created_at;
+};
+
+/* The events of one operation, or of all of a sandbox's. */
+struct feed {
+    const char *org_id;
+    char sandbox_id[UUID_SIZE];
+    char operation_id[UUID_SIZE]; /* empty for all */
+    int64_t after;                /* a position */
+    struct queue_watch *watch;
+    bool ended;
+};
+
+/* Both fail with ERR_NOT_FOUND, and borrow org_id. */
+int feed_open_operation(const char *org_id, const char *id, int64_t after, struct feed *ret,
+                        struct error *err);
+int feed_open_sandbox(const char *org_id, const char *id, int64_t after, struct feed *ret,
+                      struct error *err);
+/* Accepts a zeroed one. */
+void feed_close(struct feed *feed);
+
+/* Gives up to limit + 1 events after the feed's position, and their count, without moving it. */
+int feed_peek(const struct feed *feed, int limit, PGresult **ret, struct error *err);
+/* Waits for the next events, also through an outage of the database, and returns their count; 0
+ * once the operation has ended or the sandbox has been deleted. */
+int feed_next(struct feed *feed, PGresult **ret, struct error *err);
+struct operation_event operation_event_at(const PGresult *rows, int row);

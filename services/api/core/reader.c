@@ -1,0 +1,354 @@
+/* Two coroutines share a reader. The client's reads from the node. A lookout follows the rows of
+ * the session and its sandbox, so that a slow database never holds up output. */
+#include "core/reader.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "core/node.h"
+#include "core/process.h"
+#include "core/session.h"
+#include "metrics/metrics.h"
+#include "node.pb-c.h"
+#include "queue/queue.h"
+#include "settings/settings.h"
+
+#include <string.h>
+
+/* How often a quiet reader heeds its lookout, and the most often that a lookout queries. */
+#define HEED_MS 1000
+#define RETRY_MS 200
+#define START_TIMEOUT_MS 60000
+
+#define ROUTE_COLUMNS                                                                       \
+    "s.state AS session_state, s.sandbox_id, b.state, b.failure, b.generation, b.node_id, " \
+    "n.address "
+#define ROUTE_TABLES                                           \
+    "FROM sessions s JOIN sandboxes b ON b.id = s.sandbox_id " \
+    "LEFT JOIN nodes n ON n.id = b.node_id "
+
+METRIC_COUNTER(output_bytes, "space_api_output_bytes_total", "Command output read from nodes.");
+METRIC_COUNTER(reconnects, "space_api_stream_reconnects_total",
+               "Streams that lost their node and were attached again.");
+
+struct reader {
+    char session_id[UUID_SIZE];
+    struct coro *lookout;
+
+    /* As the database last showed them. */
+    struct reader_route route;
+    char *address; /* NULL until the sandbox is placed */
+    char state[24];
+    char failure[256];
+    bool revoked;
+    bool exit_noted;
+
+    json_t *command, *sandbox_env; /* NULL once the process is known to have started */
+    struct rpc_stream *stream;     /* NULL while the node is away */
+    Guest__ProcessEvent *message;  /* what the latest event points into */
+    uint32_t pid;
+    uint64_t after_seq;
+    bool skipped;
+};
+
+static void take_route(struct reader *reader, const PGresult *rows)
+{
+    const char *address = db_text(rows, 0, "address");
+    free(reader->address);
+    reader->address = address ? xstrdup(address) : NULL;
+    text_copy(reader->route.sandbox_id, UUID_SIZE, db_text(rows, 0, "sandbox_id"));
+    text_copy(reader->route.node_id, UUID_SIZE, db_text(rows, 0, "node_id") ?: "");
+    reader->route.generation = db_int(rows, 0, "generation");
+    text_copy(reader->state, sizeof(reader->state), db_text(rows, 0, "state"));
+    text_copy(reader->failure, sizeof(reader->failure), db_text(rows, 0, "failure") ?: "");
+    reader->revoked |= text_equal(db_text(rows, 0, "session_state"), "revoked");
+    reader->exit_noted |= text_equal(db_text(rows, 0, "session_state"), "closed");
+}
+
+/* False if the database did not answer; the route then stays as it was. */
+static bool refresh_route(struct reader *reader)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    struct error err;
+    int r = core_query("SELECT " ROUTE_COLUMNS ROUTE_TABLES "WHERE s.id = $1",
+                       DB_ARGS(reader->session_id), &rows, &err);
+    if (r > 0)
+        take_route(reader, rows);
+    else if (r == 0)
+        text_copy(reader->state, sizeof(reader->state), "deleted");
+    return r >= 0;
+}
+
+/* It sleeps first, so a short command costs no query. */
+static void look_out(void *arg)
+{
+    struct reader *reader = arg;
+    AUTO_WATCH struct queue_watch *watch = queue_watch_start(core.queue, reader->route.sandbox_id);
+    while (coro_sleep(HEED_MS) == 0)
+        if (refresh_route(reader))
+            queue_watch_wait(watch, NO_DEADLINE);
+}
+
+static int check_token(const PGresult *rows, const char *session_id, struct error *err)
+{
+    const char *owner = db_text(rows, 0, "token_owner");
+    if (!owner)
+        return error_set(err, ERR_UNAUTHORIZED, "the attach token is unknown, expired or replaced");
+    if (!text_equal(owner, session_id))
+        return error_set(err, ERR_FORBIDDEN, "the attach token belongs to another session");
+    if (text_equal(db_text(rows, 0, "session_state"), "revoked"))
+        return error_set(err, ERR_UNAUTHORIZED, "the session has been revoked");
+    if (db_bool(rows, 0, "expired"))
+        return error_set(err, ERR_UNAUTHORIZED, "the session has expired");
+    return 0;
+}
+
+int reader_open(const char *session_id, const char *token, struct reader **ret, struct error *err)
+{
+    char hash[DIGEST_SIZE];
+    secret_hash(token, hash);
+    AUTO_ROWS PGresult *rows = NULL;
+    int r =
+        core_query("SELECT " ROUTE_COLUMNS ", s.command, s.expires_at <= now() AS expired, "
+                   "  CASE WHEN s.command IS NOT NULL THEN b.env END AS env, "
+                   "  (SELECT session_id FROM attach_tokens "
+                   "   WHERE token_hash = $2 AND expires_at > now()) AS token_owner " ROUTE_TABLES
+                   "WHERE s.id = $1",
+                   DB_ARGS(session_id, hash), &rows, err);
+    if (r <= 0)
+        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such session");
+    r = check_token(rows, session_id, err);
+    if (r == 0)
+        r = core_stream_enter(err);
+    if (r < 0)
+        return r;
+
+    AUTO_READER struct reader *reader = xcalloc(1, sizeof(*reader));
+    text_copy(reader->session_id, UUID_SIZE, session_id);
+    take_route(reader, rows);
+    const char *command = db_text(rows, 0, "command"), *env = db_text(rows, 0, "env");
+    if (command && (json_parse(command, strlen(command), &reader->command, err) < 0 ||
+                    json_parse(env, strlen(env), &reader->sandbox_env, err) < 0))
+        return error_set(err, ERR_INTERNAL, "stored command: %s", err->message);
+    reader->lookout = coro_start(look_out, reader);
+    *ret = take(&reader);
+    return 0;
+}
+
+void reader_close(struct reader **pointer)
+{
+    struct reader *reader = take(pointer);
+    if (!reader)
+        return;
+    coro_stop(reader->lookout);
+    rpc_stream_close(reader->stream);
+    message_free(reader->message);
+    json_decref(reader->command);
+    json_decref(reader->sandbox_env);
+    free(reader->address);
+    free(reader);
+    core_stream_leave();
+}
+
+static struct rpc_stream *open_stream(const struct reader *reader)
+{
+    const json_t *stored_argv = json_object_get(reader->command, "argv");
+    AUTO_FREE char **argv = xcalloc(json_array_size(stored_argv) + 1, sizeof(*argv));
+    Guest__Command command = GUEST__COMMAND__INIT;
+    command.argv = argv;
+    for (; command.n_argv < json_array_size(stored_argv); command.n_argv++)
+        argv[command.n_argv] =
+            (char *)json_string_value(json_array_get(stored_argv, command.n_argv));
+    command.cwd = (char *)(json_get_text(reader->command, "cwd") ?: "");
+    command.user = (char *)(json_get_text(reader->command, "user") ?: "");
+    command.timeout_ms =
+        (uint64_t)json_integer_value(json_object_get(reader->command, "timeout_ms"));
+
+    AUTO_JSON json_t *env = json_object();
+    json_object_update(env, reader->sandbox_env);
+    json_object_update(env, json_object_get(reader->command, "env"));
+    AUTO_FREE Guest__Variable *variables = xcalloc(json_object_size(env) + 1, sizeof(*variables));
+    AUTO_FREE Guest__Variable **pointers =
+        xcalloc(json_object_size(env) + 1, sizeof(Guest__Variable *));
+    command.env = pointers;
+    const char *name;
+    json_t *value;
+    json_object_foreach(env, name, value) {
+        Guest__Variable *variable = &variables[command.n_env];
+        guest__variable__init(variable);
+        variable->name = (char *)name;
+        variable->value = (char *)json_string_value(value);
+        pointers[command.n_env++] = variable;
+    }
+
+    AUTO_FREE char *process_id = xasprintf(PROCESS_ID_PREFIX "%s", reader->session_id);
+    Guest__Attach attach = GUEST__ATTACH__INIT;
+    attach.process_id = process_id;
+    attach.command = reader->command ? &command : NULL;
+    attach.after_seq = reader->after_seq;
+    Node__AttachRequest request = NODE__ATTACH_REQUEST__INIT;
+    request.sandbox_id = (char *)reader->route.sandbox_id;
+    request.attach = &attach;
+    return rpc_stream_open(node_channel(reader->address), "Attach", &request);
+}
+
+/* Returns 1 with reader->message set, or 0 once the deadline has passed. */
+static int read_message(struct reader *reader, int64_t deadline, struct error *err)
+{
+    message_free(take(&reader->message));
+    int r = rpc_stream_read(reader->stream, &reader->message, deadline, err);
+    /* An earlier timeout is the node's, and has ended the stream. */
+    if (r == ERR_TIMEOUT && clock_ms() >= deadline)
+        return 0;
+    return r == 0 ? error_set(err, ERR_CLOSED, "the stream ended before the process") : r;
+}
+
+static int attach_once(struct reader *reader, struct error *err)
+{
+    if (!reader->address)
+        return error_set(err, ERR_UNAVAILABLE, "the sandbox's node is unknown");
+    reader->stream = open_stream(reader);
+    int r = read_message(reader, deadline_in(START_TIMEOUT_MS), err);
+    if (r == 0)
+        r = error_set(err, ERR_TIMEOUT, "the process did not start in time");
+    else if (r > 0 && reader->message->kind_case != GUEST__PROCESS_EVENT__KIND_STARTED)
+        r = error_set(err, ERR_PROTOCOL, "it sent output for a process that it had not started");
+    if (r < 0) {
+        rpc_stream_close(take(&reader->stream));
+        return r;
+    }
+    reader->pid = reader->message->started->pid;
+    if (reader->command)
+        session_note(reader->session_id, SESSION_STARTED);
+    json_decref(take(&reader->command));
+    json_decref(take(&reader->sandbox_env));
+    return 0;
+}
+
+static bool is_on_its_way(const struct reader *reader)
+{
+    return text_equal(reader->state, "creating") || text_equal(reader->state, "starting");
+}
+
+static int check_not_ended(const struct reader *reader, struct error *err)
+{
+    if (text_equal(reader->state, "running") || is_on_its_way(reader))
+        return 0;
+    core_not_running(err, reader->state);
+    if (*reader->failure) {
+        struct error cause = *err;
+        error_fill(err, cause.code, cause.reason, "%s (%s)", cause.message, reader->failure);
+    }
+    return ERR_CONFLICT;
+}
+
+/* A node knows that a VM has ended before the database says how. */
+static bool is_worth_retrying(const struct error *err)
+{
+    return !coro_is_canceled() &&
+           (node_is_away(err->code) ||
+            (err->code == ERR_CONFLICT && text_equal(err->reason, "sandbox_not_running")));
+}
+
+static int attach_until(struct reader *reader, int64_t give_up, struct error *err)
+{
+    AUTO_WATCH struct queue_watch *watch = NULL;
+    for (;;) {
+        if (reader->revoked)
+            return error_set(err, ERR_UNAUTHORIZED, "the session has been revoked");
+        int r = check_not_ended(reader, err);
+        if (r < 0)
+            return r;
+
+        if (!is_on_its_way(reader)) {
+            if (attach_once(reader, err) == 0)
+                return 0;
+            if (!is_worth_retrying(err) || clock_ms() >= give_up)
+                return node_error(err);
+        } else if (clock_ms() >= give_up) {
+            return error_reason(err, ERR_UNAVAILABLE, REASON_NOT_READY,
+                                "the sandbox is still being created");
+        }
+
+        if (!watch)
+            watch = queue_watch_start(core.queue, reader->route.sandbox_id);
+        else if (queue_watch_wait(watch, deadline_in(RETRY_MS)) == ERR_CANCELED)
+            return wait_error(err, ERR_CANCELED, "attach");
+        refresh_route(reader);
+    }
+}
+
+int reader_attach(struct reader *reader, uint64_t after_seq, struct error *err)
+{
+    reader->after_seq = after_seq;
+    return attach_until(reader, deadline_in(settings.api_attach_wait_s * 1000), err);
+}
+
+const struct reader_route *reader_route(const struct reader *reader)
+{
+    return &reader->route;
+}
+
+uint32_t reader_pid(const struct reader *reader)
+{
+    return reader->pid;
+}
+
+static int interpret_message(struct reader *reader, struct reader_event *ret, struct error *err)
+{
+    const Guest__ProcessEvent *message = reader->message;
+    if (message->kind_case == GUEST__PROCESS_EVENT__KIND_OUTPUT &&
+        message->output->seq > reader->after_seq && message->output->seq <= READER_SEQ_MAX) {
+        reader->after_seq = message->output->seq;
+        metric_add(&output_bytes, (double)message->output->data.len);
+        *ret = (struct reader_event){.kind = READER_OUTPUT, .output = message->output};
+    } else if (message->kind_case == GUEST__PROCESS_EVENT__KIND_GAP &&
+               message->gap->next_seq >= 1 && message->gap->next_seq <= READER_SEQ_MAX) {
+        /* A position beyond the end replays from the start, which skips nothing. */
+        reader->skipped |= message->gap->next_seq > 1;
+        reader->after_seq = message->gap->next_seq - 1;
+        *ret = (struct reader_event){.kind = READER_GAP, .next_seq = message->gap->next_seq};
+    } else if (message->kind_case == GUEST__PROCESS_EVENT__KIND_EXITED) {
+        if (!reader->exit_noted)
+            session_note(reader->session_id, SESSION_EXITED);
+        *ret = (struct reader_event){.kind = READER_EXITED, .exit = message->exited};
+    } else {
+        return error_set(err, ERR_PROTOCOL, "the sandbox sent events out of order");
+    }
+    ret->skipped = reader->skipped;
+    return 0;
+}
+
+static int lose_stream(struct reader *reader, struct reader_event *ret, struct error *err)
+{
+    rpc_stream_close(take(&reader->stream));
+    if (!is_worth_retrying(err))
+        return node_error(err);
+    log_debug("a stream lost its node", LOG_TEXT("session", reader->session_id), LOG_ERROR(err));
+    refresh_route(reader);
+    *ret = (struct reader_event){.kind = READER_RECONNECTING};
+    return check_not_ended(reader, err);
+}
+
+int reader_next(struct reader *reader, struct reader_event *ret, struct error *err)
+{
+    if (!reader->stream) {
+        int r = attach_until(reader, deadline_in(settings.api_reconnect_s * 1000), err);
+        if (r == 0) {
+            metric_add(&reconnects, 1);
+            session_note(reader->session_id, SESSION_RECONNECTED);
+            *ret = (struct reader_event){.kind = READER_RECONNECTED};
+        }
+        if (r == 0 || !reader->revoked)
+            return r;
+    }
+    while (!reader->revoked) {
+        int r = read_message(reader, deadline_in(HEED_MS), err);
+        if (r != 0)
+            return r > 0 ? interpret_message(reader, ret, err) : lose_stream(reader, ret, err);
+        r = check_not_ended(reader, err);
+        if (r < 0)
+            return r;
+    }
+    *ret = (struct reader_event){.kind = READER_REVOKED};
+    return 0;
+}

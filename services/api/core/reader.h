@@ -1,0 +1,56 @@
+/* Reads a session's output from its sandbox's agent, one record at a time, so that the client sets
+ * the pace. The first reader starts the process.
+ *
+ * If the node goes away, the reader attaches again after the last record that it gave. It keeps
+ * its own copy of the route, so an open reader needs neither PostgreSQL nor Redis. */
+#pragma once
+
+#include "core/core.h"
+#include "guest.pb-c.h"
+
+/* A guest that counts beyond this is lying: it is 34 billion records. */
+#define READER_SEQ_MAX ((UINT64_C(1) << 35) - 1)
+
+struct reader;
+
+/* Checks the attach token: ERR_UNAUTHORIZED, or ERR_FORBIDDEN for another session's. Also fails
+ * with ERR_NOT_FOUND, and with ERR_LIMIT when too many streams are open. */
+int reader_open(const char *session_id, const char *token, struct reader **ret, struct error *err);
+/* Sets *reader to NULL, and accepts that. */
+void reader_close(struct reader **reader);
+
+#define AUTO_READER AUTO(reader_close)
+
+/* Starts the process if need be, and returns once it runs or has run. Output will continue after
+ * after_seq; 0 is the start. Fails with the agent's error if the process cannot start or has been
+ * forgotten, with ERR_CONFLICT if the sandbox is not running, and with ERR_UNAVAILABLE if it is
+ * still being created, or cannot be reached, after SPACE_API_ATTACH_WAIT_S. */
+int reader_attach(struct reader *reader, uint64_t after_seq, struct error *err);
+
+struct reader_route {
+    char sandbox_id[UUID_SIZE];
+    char node_id[UUID_SIZE];
+    int64_t generation;
+};
+
+/* These two do not yield. */
+const struct reader_route *reader_route(const struct reader *reader);
+uint32_t reader_pid(const struct reader *reader);
+
+struct reader_event {
+    enum {
+        READER_OUTPUT,
+        READER_GAP, /* the position is not in the agent's buffer */
+        READER_RECONNECTING,
+        READER_RECONNECTED,
+        READER_EXITED,  /* final */
+        READER_REVOKED, /* final */
+    } kind;
+    const Guest__Output *output; /* READER_OUTPUT; its seq is above all since the last gap */
+    uint64_t next_seq;           /* READER_GAP */
+    const Guest__Exit *exit;     /* READER_EXITED */
+    bool skipped;                /* whether this reader has missed any output */
+};
+
+/* Waits for the next event, which is valid until the next call. An error is final. */
+int reader_next(struct reader *reader, struct reader_event *ret, struct error *err);

@@ -1,0 +1,170 @@
+#include "core/session.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "core/sandbox.h"
+#include "queue/queue.h"
+
+#define NOTE_RETRY_MS 500
+#define NOTE_ATTEMPTS 7200
+
+#define SESSION_COLUMNS                                                          \
+    "s.id, s.sandbox_id, s.kind, s.state, s.reconnect_count, "                   \
+    "rfc3339(s.created_at) AS created_at, rfc3339(s.updated_at) AS updated_at, " \
+    "rfc3339(s.expires_at) AS expires_at "
+#define NO_TOKEN ", NULL AS token_expires_at "
+#define IN_LIVE_SANDBOX                                                                    \
+    "s.sandbox_id = (SELECT id FROM sandboxes WHERE org_id = $1 AND id = $2 AND state <> " \
+    "'deleted') "
+
+static int session_ended(struct error *err)
+{
+    return error_reason(err, ERR_CONFLICT, REASON_SESSION_ENDED, "the session has ended");
+}
+
+static int query_session(const char *sql, struct db_args args, PGresult **ret, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = core_query(sql, args, &rows, err);
+    if (r <= 0)
+        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such session");
+    *ret = take(&rows);
+    return 0;
+}
+
+int session_create(const char *org_id, const char *sandbox_id, const struct command_spec *spec,
+                   const struct idempotency *idempotency, char token[SECRET_SIZE], PGresult **ret,
+                   struct error *err)
+{
+    char id[UUID_SIZE], hash[DIGEST_SIZE];
+    uuid_generate(id);
+    secret_generate(token);
+    secret_hash(token, hash);
+    AUTO_JSON json_t *command =
+        json_pack("{s:O, s:O*, s:s*, s:s*, s:I}", "argv", spec->argv, "env", spec->env, "cwd",
+                  spec->cwd, "user", spec->user, "timeout_ms", (json_int_t)spec->timeout_ms);
+    AUTO_FREE char *command_text = json_format(command);
+
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = core_query(
+        "SELECT outcome, " SESSION_COLUMNS ", rfc3339(token_expires_at) AS token_expires_at "
+        "FROM accept_session($1, $2, $3, $4, $5, $6, $7) a, LATERAL (SELECT (a.session).*) s",
+        DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, id, command_text, hash),
+        &rows, err);
+    if (r < 0)
+        return r;
+    const char *outcome = db_text(rows, 0, "outcome");
+    r = core_check_outcome(outcome, err);
+    if (r < 0)
+        return r;
+    if (text_equal(outcome, "session_ended"))
+        return session_ended(err);
+    if (!db_text(rows, 0, "id"))
+        return core_not_running(err, outcome);
+    *ret = take(&rows);
+    return 0;
+}
+
+int session_renew(const char *org_id, const char *sandbox_id, const char *id,
+                  char token[SECRET_SIZE], PGresult **ret, struct error *err)
+{
+    char hash[DIGEST_SIZE];
+    secret_generate(token);
+    secret_hash(token, hash);
+    int r = query_session(
+        "WITH s AS (UPDATE sessions s SET expires_at = DEFAULT, updated_at = now() "
+        "           WHERE " IN_LIVE_SANDBOX "AND id = $3 AND state <> 'revoked' RETURNING *), "
+        "token AS (INSERT INTO attach_tokens (token_hash, session_id) SELECT $4, id FROM s "
+        "          RETURNING expires_at) "
+        "SELECT " SESSION_COLUMNS ", rfc3339(token.expires_at) AS token_expires_at FROM s, token",
+        DB_ARGS(org_id, sandbox_id, id, hash), ret, err);
+    if (r != ERR_NOT_FOUND)
+        return r;
+    AUTO_ROWS PGresult *revoked = NULL;
+    r = session_get(org_id, sandbox_id, id, &revoked, err);
+    return r < 0 ? r : session_ended(err);
+}
+
+int session_revoke(const char *org_id, const char *sandbox_id, const char *id, PGresult **ret,
+                   struct error *err)
+{
+    int r =
+        query_session("UPDATE sessions s SET state = 'revoked', command = NULL, updated_at = now() "
+                      "WHERE " IN_LIVE_SANDBOX "AND id = $3 RETURNING " SESSION_COLUMNS NO_TOKEN,
+                      DB_ARGS(org_id, sandbox_id, id), ret, err);
+    if (r == 0)
+        queue_publish(core.queue, sandbox_id);
+    return r;
+}
+
+int session_get(const char *org_id, const char *sandbox_id, const char *id, PGresult **ret,
+                struct error *err)
+{
+    return query_session("SELECT " SESSION_COLUMNS NO_TOKEN "FROM sessions s "
+                         "WHERE " IN_LIVE_SANDBOX "AND id = $3",
+                         DB_ARGS(org_id, sandbox_id, id), ret, err);
+}
+
+int session_list(const char *org_id, const char *sandbox_id, const char *kind, struct range range,
+                 PGresult **ret, struct error *err)
+{
+    AUTO_ROWS PGresult *sandbox = NULL;
+    int r = sandbox_get(org_id, sandbox_id, &sandbox, err);
+    if (r == 0)
+        r = core_query(
+            "SELECT " SESSION_COLUMNS NO_TOKEN "FROM sessions s "
+            "WHERE sandbox_id = $1 AND id < $2 AND ($3::text IS NULL OR kind = $3) "
+            "ORDER BY id DESC LIMIT $4",
+            DB_ARGS(sandbox_id, range.after ?: UUID_ABOVE_ALL, kind, DB_INT(range.limit + 1)), ret,
+            err);
+    return r < 0 ? r : 0;
+}
+
+struct session session_at(const PGresult *rows, int row)
+{
+    return (struct session){
+        .id = db_text(rows, row, "id"),
+        .sandbox_id = db_text(rows, row, "sandbox_id"),
+        .kind = db_text(rows, row, "kind"),
+        .state = db_text(rows, row, "state"),
+        .created_at = db_text(rows, row, "created_at"),
+        .updated_at = db_text(rows, row, "updated_at"),
+        .expires_at = db_text(rows, row, "expires_at"),
+        .token_expires_at = db_text(rows, row, "token_expires_at"),
+        .reconnect_count = db_int(rows, row, "reconnect_count"),
+    };
+}
+
+struct note {
+    char id[UUID_SIZE];
+    enum session_event event;
+};
+
+static void write_note(void *arg)
+{
+    /* Notes may be written in any order: the state only moves forward. */
+    static const char *const statements[] = {
+        [SESSION_STARTED] = "UPDATE sessions SET state = 'open', command = NULL, "
+                            "updated_at = now() WHERE id = $1 AND state = 'pending'",
+        [SESSION_RECONNECTED] = "UPDATE sessions SET reconnect_count = reconnect_count + 1, "
+                                "updated_at = now() WHERE id = $1",
+        [SESSION_EXITED] = "UPDATE sessions SET state = 'closed', command = NULL, "
+                           "updated_at = now() WHERE id = $1 AND state IN ('pending', 'open')",
+    };
+    AUTO_FREE struct note *note = arg;
+    struct error err;
+    int r, attempts = 0;
+    do
+        r = core_query(statements[note->event], DB_ARGS(note->id), NULL, &err);
+    while (r == ERR_UNAVAILABLE && ++attempts < NOTE_ATTEMPTS && coro_sleep(NOTE_RETRY_MS) == 0);
+    if (r < 0)
+        log_warn("cannot record a session's state", LOG_TEXT("session", note->id), LOG_ERROR(&err));
+}
+
+void session_note(const char *id, enum session_event event)
+{
+    struct note *note = xmalloc(sizeof(*note));
+    text_copy(note->id, UUID_SIZE, id);
+    note->event = event;
+    group_spawn(&core.background, write_note, note);
+}

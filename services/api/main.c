@@ -1,0 +1,112 @@
+/* spaceport-api: the public HTTP API, on two listeners. It listens from the start, so that a
+ * database that is away shows as 503 rather than as a refused connection. */
+#include "base/log.h"
+#include "core/core.h"
+#include "core/password.h"
+#include "native/native.h"
+#include "service/service.h"
+
+#include <string.h>
+#include <sys/resource.h>
+
+#define DRAIN_MS 3000
+#define SPARE_DESCRIPTORS 512
+
+static char *admin_password;
+
+static void forget_admin_password(void)
+{
+    if (admin_password)
+        explicit_bzero(admin_password, strlen(admin_password));
+    free(take(&admin_password));
+}
+
+/* Streams cannot be displaced, so there are always more connections than streams. */
+static size_t connections_per_listener(void)
+{
+    return (size_t)(settings.api_max_streams + settings.api_max_connections);
+}
+
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    rlim_t needed = 2 * connections_per_listener() + SPARE_DESCRIPTORS;
+    struct rlimit enough = {MAX(limit.rlim_cur, needed), MAX(limit.rlim_max, needed)};
+    if (setrlimit(RLIMIT_NOFILE, &enough) == 0)
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    log_warn("RLIMIT_NOFILE is too low for SPACE_API_MAX_STREAMS and SPACE_API_MAX_CONNECTIONS",
+             LOG_INT("limit", limit.rlim_max), LOG_INT("needed", needed));
+}
+
+static int prepare(struct error *err)
+{
+    if (settings.default_vcpus > settings.max_vcpus)
+        return error_set(err, ERR_INVALID, "SPACE_DEFAULT_VCPUS is above SPACE_MAX_VCPUS");
+    if (settings.default_memory_mib > settings.max_memory_mib)
+        return error_set(err, ERR_INVALID,
+                         "SPACE_DEFAULT_MEMORY_MIB is above SPACE_MAX_MEMORY_MIB");
+    raise_descriptor_limit();
+    if (password_from_file(settings.admin_password_file, &admin_password, err) < 0)
+        return error_wrap(err, "SPACE_ADMIN_PASSWORD_FILE");
+    return 0;
+}
+
+static int listen_on(const char *address, struct listener *listener, struct http_server **ret,
+                     struct error *err)
+{
+    struct http_options options = {
+        .handle = native_handle,
+        .refuse = native_refuse,
+        .arg = listener,
+        .max_connections = connections_per_listener(),
+        .read_timeout_ms = settings.api_read_timeout_s * 1000,
+        .write_timeout_ms = settings.api_write_timeout_s * 1000,
+    };
+    return http_server_start_with(address, &options, ret, err);
+}
+
+static int run(struct error *err)
+{
+    enum phase phase = PHASE_STARTING;
+    struct listener management = {PLANE_MANAGEMENT, &phase}, data = {PLANE_DATA, &phase};
+    struct http_server *management_server = NULL, *data_server = NULL;
+    int r = core_open(err);
+    if (r == 0)
+        r = listen_on(settings.api_address, &management, &management_server, err);
+    if (r == 0)
+        r = listen_on(settings.data_plane_address, &data, &data_server, err);
+    if (r == 0)
+        r = core_start(admin_password, err);
+    forget_admin_password();
+
+    if (r == 0) {
+        phase = PHASE_SERVING;
+        log_info("serving", LOG_TEXT("address", settings.api_address),
+                 LOG_TEXT("data_plane_address", settings.data_plane_address));
+        service_wait();
+        phase = PHASE_DRAINING;
+        bool was_shielded = coro_shield(true);
+        http_server_drain(management_server, deadline_in(DRAIN_MS));
+        coro_shield(was_shielded);
+    }
+    http_server_stop(management_server);
+    http_server_stop(data_server);
+    core_close();
+    return r;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct service service = {
+        .name = "api",
+        .summary = "Serves Spaceport's public HTTP API.",
+        .settings = FOR_API,
+        .prepare = prepare,
+        .run = run,
+    };
+    return service_main(&service, argc, argv);
+}

@@ -1,0 +1,391 @@
+#include "native/body.h"
+
+#include "base/text.h"
+#include "core/password.h"
+#include "native/duration.h"
+#include "native/fault.h"
+#include "settings/settings.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define ALPHANUMERIC TEXT_LOWER TEXT_UPPER TEXT_DIGITS
+#define NAME_MAX_BYTES 256
+#define ARGV_MAX_ITEMS 4096
+#define ARGV_MAX_BYTES 262144
+#define CWD_MAX_BYTES 4096
+
+/* JSON_TRUE stands for both booleans. */
+struct member {
+    const char *name;
+    json_type type;
+    bool required;
+    json_t **ret; /* gets NULL if it is absent; may be NULL */
+};
+
+static const char *type_name(json_type type)
+{
+    static const char *const names[] = {
+        [JSON_OBJECT] = "an object",   [JSON_ARRAY] = "an array",     [JSON_STRING] = "a string",
+        [JSON_INTEGER] = "an integer", [JSON_TRUE] = "true or false",
+    };
+    return names[type];
+}
+
+/* `members` ends with a NULL name. */
+static int unpack(const json_t *object, const struct member *members, struct error *err)
+{
+    if (!json_is_object(object))
+        return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE, "the body must be a JSON object");
+    for (const struct member *member = members; member->name; member++) {
+        json_t *value = json_object_get(object, member->name);
+        if (json_is_null(value))
+            value = NULL;
+        if (!value && member->required)
+            return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE, "`%s` is required",
+                                member->name);
+        if (value && (json_is_false(value) ? JSON_TRUE : json_typeof(value)) != member->type)
+            return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE, "`%s` must be %s",
+                                member->name, type_name(member->type));
+        if (member->ret)
+            *member->ret = value;
+    }
+    return 0;
+}
+
+static int unpack_strictly(json_t *object, const struct member *members, struct error *err)
+{
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        const struct member *member = members;
+        while (member->name && !text_equal(member->name, json_object_iter_key(at)))
+            member++;
+        if (!member->name)
+            return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE, "unknown field `%.64s`",
+                                json_object_iter_key(at));
+    }
+    return unpack(object, members, err);
+}
+
+#define MEMBERS(...) ((const struct member[]){__VA_ARGS__, {0}})
+
+struct map_rules {
+    const char *name, *reason;
+    size_t entries, key_bytes, value_bytes, total_bytes;
+    bool strings_only;
+};
+
+static const struct map_rules env_rules = {"env", REASON_FIELD("env"), 256, 128, 8192, 65536, true};
+static const struct map_rules metadata_rules = {
+    "metadata", REASON_FIELD("metadata"), 64, 128, 1024, 16384, false};
+
+static int check_map(json_t *map, const struct map_rules *rules, struct error *err)
+{
+    if (json_object_size(map) > rules->entries)
+        return error_reason(err, ERR_INVALID, rules->reason, "`%s` has more than %zu entries",
+                            rules->name, rules->entries);
+    size_t total = 0;
+    const char *key;
+    json_t *value;
+    json_object_foreach(map, key, value) {
+        if (!json_is_string(value) &&
+            (rules->strings_only || !(json_is_integer(value) || json_is_boolean(value))))
+            return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE,
+                                "`%s.%.64s` must be a string%s", rules->name, key,
+                                rules->strings_only ? "" : ", an integer, true or false");
+        if (!*key || strlen(key) > rules->key_bytes)
+            return error_reason(err, ERR_INVALID, rules->reason,
+                                "keys of `%s` must have 1 to %zu bytes", rules->name,
+                                rules->key_bytes);
+        if (json_string_length(value) > rules->value_bytes)
+            return error_reason(err, ERR_INVALID, rules->reason, "`%s.%s` is over %zu bytes",
+                                rules->name, key, rules->value_bytes);
+        total += strlen(key) + json_string_length(value);
+    }
+    if (total > rules->total_bytes)
+        return error_reason(err, ERR_INVALID, rules->reason, "`%s` is over %zu bytes in all",
+                            rules->name, rules->total_bytes);
+    return 0;
+}
+
+/* The contract has a rule for a command's names only. A sandbox's need just fit an environment. */
+static int check_env(json_t *env, bool is_for_command, struct error *err)
+{
+    if (check_map(env, &env_rules, err) < 0)
+        return ERR_INVALID;
+    for (void *at = json_object_iter(env); at; at = json_object_iter_next(env, at)) {
+        const char *key = json_object_iter_key(at);
+        bool is_identifier =
+            text_is_made_of(key, ALPHANUMERIC "_", SIZE_MAX) && !strchr(TEXT_DIGITS, *key);
+        if (is_for_command ? !is_identifier : strchr(key, '=') != NULL)
+            return error_reason(err, ERR_INVALID, env_rules.reason,
+                                "`%s` is not a valid name for a variable in `env`", key);
+    }
+    return 0;
+}
+
+bool template_name_is_valid(const char *name)
+{
+    return text_is_made_of(name, ALPHANUMERIC "._-", 255) && !text_equal(name, ".") &&
+           !text_equal(name, "..");
+}
+
+static bool template_reference_is_valid(const char *reference)
+{
+    const char *rest = reference + strcspn(reference, ":@");
+    AUTO_FREE char *name = xstrndup(reference, (size_t)(rest - reference));
+    const char *tag = text_after(rest, ":"), *digest = text_after(rest, "@sha256:");
+    return template_name_is_valid(name) &&
+           (!*rest ||
+            (tag && text_is_made_of(tag, ALPHANUMERIC "_.-", 128) && !strchr(".-", *tag)) ||
+            (digest && text_is_made_of(digest, TEXT_HEX, 64) && strlen(digest) >= 12));
+}
+
+static int check_range(const json_t *value, const char *reason, int64_t min, int64_t max,
+                       struct error *err)
+{
+    if (value && (json_integer_value(value) < min || json_integer_value(value) > max))
+        return error_reason(err, ERR_INVALID, reason, "`%s` must be from %" PRId64 " to %" PRId64,
+                            text_after(reason, REASON_FIELD("")), min, max);
+    return 0;
+}
+
+static int parse_resources(const json_t *resources, struct sandbox_size *ret, struct error *err)
+{
+    json_t *vcpus = NULL, *memory = NULL, *disk = NULL;
+    if (resources && unpack(resources,
+                            MEMBERS({"vcpu", JSON_INTEGER, false, &vcpus},
+                                    {"memory_mib", JSON_INTEGER, false, &memory},
+                                    {"disk_mib", JSON_INTEGER, false, &disk}),
+                            err) < 0)
+        return ERR_INVALID;
+    if (check_range(vcpus, REASON_FIELD("resources.vcpu"), 1, settings.max_vcpus, err) < 0 ||
+        check_range(memory, REASON_FIELD("resources.memory_mib"), 128, settings.max_memory_mib,
+                    err) < 0 ||
+        check_range(disk, REASON_FIELD("resources.disk_mib"), 1, 131072, err) < 0)
+        return ERR_INVALID;
+    *ret = (struct sandbox_size){json_integer_value(vcpus), json_integer_value(memory),
+                                 json_integer_value(disk)};
+    return 0;
+}
+
+static int check_runtime(const char *runtime, struct error *err)
+{
+    if (!runtime || text_equal(runtime, "firecracker") || text_equal(runtime, "fc"))
+        return 0;
+    return error_reason(err, ERR_UNSUPPORTED, REASON_FIELD("runtime"),
+                        "the runtime `%.32s` is not supported: omit `runtime`, or give `fc`",
+                        runtime);
+}
+
+/* A sandbox has no network, so the policies that we can honour are those that allow nothing. */
+static int check_network_policy(json_t *policy, struct error *err)
+{
+    if (!policy)
+        return 0;
+    json_t *version = NULL, *egress = NULL, *credentials = NULL, *action = NULL, *allow = NULL;
+    if (unpack(policy,
+               MEMBERS({"version", JSON_STRING, false, &version},
+                       {"egress", JSON_OBJECT, true, &egress},
+                       {"network_credential_rules", JSON_ARRAY, false, &credentials}),
+               err) < 0 ||
+        unpack_strictly(egress,
+                        MEMBERS({"default_action", JSON_STRING, true, &action},
+                                {"allow", JSON_ARRAY, false, &allow},
+                                {"deny", JSON_ARRAY, false, NULL}),
+                        err) < 0)
+        return error_wrap(err, "`network_policy`");
+    if ((version && !text_equal(json_string_value(version), "v1")) ||
+        !text_equal(json_string_value(action), "deny") || json_array_size(allow) > 0 ||
+        json_array_size(credentials) > 0)
+        return error_reason(err, ERR_UNSUPPORTED, REASON_FIELD("network_policy"),
+                            "sandboxes have no network access: the only `network_policy` that is "
+                            "supported is a v1 policy that denies everything");
+    return 0;
+}
+
+static int check_unsupported_fields(const json_t *body, struct error *err)
+{
+    static const char *const reasons[] = {REASON_FIELD("auto_lifecycle"),
+                                          REASON_FIELD("idle_timeout"), REASON_FIELD("idle_action"),
+                                          REASON_FIELD("volume_mounts")};
+    for (size_t i = 0; i < ARRAY_LEN(reasons); i++) {
+        const char *name = text_after(reasons[i], REASON_FIELD(""));
+        const json_t *value = json_object_get(body, name);
+        /* {} and [] ask for no idle rules and no volumes, which is what a sandbox gets. */
+        if (json_is_string(value) || json_object_size(value) > 0 || json_array_size(value) > 0)
+            return error_reason(err, ERR_UNSUPPORTED, reasons[i], "`%s` is not supported", name);
+    }
+    return 0;
+}
+
+int body_sandbox(json_t *body, struct sandbox_spec *ret, struct error *err)
+{
+    struct sandbox_spec spec = {0};
+    json_t *template = NULL, *runtime = NULL, *name = NULL, *resources = NULL, *policy = NULL;
+    if (unpack(body,
+               MEMBERS({"template", JSON_STRING, true, &template},
+                       {"runtime", JSON_STRING, false, &runtime},
+                       {"name", JSON_STRING, false, &name}, {"env", JSON_OBJECT, false, &spec.env},
+                       {"metadata", JSON_OBJECT, false, &spec.metadata},
+                       {"resources", JSON_OBJECT, false, &resources},
+                       {"network_policy", JSON_OBJECT, false, &policy},
+                       {"auto_lifecycle", JSON_OBJECT, false, NULL},
+                       {"idle_timeout", JSON_STRING, false, NULL},
+                       {"idle_action", JSON_STRING, false, NULL},
+                       {"volume_mounts", JSON_ARRAY, false, NULL}),
+               err) < 0)
+        return ERR_INVALID;
+    spec.template = json_string_value(template);
+    spec.name = json_string_value(name);
+
+    if (!template_reference_is_valid(spec.template))
+        return error_reason(
+            err, ERR_INVALID, REASON_FIELD("template"),
+            "`template` must be name, name:tag or name@sha256:<12 to 64 hex digits>");
+    if (json_string_length(name) > NAME_MAX_BYTES)
+        return error_reason(err, ERR_INVALID, REASON_FIELD("name"), "`name` is over %d bytes",
+                            NAME_MAX_BYTES);
+    if (check_runtime(json_string_value(runtime), err) < 0 || check_env(spec.env, false, err) < 0 ||
+        check_map(spec.metadata, &metadata_rules, err) < 0 ||
+        parse_resources(resources, &spec.size, err) < 0 || check_network_policy(policy, err) < 0 ||
+        check_unsupported_fields(body, err) < 0)
+        return error_failure(err->code);
+    *ret = spec;
+    return 0;
+}
+
+static int check_argv(const json_t *argv, struct error *err)
+{
+    size_t count = json_array_size(argv), bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!json_is_string(json_array_get(argv, i)))
+            return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE,
+                                "`command` must be an array of strings");
+        bytes += json_string_length(json_array_get(argv, i)) + 1;
+    }
+    if (count == 0 || count > ARGV_MAX_ITEMS || bytes > ARGV_MAX_BYTES)
+        return error_reason(err, ERR_INVALID, REASON_FIELD("command"),
+                            "`command` must have 1 to %d items, and at most %d bytes",
+                            ARGV_MAX_ITEMS, ARGV_MAX_BYTES);
+    if (json_string_length(json_array_get(argv, 0)) == 0)
+        return error_reason(err, ERR_INVALID, REASON_FIELD("command"),
+                            "the first item of `command`, the program, is empty");
+    return 0;
+}
+
+static bool is_printable(const char *text, size_t max_bytes)
+{
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+        if (*c < ' ' || *c == 0x7f || (*c == 0xc2 && c[1] < 0xa0))
+            return false;
+    return *text && strlen(text) <= max_bytes;
+}
+
+static bool cwd_is_valid(const char *cwd)
+{
+    return is_printable(cwd, CWD_MAX_BYTES) && !text_after(cwd, "//") && !text_after(cwd, "\\\\") &&
+           !(strchr(TEXT_LOWER TEXT_UPPER, cwd[0]) && cwd[1] == ':');
+}
+
+int body_command(json_t *body, struct command_spec *ret, struct error *err)
+{
+    struct command_spec spec = {0};
+    json_t *cwd = NULL, *user = NULL, *timeout = NULL, *pty = NULL;
+    /* `stdin` needs no more than its type checked: under SSE, stdin is at its end either way. */
+    if (unpack(body,
+               MEMBERS({"command", JSON_ARRAY, true, &spec.argv}, {"cwd", JSON_STRING, false, &cwd},
+                       {"env", JSON_OBJECT, false, &spec.env}, {"user", JSON_STRING, false, &user},
+                       {"timeout", JSON_STRING, false, &timeout}, {"stdin", JSON_TRUE, false, NULL},
+                       {"pty", JSON_OBJECT, false, &pty}),
+               err) < 0 ||
+        check_argv(spec.argv, err) < 0 || check_env(spec.env, true, err) < 0)
+        return ERR_INVALID;
+    spec.cwd = json_string_value(cwd);
+    spec.user = json_string_value(user);
+
+    if (spec.cwd && !cwd_is_valid(spec.cwd))
+        return error_reason(
+            err, ERR_INVALID, REASON_FIELD("cwd"),
+            "`cwd` must be a Linux path of 1 to %d bytes without control characters",
+            CWD_MAX_BYTES);
+    if (spec.user && !is_printable(spec.user, NAME_MAX_BYTES))
+        return error_reason(err, ERR_INVALID, REASON_FIELD("user"),
+                            "`user` must have 1 to %d bytes without control characters",
+                            NAME_MAX_BYTES);
+    if (timeout && !duration_parse(json_string_value(timeout), &spec.timeout_ms))
+        return error_reason(err, ERR_INVALID, REASON_FIELD("timeout"),
+                            "`timeout` must be a positive number and one unit of s, m, h or d, "
+                            "such as \"45s\" or \"2.5h\"");
+    if (pty)
+        return error_reason(err, ERR_UNSUPPORTED, REASON_FIELD("pty"), "`pty` is not supported");
+    *ret = spec;
+    return 0;
+}
+
+int body_signal(json_t *body, int *ret, struct error *err)
+{
+    json_t *signal = NULL;
+    if (unpack(body, MEMBERS({"signal", JSON_INTEGER, true, &signal}), err) < 0 ||
+        check_range(signal, REASON_FIELD("signal"), 1, 64, err) < 0)
+        return ERR_INVALID;
+    *ret = (int)json_integer_value(signal);
+    return 0;
+}
+
+int body_login(json_t *body, const char **email, const char **password, struct error *err)
+{
+    json_t *email_value = NULL, *password_value = NULL;
+    if (unpack(body,
+               MEMBERS({"email", JSON_STRING, true, &email_value},
+                       {"password", JSON_STRING, true, &password_value}),
+               err) < 0)
+        return ERR_INVALID;
+    if (json_string_length(email_value) > PASSWORD_MAX ||
+        json_string_length(password_value) > PASSWORD_MAX)
+        return error_set(err, ERR_INVALID, "`email` and `password` have at most %d bytes",
+                         PASSWORD_MAX);
+    *email = json_string_value(email_value);
+    *password = json_string_value(password_value);
+    return 0;
+}
+
+static size_t count_characters(const char *text)
+{
+    size_t count = 0;
+    for (; *text; text++)
+        count += (*text & 0xc0) != 0x80;
+    return count;
+}
+
+static bool surfaces_are_valid(const json_t *surfaces)
+{
+    size_t native = 0, ecw = 0;
+    for (size_t i = 0; i < json_array_size(surfaces); i++) {
+        const char *surface = json_string_value(json_array_get(surfaces, i)) ?: "";
+        native += text_equal(surface, "native");
+        ecw += text_equal(surface, "ecw");
+    }
+    return native <= 1 && ecw <= 1 && native + ecw > 0 && native + ecw == json_array_size(surfaces);
+}
+
+int body_api_key(json_t *body, struct api_key_spec *ret, struct error *err)
+{
+    json_t *name = NULL, *surfaces = NULL, *user_id = NULL;
+    if (unpack_strictly(body,
+                        MEMBERS({"name", JSON_STRING, true, &name},
+                                {"allowed_surfaces", JSON_ARRAY, true, &surfaces},
+                                {"user_id", JSON_STRING, false, &user_id}),
+                        err) < 0)
+        return ERR_INVALID;
+    struct api_key_spec spec = {json_string_value(name), json_string_value(user_id), surfaces};
+    if (!is_printable(spec.name, SIZE_MAX) || count_characters(spec.name) > 128)
+        return error_reason(err, ERR_INVALID, REASON_FIELD("name"),
+                            "`name` must have 1 to 128 characters, none of them a control");
+    if (!surfaces_are_valid(surfaces))
+        return error_reason(err, ERR_INVALID, REASON_FIELD("allowed_surfaces"),
+                            "`allowed_surfaces` must list \"native\", \"ecw\" or both");
+    if (spec.user_id && !uuid_is_valid(spec.user_id))
+        return error_reason(err, ERR_INVALID, REASON_FIELD("user_id"), "`user_id` must be a UUID");
+    *ret = spec;
+    return 0;
+}

@@ -1,0 +1,71 @@
+/* One request to the native API, as its handler gets it: authenticated, with its path's ids checked
+ * and its body parsed. */
+#pragma once
+
+#include "core/auth.h"
+#include "core/process.h"
+#include "native/ids.h"
+#include "native/native.h"
+#include "native/routes.h"
+
+#define REQUEST_ID_MAX 128
+#define SEGMENT_SIZE 256
+
+struct call {
+    struct http_exchange *exchange;
+    const struct listener *listener;
+    const struct route *route;
+    char request_id[REQUEST_ID_MAX + 1];
+    int64_t start_us;
+
+    const char *token; /* without any prefix */
+    struct principal principal;
+    const char *org_id; /* the principal's */
+
+    /* From the path. Ids have lost their prefixes. */
+    char sandbox_id[SEGMENT_SIZE];
+    char path_org_id[SEGMENT_SIZE];
+    char id[SEGMENT_SIZE]; /* of whatever else it names */
+
+    json_t *body;
+};
+
+/* Responds with the route's status. Takes `body`, which may be NULL. Returns 0. */
+int call_reply(struct call *call, json_t *body);
+/* Responds with the plane's error shape. */
+void call_fail(struct call *call, const struct error *err);
+
+/* Whether the Accept header names text/event-stream. */
+bool call_wants_stream(const struct call *call);
+/* Sets *ret to 0 without the header. */
+int call_last_event_id(const struct call *call, int64_t *ret, struct error *err);
+/* Queues an event on a started stream. Takes `data`. */
+void call_add_event(struct call *call, const char *type, int64_t id, json_t *data);
+/* Queues the `error` event that ends a stream. */
+void call_add_error_event(struct call *call, const struct error *err);
+
+/* From the Idempotency-Key, the route, the path's sandbox, and `meaning`: the parsed body in a
+ * fixed form, which this takes and which may be NULL. */
+struct idempotency call_idempotency(const struct call *call, json_t *meaning);
+
+/* A page that is being built. */
+struct page {
+    const char *collection;
+    struct range range;
+    char *after;
+    struct buf items;
+    int count;
+    char last_key[SEGMENT_SIZE];
+    bool more;
+};
+
+#define AUTO_PAGE AUTO(page_free)
+
+/* Reads `limit` and `cursor`. The page may be freed whatever the result. */
+int page_open(struct page *page, const struct call *call, const char *collection,
+              bool (*key_is_valid)(const char *key), struct error *err);
+/* Takes `item`. If the page is full, by count or size, it sets `more` instead. */
+void page_add(struct page *page, const char *key, json_t *item);
+/* Returns 0. */
+int page_reply(const struct page *page, struct call *call);
+void page_free(struct page *page);

@@ -1,0 +1,85 @@
+/* Templates and nodes. */
+#include "core/catalog.h"
+
+#include "native/body.h"
+#include "native/handlers.h"
+
+static json_t *render_variant(const json_t *template, const json_t *release, const char *tag)
+{
+    const char *name = json_get_text(template, "name"), *digest = json_get_text(release, "digest");
+    return json_pack("{s:o, s:s, s:O, s:s, s:O, s:O, s:n, s:n, s:[], s:n}", "reference",
+                     tag ? json_sprintf("%s:%s", name, tag)
+                         : json_sprintf("%s@sha256:%s", name, digest),
+                     "content_hash", digest, "runtime", json_object_get(template, "runtime"),
+                     "arch", "x86_64", "built_at", json_object_get(release, "created_at"),
+                     "artifact_size_bytes", json_object_get(release, "size_bytes"),
+                     "has_base_snapshot", "base_snapshot_size_bytes", "snapshots", "resources");
+}
+
+/* A release is listed once for each tag, or by its digest if it has none. */
+static json_t *render_template(const json_t *template)
+{
+    json_t *variants = json_array();
+    const json_t *releases = json_object_get(template, "releases");
+    for (size_t i = 0; i < json_array_size(releases); i++) {
+        const json_t *release = json_array_get(releases, i);
+        const json_t *tags = json_object_get(release, "tags");
+        for (size_t t = 0; t == 0 || t < json_array_size(tags); t++)
+            json_array_append_new(
+                variants,
+                render_variant(template, release, json_string_value(json_array_get(tags, t))));
+    }
+    return json_pack("{s:O, s:n, s:O, s:O, s:o}", "name", json_object_get(template, "name"),
+                     "description", "created_at", json_object_get(template, "created_at"),
+                     "updated_at", json_object_get(template, "updated_at"), "variants", variants);
+}
+
+int list_templates(struct call *call, struct error *err)
+{
+    AUTO_PAGE struct page page;
+    AUTO_JSON json_t *templates = NULL;
+    if (page_open(&page, call, "templates", template_name_is_valid, err) < 0 ||
+        catalog_templates(NULL, page.range, &templates, err) < 0)
+        return error_failure(err->code);
+    for (size_t i = 0; i < json_array_size(templates) && !page.more; i++) {
+        const json_t *template = json_array_get(templates, i);
+        page_add(&page, json_get_text(template, "name"), render_template(template));
+    }
+    return page_reply(&page, call);
+}
+
+int get_template(struct call *call, struct error *err)
+{
+    AUTO_JSON json_t *templates = NULL;
+    int r = catalog_templates(call->id, (struct range){0}, &templates, err);
+    if (r < 0)
+        return r;
+    if (json_array_size(templates) == 0)
+        return error_set(err, ERR_NOT_FOUND, "no such template");
+    return call_reply(call, render_template(json_array_get(templates, 0)));
+}
+
+int list_nodes(struct call *call, struct error *err)
+{
+    AUTO_PAGE struct page page;
+    AUTO_JSON json_t *nodes = NULL;
+    if (page_open(&page, call, "nodes", uuid_is_valid, err) < 0 ||
+        catalog_nodes(NULL, page.range, &nodes, err) < 0)
+        return error_failure(err->code);
+    for (size_t i = 0; i < json_array_size(nodes) && !page.more; i++) {
+        json_t *node = json_array_get(nodes, i);
+        page_add(&page, json_get_text(node, "id"), json_incref(node));
+    }
+    return page_reply(&page, call);
+}
+
+int get_node(struct call *call, struct error *err)
+{
+    AUTO_JSON json_t *nodes = NULL;
+    int r = catalog_nodes(call->id, (struct range){0}, &nodes, err);
+    if (r < 0)
+        return r;
+    if (json_array_size(nodes) == 0)
+        return error_set(err, ERR_NOT_FOUND, "no such node");
+    return call_reply(call, json_incref(json_array_get(nodes, 0)));
+}

@@ -1,0 +1,55 @@
+#include "native/duration.h"
+
+#include "base/mem.h"
+#include "base/text.h"
+
+#include <string.h>
+
+#define LENGTH_MAX 24
+#define INTEGER_DIGITS_MAX 9
+
+static const struct unit {
+    const char *name;
+    int64_t ms;
+    size_t fraction_digits_max;
+} units[] = {{"s", 1000, 9}, {"m", 60000, 10}, {"h", 3600000, 11}, {"d", 86400000, 11}};
+
+static int64_t digits_value(const char *digits, size_t count)
+{
+    int64_t value = 0;
+    for (size_t i = 0; i < count; i++)
+        value = value * 10 + (digits[i] - '0');
+    return value;
+}
+
+bool duration_parse(const char *text, int64_t *ret_ms)
+{
+    size_t integer_digits = strspn(text, TEXT_DIGITS);
+    if (strlen(text) > LENGTH_MAX || integer_digits == 0 || integer_digits > INTEGER_DIGITS_MAX)
+        return false;
+    bool has_point = text[integer_digits] == '.';
+    const char *fraction = text + integer_digits + has_point;
+    size_t fraction_digits = strspn(fraction, TEXT_DIGITS);
+    if (has_point && fraction_digits == 0)
+        return false;
+
+    const struct unit *unit = NULL;
+    for (size_t i = 0; i < ARRAY_LEN(units); i++)
+        if (text_equal(fraction + fraction_digits, units[i].name))
+            unit = &units[i];
+    while (fraction_digits > 0 && fraction[fraction_digits - 1] == '0')
+        fraction_digits--;
+    if (!unit || fraction_digits > unit->fraction_digits_max)
+        return false;
+
+    int64_t scale = 1;
+    for (size_t i = 0; i < fraction_digits; i++)
+        scale *= 10;
+    /* The largest product, 10^11 * 86400000, is just below 2^63. */
+    int64_t ms = digits_value(text, integer_digits) * unit->ms +
+                 (digits_value(fraction, fraction_digits) * unit->ms + scale - 1) / scale;
+    if (ms == 0)
+        return false;
+    *ret_ms = ms;
+    return true;
+}

@@ -1,0 +1,41 @@
+/* The handlers that the route table names, by file, and the little that they share. */
+#pragma once
+
+#include "native/call.h"
+
+#define ATTACH_TOKEN_PREFIX "dpt_"
+
+typedef int handler(struct call *call, struct error *err);
+
+/* meta.c */
+handler get_health, get_readiness, get_llms_txt, get_openapi_supported, get_openapi,
+    get_openapi_full;
+
+/* accounts.c */
+handler log_in, get_me, log_out, create_api_key, list_api_keys, delete_api_key;
+
+/* sandboxes.c */
+handler create_sandbox, list_sandboxes, get_sandbox, delete_sandbox;
+
+/* operations.c */
+handler get_operation, get_operation_events, stream_lifecycle_events;
+json_t *render_operation(const PGresult *rows);
+
+/* sessions.c */
+handler create_command, create_process_session, list_sessions, get_session, revoke_session,
+    renew_session;
+
+/* output.c */
+handler stream_session_events;
+/* Runs or rejoins the session's process and responds with its events, led by a `command` event if
+ * there is a handle. Fails only before it has responded. */
+int stream_output(struct call *call, const char *session_id, const char *token,
+                  int64_t last_event_id, json_t *handle, struct error *err);
+
+/* processes.c */
+handler list_processes, get_process, signal_process, kill_process;
+/* "exited", "signaled", "timed_out" or "unknown". */
+const char *exit_status_name(const Guest__Exit *exit);
+
+/* catalog.c */
+handler list_templates, get_template, list_nodes, get_node;

@@ -1,0 +1,276 @@
+/* From an HTTP request to a handler. Checks run from cheap to dear, and no body is read before its
+ * sender is known: route, credential, ids, idempotency key, body. */
+#include "native/native.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "metrics/metrics.h"
+#include "native/body.h"
+#include "native/call.h"
+#include "native/handlers.h"
+#include "native/pattern.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define BODY_MAX MIB(2)
+#define OPEN_BODY_MAX KIB(16)
+#define IDEMPOTENCY_KEY_MAX 1024
+
+METRIC_COUNTER(requests, "space_api_requests_total", "Requests, by route and status.", "route",
+               "status");
+METRIC_HISTOGRAM(durations, "space_api_request_seconds",
+                 "How long requests took, a stream's whole life included.", "route");
+
+static void choose_request_id(struct call *call)
+{
+    const char *given = http_header(call->exchange, "x-request-id")
+                            ?: http_header(call->exchange, "x-correlation-id");
+    if (given && text_is_made_of(given, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._:-", REQUEST_ID_MAX)) {
+        text_copy(call->request_id, sizeof(call->request_id), given);
+    } else {
+        char uuid[UUID_SIZE];
+        uuid_generate(uuid);
+        text_format(call->request_id, sizeof(call->request_id), REQUEST_PREFIX "%s", uuid);
+    }
+    http_add_header(call->exchange, "x-request-id", call->request_id);
+}
+
+/* Each listener has its own routes; both say how they are. */
+static bool is_on_plane(const char *path, enum plane plane)
+{
+    return text_equal(path, "/healthz") || text_equal(path, "/readyz") ||
+           (text_after(path, "/v1/sessions/") != NULL) == (plane == PLANE_DATA);
+}
+
+static bool has_word(const char *words, const char *word)
+{
+    AUTO_FREE char *padded_words = xasprintf(" %s ", words), *padded = xasprintf(" %s ", word);
+    return strstr(padded_words, padded) != NULL;
+}
+
+static int explain_missing_route(struct call *call, const char *method, const char *path,
+                                 struct error *err)
+{
+    struct captures captures;
+    for (const struct refusal *refusal = refusals; refusal->path; refusal++)
+        if ((!refusal->methods || has_word(refusal->methods, method)) &&
+            pattern_match(refusal->path, path, &captures))
+            return error_reason(err, refusal->is_not_found ? ERR_NOT_FOUND : ERR_INVALID,
+                                REASON_NOT_SUPPORTED, "%s %.200s: Spaceport does not support %s",
+                                method, path, refusal->feature);
+
+    const char *action = strchr(strrchr(path, '/'), ':');
+    AUTO_FREE char *base = xstrndup(path, action ? (size_t)(action - path) : 0);
+    AUTO_BUF struct buf allowed = {0};
+    bool has_base = false;
+    for (const struct route *route = routes; route->path; route++) {
+        has_base |= pattern_match(route->path, base, &captures);
+        if (pattern_match(route->path, path, &captures))
+            buf_printf(&allowed, "%s%s", allowed.length > 0 ? ", " : "", route->method);
+    }
+    if (allowed.length > 0) {
+        http_add_header(call->exchange, "Allow", allowed.data);
+        return error_reason(err, ERR_INVALID, REASON_STATUS(405), "this path takes %s, not %s",
+                            allowed.data, method);
+    }
+    if (has_base)
+        return error_set(err, ERR_INVALID, "unknown action `%.64s`", action);
+    return error_set(err, ERR_NOT_FOUND, "no such route: %s %.200s", method, path);
+}
+
+static int find_route(struct call *call, struct captures *captures, struct error *err)
+{
+    const char *method = http_method(call->exchange), *path = http_path(call->exchange);
+    if (text_equal(method, "HEAD"))
+        method = "GET";
+    if (text_after(path, "/api/v1/"))
+        path += strlen("/api");
+    if (!is_on_plane(path, call->listener->plane))
+        return error_set(err, ERR_NOT_FOUND, "no such route here: this is the %s",
+                         call->listener->plane == PLANE_DATA
+                             ? "data plane, which serves only /v1/sessions"
+                             : "management API, and /v1/sessions is on the data plane");
+
+    for (const struct route *route = routes; route->path; route++) {
+        if (text_equal(route->method, method) && pattern_match(route->path, path, captures)) {
+            call->route = route;
+            return 0;
+        }
+    }
+    return explain_missing_route(call, method, path, err);
+}
+
+static int check_attach_token(struct call *call, struct error *err)
+{
+    static const char *const keys[] = {"token", "access_token", "data_plane_token"};
+    for (size_t i = 0; i < ARRAY_LEN(keys); i++)
+        if (url_param(http_url(call->exchange), keys[i]))
+            return error_set(err, ERR_INVALID,
+                             "a token in the URL is refused: send it as Authorization: Bearer");
+    if (!call->token)
+        return error_set(err, ERR_UNAUTHORIZED, "send the attach token as Authorization: Bearer");
+    call->token = text_after(call->token, ATTACH_TOKEN_PREFIX);
+    if (!call->token || !digest_is_valid(call->token))
+        return error_set(err, ERR_INVALID,
+                         "the data plane takes only an attach token: dpt_ and 64 hex digits");
+    return 0;
+}
+
+static int authenticate(struct call *call, struct error *err)
+{
+    enum access access = call->route->access;
+    if (*call->listener->phase == PHASE_STARTING && (access != ACCESS_OPEN || call->route->request))
+        return error_set(err, ERR_UNAVAILABLE, "the api is starting, or waiting for the database");
+    if (access == ACCESS_OPEN)
+        return 0;
+
+    const char *header = http_header(call->exchange, "authorization");
+    if (header && strncasecmp(header, "bearer ", strlen("bearer ")) == 0) {
+        header += strlen("bearer ");
+        call->token = header + strspn(header, " ");
+    }
+    if (access == ACCESS_ATTACH)
+        return check_attach_token(call, err);
+    if (!call->token)
+        return error_set(err, ERR_UNAUTHORIZED,
+                         "send an API key or a login token as Authorization: Bearer");
+
+    int r = auth_check(call->token, "native", &call->principal, err);
+    if (r < 0)
+        return r;
+    call->org_id = call->principal.org_id;
+    if (access == ACCESS_ADMIN && !call->principal.is_admin)
+        return error_set(err, ERR_FORBIDDEN, "this route needs an administrator's login token");
+    return 0;
+}
+
+static int take_id(struct call *call, const struct capture *capture, struct error *err)
+{
+    /* The contract's other kinds of session have well-formed ids, which we never issue. */
+    static const char *const foreign_sessions[] = {"term_", "watch_", "port_", "proto_"};
+    const struct {
+        const char *name, *prefix;
+        bool (*is_valid)(const char *text);
+        char *out;
+    } kinds[] = {
+        {"{sandbox_id}", SANDBOX_PREFIX, uuid_is_valid, call->sandbox_id},
+        {"{operation_id}", OPERATION_PREFIX, uuid_is_valid, call->id},
+        {"{session_id}", SESSION_PREFIX, uuid_is_valid, call->id},
+        {"{process_id}", "", process_id_is_valid, call->id},
+        {"{template_name}", "", template_name_is_valid, call->id},
+        {"{org_id}", "", uuid_is_valid, call->path_org_id},
+        {"{key_id}", "", uuid_is_valid, call->id},
+        {"{node_id}", "", uuid_is_valid, call->id},
+    };
+    size_t kind = 0;
+    while (kind + 1 < ARRAY_LEN(kinds) && !text_after(capture->name, kinds[kind].name))
+        kind++;
+
+    AUTO_FREE char *text = xstrndup(capture->value, capture->length);
+    const char *bare = text_after(text, kinds[kind].prefix);
+    if (bare && kinds[kind].is_valid(bare) && text_copy(kinds[kind].out, SEGMENT_SIZE, bare))
+        return 0;
+    if (text_after(capture->name, "{session_id}"))
+        for (size_t i = 0; i < ARRAY_LEN(foreign_sessions); i++)
+            if (uuid_is_valid(text_after(text, foreign_sessions[i]) ?: ""))
+                return error_set(err, ERR_NOT_FOUND, "no such session");
+    return error_set(err, ERR_INVALID, "the path's %s is malformed", kinds[kind].name);
+}
+
+static int check_idempotency_key(const struct call *call, struct error *err)
+{
+    const char *key = http_header(call->exchange, "idempotency-key");
+    if (!key)
+        return error_set(err, ERR_INVALID,
+                         "this route needs an Idempotency-Key header: any unique text will do");
+    bool is_valid = *key && strlen(key) <= IDEMPOTENCY_KEY_MAX;
+    for (const char *c = key; *c; c++)
+        is_valid &= isascii((unsigned char)*c) != 0; /* HTTP has refused the controls */
+    if (!is_valid)
+        return error_set(err, ERR_INVALID,
+                         "Idempotency-Key must be 1 to %d bytes of printable ASCII",
+                         IDEMPOTENCY_KEY_MAX);
+    return 0;
+}
+
+static bool is_json_type(const char *type)
+{
+    size_t length = strlen("application/json");
+    if (!type || strncasecmp(type, "application/json", length) != 0)
+        return false;
+    type += length + strspn(type + length, " \t");
+    return *type == '\0' || *type == ';';
+}
+
+static int read_body(struct call *call, struct error *err)
+{
+    if (!is_json_type(http_header(call->exchange, "content-type")))
+        return error_reason(err, ERR_INVALID, REASON_STATUS(415),
+                            "Content-Type must be application/json");
+    AUTO_BUF struct buf text = {0};
+    size_t max_bytes = call->route->access == ACCESS_OPEN ? OPEN_BODY_MAX : BODY_MAX;
+    int r = http_read_all(call->exchange, max_bytes, &text, err);
+    if (r == ERR_TIMEOUT)
+        return error_reason(err, ERR_INVALID, REASON_STATUS(408), "the body came too slowly");
+    if (r == ERR_CLOSED)
+        return error_set(err, ERR_INVALID, "the connection ended within the body");
+    return r < 0 ? r : json_parse(buf_text(&text), text.length, &call->body, err);
+}
+
+static int serve(struct call *call, struct error *err)
+{
+    struct captures captures = {0};
+    int r = find_route(call, &captures, err);
+    if (r < 0)
+        return r;
+    r = authenticate(call, err);
+    for (size_t i = 0; r == 0 && i < captures.count; i++)
+        r = take_id(call, &captures.items[i], err);
+    if (r == 0 && *call->path_org_id && !text_equal(call->path_org_id, call->principal.org_id))
+        r = error_set(err, ERR_NOT_FOUND, "no such organization");
+    if (r == 0 && call->route->needs_key)
+        r = check_idempotency_key(call, err);
+    if (r == 0 && call->route->request)
+        r = read_body(call, err);
+    return r < 0 ? r : call->route->handle(call, err);
+}
+
+static struct call begin(struct http_exchange *exchange, const struct listener *listener)
+{
+    struct call call = {.exchange = exchange, .listener = listener, .start_us = clock_us()};
+    choose_request_id(&call);
+    return call;
+}
+
+static void finish(struct call *call)
+{
+    const char *route = call->route ? call->route->name : "none";
+    char status[8];
+    text_format(status, sizeof(status), "%d", http_status(call->exchange));
+    metric_add(&requests, 1, route, status);
+    metric_since(&durations, call->start_us, route);
+    log_debug("request", LOG_TEXT("request_id", call->request_id), LOG_TEXT("route", route),
+              LOG_TEXT("sandbox", call->sandbox_id), LOG_TEXT("status", status),
+              LOG_INT("took_us", clock_us() - call->start_us));
+    json_decref(call->body);
+}
+
+void native_handle(struct http_exchange *exchange, void *arg)
+{
+    struct call call = begin(exchange, arg);
+    struct error err;
+    if (serve(&call, &err) < 0)
+        call_fail(&call, &err);
+    finish(&call);
+}
+
+void native_refuse(struct http_exchange *exchange, int status, const char *message, void *arg)
+{
+    struct call call = begin(exchange, arg);
+    struct error err;
+    error_fill(&err, ERR_INVALID, "", "%s", message);
+    text_format(err.reason, sizeof(err.reason), "status=%d", status);
+    call_fail(&call, &err);
+    finish(&call);
+}

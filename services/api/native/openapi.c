@@ -1,0 +1,97 @@
+#include "native/openapi.h"
+
+#include "base/text.h"
+
+#include <ctype.h>
+#include <string.h>
+
+/* From embedded.S; both end with a NUL. */
+extern const char embedded_openapi[], embedded_guide[];
+
+static json_t *reference(const char *section, const char *name, size_t length)
+{
+    return json_pack("{s:o}", "$ref",
+                     json_sprintf("#/components/%s/%.*s", section, (int)length, name));
+}
+
+static json_t *json_content(const char *schema)
+{
+    return json_pack("{s:{s:o}}", "application/json", "schema",
+                     reference("schemas", schema, strlen(schema)));
+}
+
+static json_t *describe_parameters(const struct route *route)
+{
+    json_t *parameters = json_array();
+    for (const char *name = route->path; (name = strchr(name, '{'));) {
+        name++;
+        json_array_append_new(parameters, reference("parameters", name, strcspn(name, "}")));
+    }
+    AUTO_FREE char *names =
+        xasprintf("%s %s", route->parameters ?: "", route->needs_key ? "Idempotency-Key" : "");
+    for (char *rest = names, *name; (name = strsep(&rest, " "));)
+        if (*name)
+            json_array_append_new(parameters, reference("parameters", name, strlen(name)));
+    return parameters;
+}
+
+static json_t *describe_responses(const struct route *route)
+{
+    AUTO_JSON json_t *content = route->response ? json_content(route->response) : json_object();
+    if (route->media_type)
+        json_object_set_new(content, route->media_type,
+                            json_pack("{s:{s:s}}", "schema", "type", "string"));
+    char status[8];
+    text_format(status, sizeof(status), "%d", route->status);
+    return json_pack("{s:{s:s, s:O*}, s:{s:s, s:o}}", status, "description", "Success.", "content",
+                     json_object_size(content) ? content : NULL, "default", "description",
+                     "Failure.", "content",
+                     json_content(route->access == ACCESS_ATTACH ? "DataPlaneError" : "Error"));
+}
+
+static json_t *describe_route(const struct route *route)
+{
+    static const char *const schemes[] = {[ACCESS_MEMBER] = "token",
+                                          [ACCESS_ADMIN] = "admin_login",
+                                          [ACCESS_ATTACH] = "attach_token"};
+    const char *scheme = schemes[route->access];
+    json_t *operation =
+        json_pack("{s:s, s:s, s:o, s:o, s:o}", "operationId", route->name, "summary",
+                  route->summary, "security", scheme ? json_pack("[{s:[]}]", scheme) : json_array(),
+                  "parameters", describe_parameters(route), "responses", describe_responses(route));
+    if (route->request)
+        json_object_set_new(
+            operation, "requestBody",
+            json_pack("{s:b, s:o}", "required", true, "content", json_content(route->request)));
+    if (route->access == ACCESS_ATTACH)
+        json_object_set_new(operation, "servers",
+                            json_pack("[{s:s, s:{s:{s:s}}}]", "url", "{data_plane}", "variables",
+                                      "data_plane", "default", "http://127.0.0.1:8090"));
+    return operation;
+}
+
+json_t *openapi_document(enum tier tier)
+{
+    json_t *document = json_loads(embedded_openapi, JSON_REJECT_DUPLICATES, NULL);
+    json_object_set_new(json_object_get(document, "info"), "version", json_string(SPACE_VERSION));
+    json_t *paths = json_object_get(document, "paths");
+    for (const struct route *route = routes; route->path; route++) {
+        if (route->tier > tier)
+            continue;
+        if (!json_object_get(paths, route->path))
+            json_object_set_new(paths, route->path, json_object());
+        AUTO_FREE char *method = xstrdup(route->method);
+        for (char *c = method; *c; c++)
+            *c = (char)tolower((unsigned char)*c);
+        json_object_set_new(json_object_get(paths, route->path), method, describe_route(route));
+    }
+    return document;
+}
+
+void openapi_guide(struct buf *out)
+{
+    buf_puts(out, embedded_guide);
+    for (const struct route *route = routes; route->path; route++)
+        buf_printf(out, "- `%s %s`%s: %s\n", route->method, route->path,
+                   route->needs_key ? " (Idempotency-Key)" : "", route->summary);
+}

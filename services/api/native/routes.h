@@ -1,0 +1,51 @@
+/* Every route of the native API: those that are served, and those of the contract that are refused.
+ * The tables drive dispatch, the OpenAPI documents and /llms.txt. */
+#pragma once
+
+#include "native/fault.h"
+
+struct call;
+
+enum access {
+    ACCESS_OPEN,
+    ACCESS_MEMBER, /* a login token or an API key */
+    ACCESS_ADMIN,  /* an administrator's login token */
+    ACCESS_ATTACH, /* an attach token; these routes alone are on the data plane */
+};
+
+/* Each OpenAPI document has the routes up to its tier. */
+enum tier {
+    TIER_SUPPORTED,
+    TIER_INCUBATING,
+    TIER_FULL,
+};
+
+struct route {
+    const char *method;
+    /* "{name}" stands for a segment, or its part before a ":action". */
+    const char *path;
+    const char *name;
+    /* Responds and returns 0, or fails without having responded. */
+    int (*handle)(struct call *call, struct error *err);
+    enum access access;
+    enum tier tier;
+    const char *summary;
+
+    int status;
+    /* Names from openapi.json. With a request schema, the body is read before the handler runs. */
+    const char *request, *response;
+    const char *parameters; /* separated by spaces */
+    const char *media_type; /* of a response that is not, or not always, JSON */
+    bool needs_key;         /* Idempotency-Key */
+};
+
+struct refusal {
+    const char *methods; /* separated by spaces; NULL for any */
+    const char *path;    /* may end in a "*" segment, for any rest or none */
+    const char *feature;
+    bool is_not_found; /* clients probe for it, and take a 404 for "not offered" */
+};
+
+/* Both end with a NULL path. */
+extern const struct route routes[];
+extern const struct refusal refusals[];

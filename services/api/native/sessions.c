@@ -1,0 +1,147 @@
+/* Commands and their sessions. */
+#include "base/text.h"
+#include "native/body.h"
+#include "native/handlers.h"
+#include "settings/settings.h"
+
+#include <string.h>
+
+static json_t *render_url(const struct session *session, const char *endpoint)
+{
+    const char *base = settings.public_data_plane_url;
+    size_t length = strlen(base);
+    while (length > 0 && base[length - 1] == '/')
+        length--;
+    AUTO_FREE char *url = xasprintf("%.*s/v1/sessions/" SESSION_PREFIX "%s/%s", (int)length, base,
+                                    session->id, endpoint);
+    return json_text(url);
+}
+
+static json_t *render_attach(const struct session *session, const char *token)
+{
+    return json_pack("{s:o, s:o, s:s+, s:s, s:[s, s, s]}", "url", render_url(session, "attach"),
+                     "events_url", render_url(session, "events"), "token", ATTACH_TOKEN_PREFIX,
+                     token, "expires_at", session->token_expires_at, "token_transport",
+                     "first_frame", "sec_websocket_protocol", "authorization_header");
+}
+
+/* What a session and a command's handle share. `token` may be NULL. */
+static json_t *add_common(json_t *rendered, const struct session *session, const char *token)
+{
+    json_object_update_new(
+        rendered,
+        json_pack("{s:o, s:s, s:o?, s:s, s:s, s:s}", "sandbox_id",
+                  id_json(SANDBOX_PREFIX, session->sandbox_id), "state", session->state, "attach",
+                  token ? render_attach(session, token) : NULL, "created_at", session->created_at,
+                  "updated_at", session->updated_at, "expires_at", session->expires_at));
+    return rendered;
+}
+
+static json_t *render_session(struct session session, const char *token)
+{
+    json_t *rendered = json_pack(
+        "{s:o, s:s, s:I, s:s?, s:[s+], s:n, s:n, s:n}", "id", id_json(SESSION_PREFIX, session.id),
+        "kind", session.kind, "reconnect_count", (json_int_t)session.reconnect_count,
+        "last_reconnect_reason", session.reconnect_count > 0 ? "backend_restart" : NULL, "scopes",
+        session.kind, ":connect", "target_port", "target_protocol", "target_path");
+    return add_common(rendered, &session, token);
+}
+
+static json_t *render_handle(struct session session, const char *token)
+{
+    json_t *rendered = json_pack("{s:o, s:o}", "session_id", id_json(SESSION_PREFIX, session.id),
+                                 "process_id", id_json(PROCESS_ID_PREFIX, session.id));
+    return add_common(rendered, &session, token);
+}
+
+static int prepare(struct call *call, char token[SECRET_SIZE], PGresult **ret, struct error *err)
+{
+    struct command_spec spec;
+    int r = body_command(call->body, &spec, err);
+    if (r < 0)
+        return r;
+    struct idempotency idempotency = call_idempotency(
+        call, json_pack("{s:O, s:O*, s:s*, s:s*, s:I, s:b}", "command", spec.argv, "env",
+                        json_object_size(spec.env) ? spec.env : NULL, "cwd", spec.cwd, "user",
+                        spec.user, "timeout_ms", (json_int_t)spec.timeout_ms, "stdin",
+                        json_is_true(json_object_get(call->body, "stdin"))));
+    return session_create(call->org_id, call->sandbox_id, &spec, &idempotency, token, ret, err);
+}
+
+int create_command(struct call *call, struct error *err)
+{
+    int64_t last_event_id;
+    char token[SECRET_SIZE];
+    AUTO_ROWS PGresult *rows = NULL;
+    if (call_last_event_id(call, &last_event_id, err) < 0 || prepare(call, token, &rows, err) < 0)
+        return error_failure(err->code);
+    json_decref(take(&call->body));
+
+    struct session session = session_at(rows, 0);
+    AUTO_JSON json_t *handle = render_handle(session, token);
+    /* The session exists whether or not a stream opens, so the client gets its handle either way,
+     * and learns of the trouble when it attaches. */
+    if (call_wants_stream(call) &&
+        stream_output(call, session.id, token, last_event_id, handle, err) == 0)
+        return 0;
+    return call_reply(call, take(&handle));
+}
+
+int create_process_session(struct call *call, struct error *err)
+{
+    char token[SECRET_SIZE];
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = prepare(call, token, &rows, err);
+    return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), token));
+}
+
+static bool is_kind(const char *text)
+{
+    static const char *const kinds[] = {"terminal", "process", "file_watch", "port", "protocol"};
+    for (size_t i = 0; i < ARRAY_LEN(kinds); i++)
+        if (text_equal(text, kinds[i]))
+            return true;
+    return false;
+}
+
+int list_sessions(struct call *call, struct error *err)
+{
+    const char *kind = url_param(http_url(call->exchange), "kind");
+    if (kind && !*kind)
+        kind = NULL;
+    if (kind && !is_kind(kind))
+        return error_set(err, ERR_INVALID, "`%.32s` is not a kind of session", kind);
+
+    AUTO_PAGE struct page page;
+    AUTO_ROWS PGresult *rows = NULL;
+    if (page_open(&page, call, "sessions", uuid_is_valid, err) < 0 ||
+        session_list(call->org_id, call->sandbox_id, kind, page.range, &rows, err) < 0)
+        return error_failure(err->code);
+    for (int i = 0; i < PQntuples(rows) && !page.more; i++) {
+        struct session session = session_at(rows, i);
+        page_add(&page, session.id, render_session(session, NULL));
+    }
+    return page_reply(&page, call);
+}
+
+int get_session(struct call *call, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = session_get(call->org_id, call->sandbox_id, call->id, &rows, err);
+    return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), NULL));
+}
+
+int revoke_session(struct call *call, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = session_revoke(call->org_id, call->sandbox_id, call->id, &rows, err);
+    return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), NULL));
+}
+
+int renew_session(struct call *call, struct error *err)
+{
+    char token[SECRET_SIZE];
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = session_renew(call->org_id, call->sandbox_id, call->id, token, &rows, err);
+    return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), token));
+}
