@@ -217,7 +217,7 @@ static void tcp_on_the_data_link_is_reset_though_something_listens(UNUSED void *
         assert_int_equal(answer.ip.saddr, syn.ip.daddr);
         assert_int_equal(answer.tcp.th_flags, TH_RST | TH_ACK);
     }
-    assert_false(is_ready(control.fd, POLLIN, 0));
+    assert_false(is_ready(control.fd, POLLIN, 0) || is_ready(listener, POLLIN, 0));
 }
 
 static void every_datagram_of_a_burst_is_refused(UNUSED void **state)
@@ -259,6 +259,7 @@ static void the_control_link_admits_nothing_but_replies(UNUSED void **state)
     struct frame astray = segment(&control, LINK_CONTROL_PORT, 80, TH_ACK);
     astray.ip.daddr = inet_addr(LINK_DATA_HOST_IP);
     assert_dropped(&control, astray);
+    assert_false(is_ready(listener, POLLIN, 0));
 }
 
 static void the_host_connects_without_arp_after_a_change_of_carrier(UNUSED void **state)
@@ -302,6 +303,7 @@ static void making_replaces_and_destroying_can_be_repeated(UNUSED void **state)
     assert_int_equal(mknod(PIN, S_IFREG, 0), 0);
     assert_int_equal(namespace_make(NUMBER, UID_BASE, &err), 0);
     AUTO_CLOSE int keeps_its_inode = open(PIN, O_RDONLY | O_CLOEXEC);
+    assert_true(keeps_its_inode >= 0);
     ino_t first = inode_of(PIN);
     assert_int_equal(namespace_make(NUMBER, UID_BASE, &err), 0);
     assert_int_not_equal(inode_of(PIN), first);
