@@ -65,6 +65,24 @@ CREATE TABLE template_tags (
     FOREIGN KEY (name, digest) REFERENCES template_releases
 );
 
+-- The digest that name, name:tag or name@sha256:prefix stands for; NULL unless there is just one.
+-- `base` means `seed` until a template of that name exists.
+CREATE FUNCTION resolve_template(reference text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    wanted text := split_part(split_part(reference, '@', 1), ':', 1);
+    prefix text := split_part(reference, '@sha256:', 2);
+BEGIN
+    IF wanted = 'base' AND NOT EXISTS (SELECT FROM template_releases WHERE name = wanted) THEN
+        wanted := 'seed';
+    END IF;
+    IF prefix <> '' THEN
+        RETURN (SELECT min(digest) FROM template_releases
+                WHERE name = wanted AND starts_with(digest, prefix) HAVING count(*) = 1);
+    END IF;
+    RETURN (SELECT digest FROM template_tags WHERE name = wanted
+            AND tag = coalesce(nullif(split_part(reference, ':', 2), ''), 'latest'));
+END $$;
+
 -- The api inserts a sandbox; only the scheduler changes it.
 CREATE TABLE sandboxes (
     id uuid PRIMARY KEY,

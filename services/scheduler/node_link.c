@@ -1,0 +1,137 @@
+#include "node_link.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "repair.h"
+#include "runner.h"
+#include "scheduler.h"
+#include "settings/settings.h"
+#include "store.pb-c.h"
+
+#define POOL_TEMPLATE "seed"
+#define CALL_TIMEOUT_MS 30000
+/* Three heartbeats. */
+#define SILENCE_MS 16000
+#define SYNC_PERIOD_MS 30000
+#define RETRY_MS 100
+
+static int record_template(const Store__Template *template, struct error *err)
+{
+    static const char sql[] =
+        "WITH release AS (INSERT INTO template_releases (name, digest, size_bytes)"
+        "  VALUES ($1, $2, $3) ON CONFLICT DO NOTHING) "
+        "INSERT INTO template_tags (name, tag, digest) SELECT $1, 'latest', $2 WHERE $4 "
+        "ON CONFLICT (name, tag) DO UPDATE SET digest = $2 WHERE template_tags.digest <> $2";
+    int result = db_query(scheduler.db, sql,
+                          DB_ARGS(template->name, template->digest, DB_INT(template->size_bytes),
+                                  template->current ? "t" : "f"),
+                          NULL, err);
+    return MIN(result, 0);
+}
+
+static int sync_templates_and_pools(struct error *err)
+{
+    AUTO_MESSAGE Store__Description *store = NULL;
+    int result =
+        rpc_call(scheduler.store, "Describe", NULL, &store, deadline_in(CALL_TIMEOUT_MS), err);
+    if (result < 0)
+        return result;
+
+    Common__Shape shape = COMMON__SHAPE__INIT;
+    shape.vcpus = settings.default_vcpus;
+    shape.memory_mib = settings.default_memory_mib;
+    shape.disk_mib = settings.default_disk_mib;
+    Node__Pool pool = NODE__POOL__INIT;
+    pool.shape = &shape;
+    pool.target = settings.warm_pool_size;
+    Node__PoolList pools = NODE__POOL_LIST__INIT;
+    pools.pools = (Node__Pool *[]){&pool};
+
+    for (size_t i = 0; i < store->n_templates; i++) {
+        const Store__Template *template = store->templates[i];
+        result = record_template(template, err);
+        if (result < 0)
+            return result;
+        if (template->current && text_equal(template->name, POOL_TEMPLATE)) {
+            shape.template_digest = template->digest;
+            pools.n_pools = 1;
+        }
+    }
+    return rpc_call(scheduler.vm_manager, "SetPools", &pools, NULL, deadline_in(CALL_TIMEOUT_MS),
+                    err);
+}
+
+static int record_status(const Node__Status *status, struct error *err)
+{
+    static const char sql[] =
+        "INSERT INTO nodes (id, name, address, runtime, state, problem, memory_limit_mib,"
+        "  memory_committed_mib, sandbox_count, warm_count, last_heartbeat) "
+        "VALUES ($1, $2, $3, $4, $5, nullif($6, ''), $7, $8, $9, $10, now()) "
+        "ON CONFLICT (id) DO UPDATE SET name = $2, address = $3, runtime = $4, state = $5,"
+        "  problem = nullif($6, ''), memory_limit_mib = $7, memory_committed_mib = $8,"
+        "  sandbox_count = $9, warm_count = $10, last_heartbeat = now()";
+    int result =
+        db_query(scheduler.db, sql,
+                 DB_ARGS(status->node_id, status->name, settings.vm_manager_address,
+                         status->runtime, status->state, status->problem,
+                         DB_INT(status->memory_limit_mib), DB_INT(status->memory_committed_mib),
+                         DB_INT(status->sandbox_count), DB_INT(status->warm_count)),
+                 NULL, err);
+    return MIN(result, 0);
+}
+
+static int handle_status(const Node__Status *status, int64_t *next_sync, struct error *err)
+{
+    if (clock_ms() >= *next_sync) {
+        if (sync_templates_and_pools(err) < 0 || repair_node(status->node_id, err) < 0)
+            return error_failure(err->code);
+        *next_sync = deadline_in(SYNC_PERIOD_MS);
+    }
+    if (repair_failures(status, err) < 0 || record_status(status, err) < 0)
+        return error_failure(err->code);
+
+    if (!text_equal(scheduler.node_id, status->node_id)) {
+        text_copy(scheduler.node_id, sizeof(scheduler.node_id), status->node_id);
+        log_info("the node is connected", LOG_TEXT("node", status->node_id));
+        runner_node_is_back();
+    }
+    return 0;
+}
+
+/* Returns at the first failure; all is then done afresh, and nothing needs remembering. */
+static void follow(struct error *err)
+{
+    struct rpc_stream *stream = rpc_stream_open(scheduler.vm_manager, "Watch", NULL);
+    int64_t next_sync = 0;
+    for (int result = 0; result == 0;) {
+        AUTO_MESSAGE Node__Status *status = NULL;
+        result = rpc_stream_read(stream, &status, deadline_in(SILENCE_MS), err);
+        if (result == 0)
+            result = error_set(err, ERR_CLOSED, "vm-manager has ended its reports");
+        if (result > 0)
+            result = handle_status(status, &next_sync, err);
+    }
+    rpc_stream_close(stream);
+}
+
+void node_link_run(UNUSED void *arg)
+{
+    for (unsigned failures = 0;; failures++) {
+        struct error err, ignored;
+        follow(&err);
+        if (coro_is_canceled())
+            return;
+        if (scheduler.node_id[0])
+            failures = 0;
+        if (scheduler.node_id[0] || failures % 600 == 50)
+            log_warn("the node is not connected", LOG_ERROR(&err));
+        scheduler.node_id[0] = '\0';
+
+        text_sanitize(err.message);
+        db_query(scheduler.db,
+                 "UPDATE nodes SET state = 'unreachable', problem = $2 "
+                 "WHERE address = $1 AND state <> 'unreachable'",
+                 DB_ARGS(settings.vm_manager_address, err.message), NULL, &ignored);
+        coro_sleep(RETRY_MS);
+    }
+}

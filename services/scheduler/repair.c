@@ -1,0 +1,117 @@
+#include "repair.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "scheduler.h"
+#include "settings/settings.h"
+#include "steps.h"
+#include "json/json.h"
+
+#define DROP_BATCH 5000
+
+/* A node's sandboxes as a parameter, and the table that a statement reads it as. */
+#define REPORTED "jsonb_to_recordset($1) AS reported (id uuid, generation bigint, failure text)"
+
+static char *as_parameter(Node__Sandbox *const *sandboxes, size_t count)
+{
+    AUTO_JSON json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_pack("{s:o, s:I, s:o}", "id",
+                                              json_text(sandboxes[i]->sandbox_id), "generation",
+                                              (json_int_t)sandboxes[i]->generation, "failure",
+                                              json_text(sandboxes[i]->failure)));
+    return json_format(list);
+}
+
+/* Runs a statement that returns the id and failure of each sandbox that it has marked. */
+static int mark_failed(const char *sql, struct db_args args, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int count = db_query(scheduler.db, sql, args, &rows, err);
+    for (int i = 0; i < count; i++) {
+        log_warn("a sandbox has failed", LOG_TEXT("sandbox", db_text(rows, i, "id")),
+                 LOG_TEXT("why", db_text(rows, i, "failure")));
+        queue_publish(scheduler.queue, db_text(rows, i, "id"));
+    }
+    return MIN(count, 0);
+}
+
+int repair_failures(const Node__Status *status, struct error *err)
+{
+    if (status->n_failed == 0)
+        return 0;
+    AUTO_FREE char *failed = as_parameter(status->failed, status->n_failed);
+    return mark_failed("UPDATE sandboxes s SET state = 'failed', failure = reported.failure,"
+                       "  updated_at = now() "
+                       "FROM " REPORTED " WHERE s.id = reported.id AND s.state = 'running' "
+                       "RETURNING s.id, s.failure",
+                       DB_ARGS(failed), err);
+}
+
+/* One that PostgreSQL has never heard of is left alone: the mistake may be the database's. */
+static int delete_unwanted(const char *held, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int count = db_query(scheduler.db,
+                         "SELECT id, s.state, s.generation FROM " REPORTED
+                         " LEFT JOIN sandboxes s USING (id) "
+                         "WHERE s.state IS NULL OR s.state = 'deleted'"
+                         "  OR (s.state = 'failed' AND reported.failure = '')",
+                         DB_ARGS(held), &rows, err);
+    for (int i = 0; i < count; i++) {
+        const char *id = db_text(rows, i, "id");
+        if (!db_text(rows, i, "state"))
+            log_warn("the node has a sandbox that the database lacks", LOG_TEXT("sandbox", id));
+        else if (step_delete_on_node(id, db_int(rows, i, "generation"), err) < 0 &&
+                 err->code != ERR_STALE)
+            return error_failure(err->code);
+    }
+    return MIN(count, 0);
+}
+
+int repair_node(const char *node_id, struct error *err)
+{
+    /* Only a sandbox that was running before the node was asked, and is unchanged since, must be
+     * in its answer. */
+    AUTO_ROWS PGresult *before = NULL;
+    AUTO_MESSAGE Node__SandboxList *list = NULL;
+    if (db_query(
+            scheduler.db,
+            "SELECT coalesce(jsonb_object_agg(id, generation), '{}') AS running FROM sandboxes "
+            "WHERE node_id = $1 AND state = 'running'",
+            DB_ARGS(node_id), &before, err) < 0 ||
+        rpc_call(scheduler.vm_manager, "List", NULL, &list, deadline_in(30000), err) < 0)
+        return error_failure(err->code);
+
+    AUTO_FREE char *held = as_parameter(list->sandboxes, list->n_sandboxes);
+    return mark_failed("UPDATE sandboxes s SET state = 'failed', updated_at = now(),"
+                       "  failure = 'its node no longer has the sandbox' "
+                       "FROM jsonb_each_text($2) AS running "
+                       "WHERE s.id = running.key::uuid AND s.generation = running.value::bigint"
+                       "  AND s.state = 'running' AND s.id NOT IN (SELECT id FROM " REPORTED ") "
+                       "RETURNING s.id, s.failure",
+                       DB_ARGS(held, db_text(before, 0, "running")), err)
+               ?: delete_unwanted(held, err);
+}
+
+static int drop_in_batches(const char *sql, struct error *err)
+{
+    int count;
+    do
+        count = db_query(scheduler.db, sql,
+                         DB_ARGS(DB_INT(settings.operation_retention_h), DB_INT(DROP_BATCH)), NULL,
+                         err);
+    while (count == DROP_BATCH && !coro_is_canceled());
+    return MIN(count, 0);
+}
+
+int repair_drop_old_rows(struct error *err)
+{
+    return drop_in_batches("DELETE FROM operations WHERE id IN (SELECT id FROM operations"
+                           "  WHERE completed_at < now() - $1 * interval '1 hour' LIMIT $2)",
+                           err)
+               ?: drop_in_batches("DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes"
+                                  "  WHERE state = 'deleted'"
+                                  "    AND updated_at < now() - $1 * interval '1 hour' LIMIT $2)",
+                                  err);
+}

@@ -1,0 +1,24 @@
+/* Calls to the agent in a guest (protos/guest.proto). They all yield, and fail with
+ * ERR_UNAVAILABLE when the agent cannot be reached or stops answering. */
+#pragma once
+
+#include "guest.pb-c.h"
+#include "vm.h"
+
+/* Waits until the agent of a VM that is starting answers. */
+int agent_wait(struct vm *vm, int64_t deadline, struct error *err);
+
+/* Gives the guest the time, entropy and its hostname, and thaws its workload. */
+int agent_activate(struct vm *vm, const char *hostname, struct error *err);
+int agent_freeze(struct vm *vm, struct error *err);
+int agent_warm(struct vm *vm, bool thorough, struct error *err);
+
+int agent_signal(struct vm *vm, Guest__Signal *signal, struct error *err);
+/* The caller owns *ret, and finds the list in it. */
+int agent_list_processes(struct vm *vm, Guest__ListProcesses *list, Guest__Reply **ret,
+                         struct error *err);
+
+/* Passes each event to `deliver`, up to the process's exit or the first failure. */
+int agent_attach(struct vm *vm, Guest__Attach *attach,
+                 int (*deliver)(const Guest__ProcessEvent *event, void *arg, struct error *err),
+                 void *arg, struct error *err);

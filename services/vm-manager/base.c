@@ -1,0 +1,226 @@
+#include "base.h"
+
+#include "agent.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "crypto/sha256.h"
+#include "node.h"
+#include "settings/settings.h"
+#include "snapshot.h"
+
+#include <string.h>
+
+/* A base snapshot is taken from a VM that was booted, whose epoch is the first. */
+#define BASE_EPOCH 1
+
+struct base {
+    char id[48];
+    bool exists;
+    int64_t used_unix_ms;
+    unsigned users;
+    struct lock building;
+    LIST_ENTRY(base) link;
+};
+
+/* Bounds how many VMs start at once: more would only make each of them late. */
+struct gate {
+    uint32_t inside;
+    struct waitq left;
+};
+
+static struct {
+    LIST_HEAD(, base) list;
+    bool listed; /* the list has those that the store held at our start */
+    struct gate boots, restores;
+} bases;
+
+static int gate_enter(struct gate *gate, uint32_t limit, struct error *err)
+{
+    while (gate->inside >= limit)
+        if (waitq_wait(&gate->left, NO_DEADLINE) < 0)
+            return wait_error(err, ERR_CANCELED, "start a VM");
+    gate->inside++;
+    return 0;
+}
+
+static void gate_leave(struct gate *gate)
+{
+    gate->inside--;
+    waitq_wake_one(&gate->left);
+}
+
+static struct base *find_or_add(const char *id)
+{
+    struct base *base;
+    LIST_FOREACH(base, &bases.list, link)
+        if (text_equal(base->id, id))
+            return base;
+    base = xcalloc(1, sizeof(*base));
+    text_copy(base->id, sizeof(base->id), id);
+    LIST_INSERT_HEAD(&bases.list, base, link);
+    return base;
+}
+
+static void put_back(struct base *base)
+{
+    if (--base->users == 0 && !base->exists) {
+        LIST_REMOVE(base, link);
+        free(base);
+    }
+}
+
+static int list_stored(struct error *err)
+{
+    AUTO_MESSAGE Store__SnapshotList *stored = NULL;
+    int result =
+        rpc_call(node.store, "ListSnapshots", NULL, &stored, deadline_in(PEER_TIMEOUT_MS), err);
+    if (result < 0 || bases.listed)
+        return result;
+    for (size_t i = 0; i < stored->n_snapshots; i++) {
+        const Store__Snapshot *snapshot = stored->snapshots[i];
+        if (snapshot->info && snapshot->info->is_base) {
+            struct base *base = find_or_add(snapshot->snapshot_id);
+            base->exists = true;
+            base->used_unix_ms = snapshot->created_unix_ms;
+        }
+    }
+    bases.listed = true;
+    return 0;
+}
+
+/* The caller is one of its users. */
+static void discard(struct base *base)
+{
+    struct error err;
+    if (lock_acquire(&base->building, NO_DEADLINE) < 0)
+        return;
+    base->exists = false;
+    if (snapshot_delete(base->id, &err) < 0)
+        log_warn("cannot delete a base snapshot", LOG_TEXT("snapshot", base->id), LOG_ERROR(&err));
+    lock_release(&base->building);
+}
+
+static void evict_least_used(void)
+{
+    while (!coro_is_canceled()) {
+        int64_t count = 0;
+        struct base *base, *oldest = NULL;
+        LIST_FOREACH(base, &bases.list, link) {
+            count += base->exists;
+            if (base->users == 0 && (!oldest || base->used_unix_ms < oldest->used_unix_ms))
+                oldest = base;
+        }
+        if (count <= settings.base_snapshots_max || !oldest)
+            return;
+        oldest->users++;
+        discard(oldest);
+        put_back(oldest);
+    }
+}
+
+static int build(struct base *base, const struct shape *shape, const char *boot_digest,
+                 struct error *err)
+{
+    int result = gate_enter(&bases.boots, node.host.cpu_count, err);
+    if (result < 0)
+        return result;
+    int64_t start_ms = clock_ms();
+    struct vm *vm = NULL;
+    result = vm_boot(node.driver, shape, deadline_in(settings.boot_timeout_s * 1000), &vm, err)
+                 ?: agent_activate(vm, "", err)
+                 ?: agent_warm(vm, true, err)
+                 ?: agent_freeze(vm, err)
+                 ?: vm_pause(vm, err) ?: snapshot_take_base(vm, base->id, boot_digest, err);
+    vm_destroy(vm);
+    gate_leave(&bases.boots);
+    if (result < 0)
+        return error_wrap(err, "make a base snapshot");
+
+    base->exists = true;
+    log_info("made a base snapshot", LOG_TEXT("snapshot", base->id), LOG_INT("vcpus", shape->vcpus),
+             LOG_INT("memory_mib", shape->memory_mib), LOG_INT("took_ms", clock_ms() - start_ms));
+    evict_least_used();
+    return 0;
+}
+
+/* Hand *ret to put_back() afterwards. */
+static int take_base(const struct shape *shape, struct base **ret, struct error *err)
+{
+    AUTO_MESSAGE Store__Description *store = NULL;
+    if (rpc_call(node.store, "Describe", NULL, &store, deadline_in(PEER_TIMEOUT_MS), err) < 0 ||
+        (!bases.listed && list_stored(err) < 0))
+        return error_failure(err->code);
+
+    AUTO_FREE char *key = xasprintf(
+        "%s\n%u\n%u\n%u\n%s\n%s\n%u\n%s\n%s\n%s", shape->template_digest, shape->vcpus,
+        shape->memory_mib, shape->disk_mib, store->boot_digest, node.driver->runtime,
+        node.driver->revision, node.vmm_version.text, node.host.cpu_model, node.host.kernel);
+    char digest[DIGEST_SIZE];
+    sha256_hex(key, strlen(key), digest);
+    AUTO_FREE char *id = xasprintf("base-%.32s", digest);
+
+    struct base *base = find_or_add(id);
+    base->users++;
+    base->used_unix_ms = clock_unix_ms();
+    int result = lock_acquire(&base->building, NO_DEADLINE);
+    if (result < 0) {
+        result = wait_error(err, result, "wait for a base snapshot");
+    } else {
+        result = base->exists ? 0 : build(base, shape, store->boot_digest, err);
+        lock_release(&base->building);
+    }
+    if (result < 0) {
+        put_back(base);
+        return result;
+    }
+    *ret = base;
+    return 0;
+}
+
+int base_prepare(const struct shape *shape, struct error *err)
+{
+    struct base *base = NULL;
+    int result = take_base(shape, &base, err);
+    if (result == 0)
+        put_back(base);
+    return result;
+}
+
+static bool blames_snapshot(const struct error *err)
+{
+    return err->code == ERR_NOT_FOUND || text_equal(err->reason, "vm_start_failed");
+}
+
+int base_restore(const struct shape *shape, struct vm **ret, struct error *err)
+{
+    /* A snapshot that fails twice running is taken to be damaged, and made anew. */
+    for (int attempt = 1;; attempt++) {
+        struct base *base = NULL;
+        int result = take_base(shape, &base, err);
+        if (result < 0)
+            return result;
+        result = gate_enter(&bases.restores, 2 * node.host.cpu_count, err);
+        if (result == 0) {
+            result = vm_restore(node.driver, shape, base->id, BASE_EPOCH, ret, err);
+            gate_leave(&bases.restores);
+        }
+
+        bool again = result < 0 && blames_snapshot(err) && attempt < 3;
+        if (again)
+            log_warn("a restore has failed", LOG_TEXT("snapshot", base->id), LOG_ERROR(err));
+        if (again && attempt == 2)
+            discard(base);
+        put_back(base);
+        if (!again)
+            return result;
+    }
+}
+
+void base_shutdown(void)
+{
+    for (struct base *base = LIST_FIRST(&bases.list), *next; base; base = next) {
+        next = LIST_NEXT(base, link);
+        free(base);
+    }
+    LIST_INIT(&bases.list);
+}

@@ -1,0 +1,61 @@
+/* QEMU's microvm machine in software emulation. Its command line is in qemu_launch.c.
+ *
+ * Guest memory is a file, so a snapshot needs only the devices' state from QEMU, which
+ * xen-save-devices-state writes; despite its name it needs no Xen. */
+#include "drivers/qemu_launch.h"
+#include "drivers/qmp.h"
+#include "drivers/vmm.h"
+#include "vm.h"
+
+#define AUTO_QMP AUTO(qmp_close)
+
+static int open_monitor(struct vm *vm, struct qmp *qmp, int64_t deadline, struct error *err)
+{
+    *qmp = (struct qmp){.fd = vm_connect_vmm(vm, err), .deadline = deadline};
+    return qmp->fd < 0 ? qmp->fd : qmp_greet(qmp, err);
+}
+
+static int execute(struct vm *vm, const char *command, const char *arguments, int64_t deadline,
+                   struct error *err)
+{
+    AUTO_QMP struct qmp qmp;
+    return open_monitor(vm, &qmp, deadline, err) ?: qmp_execute(&qmp, command, arguments, err);
+}
+
+static int qemu_resume(struct vm *vm, int64_t deadline, struct error *err)
+{
+    return execute(vm, "cont", NULL, deadline, err);
+}
+
+static int qemu_pause(struct vm *vm, int64_t deadline, struct error *err)
+{
+    return execute(vm, "stop", NULL, deadline, err);
+}
+
+static int qemu_restore(struct vm *vm, int64_t deadline, struct error *err)
+{
+    /* The state says "running", so the guest resumes as soon as it has loaded. */
+    AUTO_QMP struct qmp qmp;
+    return open_monitor(vm, &qmp, deadline, err)
+               ?: qmp_execute(&qmp, "migrate-incoming", "{\"uri\":\"" QEMU_STATE_URI "\"}", err)
+               ?: qmp_wait_resumed(&qmp, err);
+}
+
+static int qemu_capture(struct vm *vm, int64_t deadline, struct error *err)
+{
+    return execute(vm, "xen-save-devices-state", "{\"filename\":\"state\",\"live\":false}",
+                   deadline, err);
+}
+
+const struct vmm_driver qemu_driver = {
+    .kind = VMM_QEMU,
+    .runtime = "qemu-emulated",
+    .revision = 1,
+    .needs_writable_mapping = true,
+    /* QEMU boots by itself; an answer to "cont" shows that it has. */
+    .boot = qemu_resume,
+    .restore = qemu_restore,
+    .pause = qemu_pause,
+    .resume = qemu_resume,
+    .capture = qemu_capture,
+};

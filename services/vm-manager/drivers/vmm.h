@@ -1,0 +1,31 @@
+/* The VMM table: all that differs between VMMs. Every call yields.
+ *
+ * A driver keeps no state. It connects to the VMM for each call, so it works as well on a VM that
+ * an earlier vm-manager started. Calls on one VM must not overlap. What a VMM says is untrusted. */
+#pragma once
+
+#include "helper/protocol.h"
+#include "loop/loop.h"
+
+struct vm;
+
+struct vmm_driver {
+    enum vmm_kind kind;
+    const char *runtime; /* as sandboxes report it */
+    /* Part of a base snapshot's key. Rises when the virtual machine's devices or boot change. */
+    unsigned revision;
+    /* The VMM opens a memory file for writing, even to map it privately. */
+    bool needs_writable_mapping;
+
+    /* One of these follows the launch. They return when the guest is running. */
+    int (*boot)(struct vm *vm, int64_t deadline, struct error *err);
+    int (*restore)(struct vm *vm, int64_t deadline, struct error *err);
+
+    int (*pause)(struct vm *vm, int64_t deadline, struct error *err);
+    int (*resume)(struct vm *vm, int64_t deadline, struct error *err);
+
+    /* Brings a paused VM's memory, state and disk files up to date. */
+    int (*capture)(struct vm *vm, int64_t deadline, struct error *err);
+};
+
+extern const struct vmm_driver qemu_driver;

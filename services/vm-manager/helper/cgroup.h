@@ -1,0 +1,27 @@
+/* One cgroup for each VM, under SPACE_CGROUP_NAME, with cgroup v1 or v2. */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/types.h>
+
+struct cgroup_limits {
+    uint64_t cpu_percent, memory_bytes, tasks;
+};
+
+int cgroup_init(struct error *err);
+bool cgroup_is_v2(void);
+
+int cgroup_create(const char *name, const struct cgroup_limits *limits, struct error *err);
+
+/* Like fork(), with more clone flags, and the child is in the cgroup. Both sides can fail: the
+ * child tells by *ret_pid being 0. */
+int cgroup_fork(const char *name, uint64_t flags, pid_t *ret_pid, struct error *err);
+
+/* A pidfd of the cgroup's first process. Fails with ERR_NOT_FOUND if it has none. */
+int cgroup_open_process(const char *name, struct error *err);
+/* A cgroup that is missing counts as empty. */
+void cgroup_kill(const char *name);
+uint64_t cgroup_oom_kills(const char *name);
+/* Fails with ERR_BUSY while it has a process. */
+int cgroup_remove(const char *name, struct error *err);

@@ -1,0 +1,19 @@
+/* Facts about the machine. */
+#pragma once
+
+#include <stdint.h>
+
+struct host {
+    char name[65];
+    char kernel[65];
+    char cpu_model[160];
+    uint32_t cpu_count;
+    uint32_t tsc_khz;
+    uint64_t memory_mib;
+};
+
+/* Blocks for a moment, to measure the TSC. */
+void host_inspect(struct host *host);
+
+/* What could be allocated now without swapping. */
+uint64_t host_available_mib(void);

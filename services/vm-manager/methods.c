@@ -1,0 +1,181 @@
+#include "methods.h"
+
+#include "agent.h"
+#include "base/text.h"
+#include "memory.h"
+#include "node.h"
+#include "pool.h"
+#include "sandbox.h"
+
+#define HEARTBEAT_MS 5000
+/* Keeps reports, and the database writes that follow them, out of the way of a create. */
+#define REPORT_DELAY_MS 100
+#define HOSTNAME_MAX_BYTES 63
+
+/* Messages that borrow from the sandboxes: pack them before yielding. */
+struct listing {
+    bool failed_only;
+    size_t seen, count;
+    Node__Sandbox **items;
+};
+
+static Node__Sandbox describe(const struct sandbox *sandbox)
+{
+    Node__Sandbox message = NODE__SANDBOX__INIT;
+    message.sandbox_id = (char *)sandbox->id;
+    message.generation = sandbox->generation;
+    message.runtime = (char *)sandbox->vm->identity.driver->runtime;
+    message.failure = sandbox->vm->ended ? sandbox->vm->failure : "";
+    return message;
+}
+
+static void add_to_listing(const struct sandbox *sandbox, void *arg)
+{
+    struct listing *listing = arg;
+    listing->seen++;
+    if (listing->failed_only && !sandbox->vm->ended)
+        return;
+    Node__Sandbox *item = xmalloc(sizeof(*item));
+    *item = describe(sandbox);
+    listing->items = xreallocarray(listing->items, listing->count + 1, sizeof(Node__Sandbox *));
+    listing->items[listing->count++] = item;
+}
+
+static void listing_free(struct listing *listing)
+{
+    for (size_t i = 0; i < listing->count; i++)
+        free(listing->items[i]);
+    free(listing->items);
+}
+
+static int send_status(struct rpc_exchange *exchange, struct error *err)
+{
+    AUTO(listing_free) struct listing failed = {.failed_only = true};
+    sandboxes_visit(add_to_listing, &failed);
+    struct pool_status pools = pool_status();
+
+    Node__Status status = NODE__STATUS__INIT;
+    status.node_id = node.id;
+    status.name = node.host.name;
+    status.runtime = (char *)node.driver->runtime;
+    status.state = pools.ready ? "ready" : "starting";
+    status.problem = (char *)pools.problem;
+    status.memory_limit_mib = node_memory_limit_mib();
+    status.memory_committed_mib = memory_committed_mib();
+    status.sandbox_count = failed.seen - failed.count;
+    status.warm_count = pools.warm_count;
+    status.n_failed = failed.count;
+    status.failed = failed.items;
+    return rpc_send(exchange, &status, err);
+}
+
+static int watch(struct rpc_exchange *exchange, UNUSED const void *request, struct error *err)
+{
+    for (;;) {
+        uint64_t reported = node.revision;
+        int result = send_status(exchange, err);
+        if (result < 0)
+            return result;
+        if (node.revision == reported)
+            waitq_wait(&node.changed, deadline_in(HEARTBEAT_MS));
+        coro_sleep(REPORT_DELAY_MS);
+    }
+}
+
+static int list(struct rpc_exchange *exchange, UNUSED const void *request, UNUSED struct error *err)
+{
+    AUTO(listing_free) struct listing all = {0};
+    sandboxes_visit(add_to_listing, &all);
+    Node__SandboxList reply = NODE__SANDBOX_LIST__INIT;
+    reply.n_sandboxes = all.count;
+    reply.sandboxes = all.items;
+    return rpc_reply(exchange, &reply);
+}
+
+static int set_pools(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    return pool_set_targets(request, err);
+}
+
+static int create(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Node__CreateRequest *request = message;
+    if (!text_is_made_of(request->hostname, TEXT_LOWER TEXT_DIGITS "-", HOSTNAME_MAX_BYTES))
+        return error_set(err, ERR_INVALID, "malformed hostname");
+    struct shape shape;
+    const struct sandbox *sandbox = NULL;
+    int result = shape_from_message(request->shape, &shape, err)
+                     ?: sandbox_create(request->sandbox_id, request->generation, &shape,
+                                       request->hostname, &sandbox, err);
+    if (result < 0)
+        return result;
+    Node__Sandbox reply = describe(sandbox);
+    return rpc_reply(exchange, &reply);
+}
+
+static int delete_sandbox(UNUSED struct rpc_exchange *exchange, const void *message,
+                          struct error *err)
+{
+    const Node__DeleteRequest *request = message;
+    return sandbox_delete(request->sandbox_id, request->generation, err);
+}
+
+static int find_vm(const char *sandbox_id, const void *call, struct vm **ret, struct error *err)
+{
+    return call ? sandbox_find_vm(sandbox_id, ret, err)
+                : error_set(err, ERR_INVALID, "the call to the agent is missing");
+}
+
+/* If the agent fell silent because the sandbox has ended, that is the thing to say. */
+static int agent_result(const char *sandbox_id, int result, struct error *err)
+{
+    struct vm *vm;
+    return result == ERR_UNAVAILABLE ? sandbox_find_vm(sandbox_id, &vm, err) ?: result : result;
+}
+
+static int forward_event(const Guest__ProcessEvent *event, void *exchange, struct error *err)
+{
+    return rpc_send(exchange, event, err);
+}
+
+static int attach(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Node__AttachRequest *request = message;
+    struct vm *vm = NULL;
+    int result = find_vm(request->sandbox_id, request->attach, &vm, err)
+                     ?: agent_attach(vm, request->attach, forward_event, exchange, err);
+    return agent_result(request->sandbox_id, result, err);
+}
+
+static int signal_process(UNUSED struct rpc_exchange *exchange, const void *message,
+                          struct error *err)
+{
+    const Node__SignalRequest *request = message;
+    struct vm *vm = NULL;
+    int result = find_vm(request->sandbox_id, request->signal, &vm, err)
+                     ?: agent_signal(vm, request->signal, err);
+    return agent_result(request->sandbox_id, result, err);
+}
+
+static int list_processes(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Node__ListProcessesRequest *request = message;
+    struct vm *vm = NULL;
+    AUTO_MESSAGE Guest__Reply *reply = NULL;
+    int result = find_vm(request->sandbox_id, request->list, &vm, err)
+                     ?: agent_list_processes(vm, request->list, &reply, err);
+    return result < 0 ? agent_result(request->sandbox_id, result, err)
+                      : rpc_reply(exchange, reply->processes);
+}
+
+const struct rpc_method vm_manager_methods[] = {
+    {"Watch", watch, true},
+    {"List", list, false},
+    {"SetPools", set_pools, false},
+    {"Create", create, false},
+    {"Delete", delete_sandbox, false},
+    {"Attach", attach, true},
+    {"Signal", signal_process, false},
+    {"ListProcesses", list_processes, false},
+    {0},
+};

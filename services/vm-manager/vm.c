@@ -1,0 +1,354 @@
+#include "vm.h"
+
+#include "agent.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "gateway.pb-c.h"
+#include "guest/link.h"
+#include "loop/io.h"
+#include "metrics/metrics.h"
+#include "node.h"
+#include "settings/settings.h"
+#include "store.pb-c.h"
+#include "sweep.h"
+
+#include <arpa/inet.h>
+#include <unistd.h>
+
+/* A guest that floods its console gets at most a pipe's worth through in this time. */
+#define CONSOLE_PAUSE_MS 100
+#define EXIT_TIMEOUT_MS 10000
+
+METRIC_HISTOGRAM(start_seconds, "space_vm_start_seconds",
+                 "From nothing to the agent's first answer, by boot or restore and by result.",
+                 "how", "result");
+METRIC_COUNTER(failures, "space_vm_failures_total", "VMs that ended unasked.");
+
+static LIST_HEAD(, vm) table;
+
+static struct vm *vm_new(const struct vm_identity *identity)
+{
+    struct vm *vm = xcalloc(1, sizeof(*vm));
+    vm->identity = *identity;
+    vm->references = 1;
+    vm->pid_fd = vm->console_fd = -1;
+    LIST_INSERT_HEAD(&table, vm, table_link);
+    return vm;
+}
+
+static void vm_unref(struct vm *vm)
+{
+    if (--vm->references == 0)
+        free(vm);
+}
+
+const struct vm *vm_find(const char *id)
+{
+    const struct vm *vm;
+    LIST_FOREACH(vm, &table, table_link)
+        if (text_equal(vm->identity.id, id))
+            return vm;
+    return NULL;
+}
+
+static struct helper_vm helper_name(const struct vm *vm)
+{
+    struct helper_vm name = {.kind = vm->identity.driver->kind, .slot = vm->identity.slot};
+    text_copy(name.id, sizeof(name.id), vm->identity.id);
+    return name;
+}
+
+/* For the requests that give a descriptor. */
+static int helper_open(const struct vm *vm, enum helper_request type, struct error *err)
+{
+    struct helper_vm name = helper_name(vm);
+    struct privsep_message message = {.request = &name, .request_size = sizeof(name)};
+    return privsep_call(node.helper, type, &message, err) ?: message.fd;
+}
+
+static struct helper_end helper_kill(const struct vm *vm)
+{
+    struct error ignored;
+    struct helper_vm name = helper_name(vm);
+    struct helper_end end = {0};
+    struct privsep_message message = {&name, sizeof(name), &end, sizeof(end), -1};
+    privsep_call(node.helper, HELPER_KILL, &message, &ignored);
+    return end;
+}
+
+int vm_connect_vmm(struct vm *vm, struct error *err)
+{
+    return helper_open(vm, HELPER_CONNECT_VMM, err);
+}
+
+static void drain_console(struct vm *vm)
+{
+    char bytes[KIB(4)];
+    ssize_t got;
+    for (int i = 0; i < 16 && (got = read(vm->console_fd, bytes, sizeof(bytes))) > 0; i++)
+        console_append(&vm->console, bytes, got);
+}
+
+static void read_console(void *arg)
+{
+    struct vm *vm = arg;
+    while (coro_wait_fd(vm->console_fd, WAIT_READ, NO_DEADLINE) == 0) {
+        drain_console(vm);
+        coro_sleep(CONSOLE_PAUSE_MS);
+    }
+}
+
+static void mark_ended(struct vm *vm)
+{
+    vm->ended = true;
+    struct vm_link *link;
+    LIST_FOREACH(link, &vm->links, link)
+        shutdown(link->fd, SHUT_RDWR);
+}
+
+static void explain_end(struct vm *vm)
+{
+    struct helper_end end = helper_kill(vm);
+    drain_console(vm);
+    char line[200];
+    bool panicked = console_explain(&vm->console, line, sizeof(line));
+    if (end.oom_kills > 0)
+        text_copy(vm->failure, sizeof(vm->failure), "the host killed the VM for lack of memory");
+    else if (panicked)
+        text_format(vm->failure, sizeof(vm->failure), "the guest's kernel panicked: %s", line);
+    else
+        text_format(vm->failure, sizeof(vm->failure),
+                    "the VMM was killed, or the guest shut down%s%s",
+                    line[0] ? "; its last output: " : "", line);
+}
+
+static void watch_exit(void *arg)
+{
+    struct vm *vm = arg;
+    if (coro_wait_fd(vm->pid_fd, WAIT_READ, NO_DEADLINE) < 0)
+        return;
+    explain_end(vm);
+    if (vm->ended)
+        return;
+    mark_ended(vm);
+    metric_add(&failures, 1);
+    log_warn("a VM has ended unasked", LOG_TEXT("vm", vm->identity.id),
+             LOG_TEXT("why", vm->failure));
+    sweep_soon();
+    if (vm->on_failure)
+        vm->on_failure(vm->owner);
+}
+
+static int start_watching(struct vm *vm, struct error *err)
+{
+    int fd = helper_open(vm, HELPER_FIND_PROCESS, err);
+    if (fd < 0)
+        return fd;
+    vm->pid_fd = fd;
+    vm->watcher = coro_start(watch_exit, vm);
+    if (vm->console_fd >= 0)
+        vm->console_reader = coro_start(read_console, vm);
+    return 0;
+}
+
+static int make_jail(struct vm *vm, const char *snapshot_id, struct error *err)
+{
+    Gateway__SlotRequest slot_request = GATEWAY__SLOT_REQUEST__INIT;
+    slot_request.vm_id = vm->identity.id;
+    AUTO_MESSAGE Gateway__Slot *slot = NULL;
+    int64_t deadline = deadline_in(PEER_TIMEOUT_MS);
+    int result = rpc_call(node.gateway, "AcquireSlot", &slot_request, &slot, deadline, err);
+    if (result < 0)
+        return result;
+    vm->identity.slot = slot->number;
+
+    Common__Shape shape = shape_to_message(&vm->identity.shape);
+    Store__CreateVmRequest request = STORE__CREATE_VM_REQUEST__INIT;
+    request.vm_id = vm->identity.id;
+    request.writable_mapping = vm->identity.driver->needs_writable_mapping;
+    if (snapshot_id) {
+        request.source_case = STORE__CREATE_VM_REQUEST__SOURCE_SNAPSHOT_ID;
+        request.snapshot_id = (char *)snapshot_id;
+    } else {
+        request.source_case = STORE__CREATE_VM_REQUEST__SOURCE_BOOT;
+        request.boot = &shape;
+    }
+    AUTO_MESSAGE Store__VmFiles *made = NULL;
+    result = rpc_call(node.store, "CreateVm", &request, &made, deadline, err);
+    if (result < 0)
+        return result;
+
+    const char *paths[JAIL_FILE_COUNT] = {
+        [JAIL_DISK] = made->disk,           [JAIL_MEMORY] = made->memory,
+        [JAIL_STATE] = made->state,         [JAIL_KERNEL] = made->kernel,
+        [JAIL_INITRAMFS] = made->initramfs, [JAIL_MAPPED_MEMORY] = made->mapped_memory};
+    struct helper_files files = {.vm = helper_name(vm)};
+    for (size_t i = 0; i < JAIL_FILE_COUNT; i++)
+        text_copy(files.paths[i], sizeof(files.paths[i]), paths[i]);
+    struct privsep_message message = {.request = &files, .request_size = sizeof(files)};
+    return privsep_call(node.helper, HELPER_MAKE_JAIL, &message, err);
+}
+
+static int launch(struct vm *vm, bool restore, struct error *err)
+{
+    int fd = helper_open(vm, HELPER_OPEN_CONSOLE, err);
+    if (fd < 0)
+        return fd;
+    vm->console_fd = fd;
+
+    struct helper_launch request = {.vm = helper_name(vm),
+                                    .vcpus = vm->identity.shape.vcpus,
+                                    .memory_mib = vm->identity.shape.memory_mib,
+                                    .restore = restore,
+                                    .tsc_khz = node.host.tsc_khz};
+    struct privsep_message message = {.request = &request, .request_size = sizeof(request)};
+    return privsep_call(node.helper, HELPER_LAUNCH, &message, err);
+}
+
+/* A VMM that has ended says why better than the call that then failed. Either way this is no
+ * passing trouble, for the caller to try again at once. */
+static int start_failed(struct vm *vm, struct error *err)
+{
+    if (err->code == ERR_CANCELED)
+        return ERR_CANCELED;
+    if (vm->pid_fd < 0 || coro_wait_fd(vm->pid_fd, WAIT_READ, deadline_in(500)) == 0) {
+        explain_end(vm);
+        return error_reason(err, ERR_INTERNAL, "vm_start_failed", "%s", vm->failure);
+    }
+    char line[200];
+    console_explain(&vm->console, line, sizeof(line));
+    return error_reason(err, ERR_INTERNAL, "vm_start_failed", "%s%s%s", err->message,
+                        line[0] ? "; the VM's last output: " : "", line);
+}
+
+static int start(const struct vm_identity *wanted, const char *snapshot_id, int64_t deadline,
+                 struct vm **ret, struct error *err)
+{
+    int64_t start_us = clock_us();
+    struct vm *vm = vm_new(wanted);
+    uuid_generate(vm->identity.id);
+
+    const struct vmm_driver *driver = wanted->driver;
+    int result = make_jail(vm, snapshot_id, err) ?: launch(vm, snapshot_id != NULL, err);
+    if (result == 0 && (start_watching(vm, err) < 0 ||
+                        (snapshot_id ? driver->restore : driver->boot)(vm, deadline, err) < 0 ||
+                        agent_wait(vm, deadline, err) < 0))
+        result = start_failed(vm, err);
+
+    metric_since(&start_seconds, start_us, snapshot_id ? "restore" : "boot", error_name(result));
+    if (result < 0) {
+        vm_destroy(vm);
+        return error_wrap(err, "%s a VM", snapshot_id ? "restore" : "boot");
+    }
+    *ret = vm;
+    return 0;
+}
+
+int vm_boot(const struct vmm_driver *driver, const struct shape *shape, int64_t deadline,
+            struct vm **ret, struct error *err)
+{
+    struct vm_identity identity = {.driver = driver, .shape = *shape, .epoch = 1};
+    return start(&identity, NULL, deadline, ret, err);
+}
+
+int vm_restore(const struct vmm_driver *driver, const struct shape *shape, const char *snapshot_id,
+               uint64_t snapshot_epoch, struct vm **ret, struct error *err)
+{
+    struct vm_identity identity = {.driver = driver, .shape = *shape, .epoch = snapshot_epoch + 1};
+    return start(&identity, snapshot_id, deadline_in(settings.boot_timeout_s * 1000), ret, err);
+}
+
+struct vm *vm_adopt(const struct vm_identity *identity)
+{
+    struct error err;
+    struct vm *vm = vm_new(identity);
+    vm->console_fd = helper_open(vm, HELPER_OPEN_CONSOLE, &err);
+    if (start_watching(vm, &err) < 0) {
+        vm->ended = true;
+        text_copy(vm->failure, sizeof(vm->failure),
+                  "the VM ended while vm-manager was not running; the host or the stack may have "
+                  "been shut down");
+    }
+    return vm;
+}
+
+static int set_paused(struct vm *vm, bool paused, struct error *err)
+{
+    if (vm->paused == paused)
+        return 0;
+    const struct vmm_driver *driver = vm->identity.driver;
+    int result = (paused ? driver->pause : driver->resume)(vm, deadline_in(PEER_TIMEOUT_MS), err);
+    if (result == 0)
+        vm->paused = paused;
+    return result;
+}
+
+int vm_pause(struct vm *vm, struct error *err)
+{
+    return set_paused(vm, true, err);
+}
+
+int vm_resume(struct vm *vm, struct error *err)
+{
+    return set_paused(vm, false, err);
+}
+
+void vm_abandon(struct vm *vm)
+{
+    if (!vm)
+        return;
+    mark_ended(vm);
+    coro_stop(vm->watcher);
+    coro_stop(vm->console_reader);
+    close_fd(&vm->pid_fd);
+    close_fd(&vm->console_fd);
+    LIST_REMOVE(vm, table_link);
+    vm_unref(vm);
+}
+
+void vm_destroy(struct vm *vm)
+{
+    if (!vm)
+        return;
+    bool shielded = coro_shield(true);
+    mark_ended(vm);
+    helper_kill(vm);
+    if (vm->pid_fd >= 0 && coro_wait_fd(vm->pid_fd, WAIT_READ, deadline_in(EXIT_TIMEOUT_MS)) < 0)
+        log_warn("a killed VMM is slow to end", LOG_TEXT("vm", vm->identity.id));
+    coro_shield(shielded);
+    vm_abandon(vm);
+    sweep_soon();
+}
+
+int vm_link_open(struct vm *vm, struct vm_link *link, int64_t deadline, struct error *err)
+{
+    *link = (struct vm_link){.fd = -1, .vm = vm};
+    vm->references++;
+    LIST_INSERT_HEAD(&vm->links, link, link);
+
+    AUTO_CLOSE int fd = vm->ended ? -1 : helper_open(vm, HELPER_SLOT_SOCKET, err);
+    /* Only now is it certain that the slot was still this VM's when the socket was made. */
+    if (vm->ended)
+        return error_set(err, ERR_UNAVAILABLE, "the VM has ended");
+    if (fd < 0)
+        return fd;
+    link->fd = take_fd(&fd);
+
+    /* A reset leaves no TIME_WAIT in the guest for a snapshot to carry along. A small buffer
+     * keeps little output in flight, so that a reader that drops finds it still in the agent. */
+    setsockopt(link->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+               sizeof(struct linger));
+    setsockopt(link->fd, SOL_SOCKET, SO_RCVBUF, &(int){KIB(192)}, sizeof(int));
+    struct sockaddr_in agent = {.sin_family = AF_INET, .sin_port = htons(LINK_CONTROL_PORT)};
+    inet_pton(AF_INET, LINK_CONTROL_GUEST_IP, &agent.sin_addr);
+    return io_connect_socket(link->fd, (struct sockaddr *)&agent, sizeof(agent), deadline, err);
+}
+
+void vm_link_close(struct vm_link *link)
+{
+    if (!link->vm)
+        return;
+    LIST_REMOVE(link, link);
+    close_fd(&link->fd);
+    vm_unref(take(&link->vm));
+}

@@ -1,0 +1,78 @@
+/* A virtual machine: its files in the store, its slot, its jail and its VMM.
+ *
+ * None of those belong to this process, so they outlive it. A VM's id is in the table here before
+ * any of them is made; whatever has an id that is not in the table is garbage (sweep.h). */
+#pragma once
+
+#include "console.h"
+#include "drivers/vmm.h"
+#include "shape.h"
+
+/* What it takes to find a VM again after a restart. */
+struct vm_identity {
+    char id[UUID_SIZE];
+    const struct vmm_driver *driver;
+    struct shape shape;
+    uint32_t slot;
+    uint64_t epoch; /* of its agent */
+};
+
+/* A socket to the VM, which is shut down when the VM ends: a dead guest sends no reset. */
+struct vm_link {
+    int fd;
+    struct vm *vm;
+    LIST_ENTRY(vm_link) link;
+};
+
+struct vm {
+    struct vm_identity identity;
+    bool paused;
+
+    /* The VMM has ended, or is being ended. Its slot may be another VM's at any moment. */
+    bool ended;
+    /* Why it ended, if it did so unasked. */
+    char failure[320];
+    /* Set by the owner. Called when the VMM has ended unasked; must not yield. */
+    void (*on_failure)(void *owner);
+    void *owner;
+
+    /* Private. */
+    unsigned references;
+    int pid_fd, console_fd;
+    struct console console;
+    struct coro *watcher, *console_reader;
+    LIST_HEAD(, vm_link) links;
+    LIST_ENTRY(vm) table_link;
+};
+
+/* Both return when the agent answers, and yield. A restored guest's workload is still frozen. End
+ * the VM with vm_destroy() or vm_abandon(). */
+int vm_boot(const struct vmm_driver *driver, const struct shape *shape, int64_t deadline,
+            struct vm **ret, struct error *err);
+int vm_restore(const struct vmm_driver *driver, const struct shape *shape, const char *snapshot_id,
+               uint64_t snapshot_epoch, struct vm **ret, struct error *err);
+
+/* Takes over a VM that an earlier vm-manager started. If it is no longer running, it has ended
+ * with a failure. Yields. */
+struct vm *vm_adopt(const struct vm_identity *identity);
+
+/* Both do nothing if the VM is in that state already. They yield. */
+int vm_pause(struct vm *vm, struct error *err);
+int vm_resume(struct vm *vm, struct error *err);
+
+/* Ends the VMM and waits for that. All the rest, disk included, is released in the background.
+ * Accepts NULL. */
+void vm_destroy(struct vm *vm);
+/* Leaves the VM running, for the next vm-manager to adopt. Accepts NULL. */
+void vm_abandon(struct vm *vm);
+
+/* The VM of that id in the table, or NULL. */
+const struct vm *vm_find(const char *id);
+
+/* Connects to the agent. The link keeps the struct vm valid until vm_link_close(), which is
+ * needed after a failure too. Yields. */
+int vm_link_open(struct vm *vm, struct vm_link *link, int64_t deadline, struct error *err);
+void vm_link_close(struct vm_link *link);
+
+/* For drivers: returns a connection to the VMM's API. Yields. */
+int vm_connect_vmm(struct vm *vm, struct error *err);
