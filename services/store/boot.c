@@ -79,25 +79,11 @@ static const struct image *first_missing(const struct images *images)
     return NULL;
 }
 
-int boot_import(struct pool *pool, const struct images *images, struct error *err)
+static int import(struct pool *pool, const struct images *images, char *stamp, struct error *err)
 {
-    AUTO_MESSAGE Store__Import *last = NULL;
-    bool has_last = record_read(pool->fd, CURRENT, &store__import__descriptor, &last, err) == 0 &&
-                    set_exists(pool, last->digest);
     const struct image *missing = first_missing(images);
-    if (missing) {
-        int result = images_missing(images, missing->name, err);
-        if (!has_last)
-            return result;
-        log_warn("keeping the kernel and agent that were imported last", LOG_ERROR(err));
-    }
-
-    AUTO_FREE char *stamp =
-        xasprintf("%s %s %s", images->kernel.stamp, images->modules.stamp, images->agent.stamp);
-    if (has_last && (missing || text_equal(last->stamp, stamp))) {
-        text_copy(pool->boot_digest, sizeof(pool->boot_digest), last->digest);
-        return 0;
-    }
+    if (missing)
+        return images_missing(images, missing->name, err);
 
     Store__Import record = STORE__IMPORT__INIT;
     record.digest = pool->boot_digest;
@@ -106,6 +92,24 @@ int boot_import(struct pool *pool, const struct images *images, struct error *er
         record_write(pool->fd, CURRENT, &record, err) < 0)
         return error_wrap(err, "import the kernel and initramfs");
     log_info("kernel and initramfs imported", LOG_TEXT("digest", record.digest));
+    return 0;
+}
+
+int boot_import(struct pool *pool, const struct images *images, struct error *err)
+{
+    AUTO_MESSAGE Store__Import *last = NULL;
+    bool has_last = record_read(pool->fd, CURRENT, &store__import__descriptor, &last, err) == 0 &&
+                    set_exists(pool, last->digest);
+    AUTO_FREE char *stamp =
+        xasprintf("%s %s %s", images->kernel.stamp, images->modules.stamp, images->agent.stamp);
+
+    if (!has_last || !text_equal(last->stamp, stamp)) {
+        int result = import(pool, images, stamp, err);
+        if (!has_last || (result != ERR_PRECONDITION && result != ERR_CAPACITY))
+            return result;
+        log_warn("keeping the kernel and agent that were imported last", LOG_ERROR(err));
+    }
+    text_copy(pool->boot_digest, sizeof(pool->boot_digest), last->digest);
     return 0;
 }
 

@@ -8,8 +8,8 @@
 #define BOOT_KERNEL "vmlinux"
 #define BOOT_INITRAMFS "initramfs.cpio"
 
-/* Imports the images if they have changed, and sets pool->boot_digest. If one is missing the last
- * set stays current; it fails if there is none. */
+/* Imports the images if they have changed, and sets pool->boot_digest. If one is missing or the
+ * pool is full, the last set stays current; it fails if there is none. */
 int boot_import(struct pool *pool, const struct images *images, struct error *err);
 
 /* Removes the sets that are not current and that no VM was made to boot. */

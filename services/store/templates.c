@@ -122,13 +122,22 @@ int templates_import(const struct pool *pool, const struct images *images, struc
 {
     if (sealed_sweep(pool->fd, KIND, err) < 0)
         return err->code;
+    int name_count = sweep_names(pool, err);
+    if (name_count < 0)
+        return name_count;
+    if (name_count == 0 && images->template_count == 0)
+        return images_missing(images, "seed.ext4 or other template", err);
+
     for (size_t i = 0; i < images->template_count; i++) {
         struct image *image = &images->templates[i];
-        if (!is_imported(pool, image) && import(pool, image, err) < 0)
-            return error_wrap(err, "import template %s", image->name);
+        if (is_imported(pool, image) || import(pool, image, err) == 0)
+            continue;
+        int result = error_wrap(err, "import template %s", image->name);
+        if (result != ERR_CAPACITY || name_count == 0)
+            return result;
+        log_warn("skipping an image until the next start", LOG_ERROR(err));
     }
-    int count = sweep_names(pool, err);
-    return count == 0 ? images_missing(images, "seed.ext4 or other template", err) : MIN(count, 0);
+    return 0;
 }
 
 /* `name` is NULL for a release that is not current; it then has the name that it came with. */

@@ -7,7 +7,8 @@
 
 #include "store.pb-c.h"
 
-/* Sweeps, and imports the images that have changed. Fails if the pool is left with no template. */
+/* Sweeps, and imports the images that have changed. One that does not fit is skipped, since only a
+ * running store can free space. Fails if the pool is left with no template. */
 int templates_import(const struct pool *pool, const struct images *images, struct error *err);
 
 /* Adds an entry for each name, then one for each release that no name stands for. */

@@ -284,6 +284,40 @@ static void the_host_connects_without_arp_after_a_change_of_carrier(UNUSED void 
     assert_int_equal(write(fd, "x", 1), 1);
 }
 
+/* Whether the data link answers a request for `target`. */
+static bool answers_arp(const char *sender, const char *target)
+{
+    struct {
+        struct virtio_net_hdr virtio;
+        struct ether_header ether;
+        struct ether_arp arp;
+    } request = {
+        .ether = packet(&data, 0).ether,
+        .arp.ea_hdr = {htons(ARPHRD_ETHER), htons(ETHERTYPE_IP), ETHER_ADDR_LEN, 4,
+                       htons(ARPOP_REQUEST)},
+    };
+    request.ether.ether_type = htons(ETHERTYPE_ARP);
+    inet_pton(AF_INET, sender, request.arp.arp_spa);
+    inet_pton(AF_INET, target, request.arp.arp_tpa);
+    assert_int_equal(write(data.fd, &request, sizeof(request)), sizeof(request));
+    transmit(&data, probe(&data));
+
+    struct frame first = {0};
+    assert_true(is_ready(data.fd, POLLIN, PATIENCE_MS));
+    assert_true(read(data.fd, &first, sizeof(first)) > 0);
+    if (ntohs(first.ether.ether_type) != ETHERTYPE_ARP)
+        return false;
+    receive(&data);
+    return true;
+}
+
+static void arp_is_answered_only_within_the_link(UNUSED void **state)
+{
+    assert_true(answers_arp(LINK_DATA_GUEST_IP, LINK_DATA_HOST_IP));
+    assert_false(answers_arp(LINK_DATA_GUEST_IP, LINK_CONTROL_HOST_IP));
+    assert_false(answers_arp(LINK_CONTROL_GUEST_IP, LINK_DATA_HOST_IP));
+}
+
 static void taps_belong_to_their_slots_user(UNUSED void **state)
 {
     close_fd(&data.fd);
@@ -352,6 +386,7 @@ int main(void)
         IN_SLOT(forged_sources_get_no_answer),
         IN_SLOT(the_control_link_admits_nothing_but_replies),
         IN_SLOT(the_host_connects_without_arp_after_a_change_of_carrier),
+        IN_SLOT(arp_is_answered_only_within_the_link),
         IN_SLOT(taps_belong_to_their_slots_user),
         cmocka_unit_test(making_replaces_and_destroying_can_be_repeated),
         cmocka_unit_test(a_failure_leaves_no_pin),

@@ -190,6 +190,23 @@ static void a_full_pool_refuses_creates_until_a_delete_frees_it(UNUSED void **st
     assert_ok(boot_vm(VM_B, 1024, NULL));
 }
 
+static void a_full_pool_starts_with_the_images_that_it_has(UNUSED void **state)
+{
+    AUTO_FREE char *boot_digest = xstrdup(pool.boot_digest);
+    assert_ok(boot_vm(VM_A, 1024, NULL));
+    fill_pool(A "/disk");
+    write_at("images/seed.ext4", 0, "HEAD");
+    write_at("images/vmlinux", MIB(1) - 1, "K");
+    assert_ok(fixture_restart());
+    assert_string_equal(pool.boot_digest, boot_digest);
+    assert_int_equal(count_entries("pool/store/templates"), 1);
+
+    assert_ok(vms_delete(&pool, VM_A, &err));
+    assert_ok(fixture_restart());
+    assert_string_not_equal(pool.boot_digest, boot_digest);
+    assert_int_equal(count_entries("pool/store/templates"), 2);
+}
+
 int main(void)
 {
     if (!fixture_init())
@@ -202,6 +219,7 @@ int main(void)
         STORE_TEST(vms_share_one_mapped_file_and_outlive_their_snapshot),
         STORE_TEST(half_made_things_are_invisible_and_then_swept),
         STORE_TEST(a_full_pool_refuses_creates_until_a_delete_frees_it),
+        STORE_TEST(a_full_pool_starts_with_the_images_that_it_has),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
