@@ -59,16 +59,31 @@ def managed_stack(
 
 
 @pytest.fixture(scope="session")
-def stack() -> Iterator[Stack]:
+def first_stack() -> Iterator[Stack]:
+    """A stack that was up once and is down. The others start as copies of it, which spares each
+    one initdb, the import of the images and the boot of a guest."""
+    with managed_stack() as first:
+        first.up()
+        first.down()
+        yield first
+
+
+@pytest.fixture(scope="session")
+def stack(first_stack: Stack) -> Iterator[Stack]:
     """One stack for all the tests that leave it as they found it."""
     with managed_stack() as shared:
+        shared.copy_from(first_stack)
         shared.up()
         yield shared
 
 
 @pytest.fixture
-def new_stack() -> Iterator[Callable[..., Stack]]:
-    """Makes stacks for this test alone. With start=False the test brings one up itself."""
+def new_stack(request: pytest.FixtureRequest) -> Iterator[Callable[..., Stack]]:
+    """Makes stacks for this test alone.
+
+    With start=False the directory does not exist yet, and the test calls up() itself. One that is
+    `fresh`, or has a pool size or images of its own, is made from nothing instead of copied.
+    """
     with contextlib.ExitStack() as cleanup:
 
         def make(
@@ -76,10 +91,15 @@ def new_stack() -> Iterator[Callable[..., Stack]]:
             args: Sequence[str] = (),
             name: str = "stack",
             start: bool = True,
+            fresh: bool = False,
         ) -> Stack:
             private = cleanup.enter_context(managed_stack(env, args, name))
-            if start:
-                private.up()
+            if not start:
+                return private
+            sized = any(str(arg).startswith("--pool-size") for arg in args)
+            if not (fresh or sized or "SPACE_IMAGE_DIR" in private.settings):
+                private.copy_from(request.getfixturevalue("first_stack"))
+            private.up()
             return private
 
         yield make

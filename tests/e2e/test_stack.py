@@ -233,8 +233,9 @@ def test_a_copy_runs_beside_its_original(new_stack):
     assert original.api.run(theirs, "echo original").stdout == b"original\n"
 
 
-def test_ctrl_c_takes_a_foreground_stack_down(new_stack):
+def test_ctrl_c_takes_a_foreground_stack_down(new_stack, first_stack):
     stack = new_stack(env=SMALL, start=False)
+    stack.copy_from(first_stack)
     with start_in_foreground(stack) as up:
         try:
             read_until(up, "Ctrl-C")

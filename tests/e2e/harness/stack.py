@@ -96,6 +96,13 @@ class Stack:
         )
         return result
 
+    def copy_from(self, other: "Stack") -> None:
+        """Fills the directory from a stack that is down. The copy gets its own key and logs."""
+        self.dir.mkdir(0o711)
+        names = ["stack.json", "secrets.json", "admin-password", "postgres", "vm-manager"]
+        sources = [other.dir / name for name in names] + list(other.dir.glob("pool.img"))
+        subprocess.run(["cp", "-a", "--reflink=auto", *sources, self.dir], check=True)
+
     def up(self, check: bool = True) -> "subprocess.CompletedProcess[bytes]":
         result = self.cli("up", "--detach", *self.args, env=self.settings, check=check)
         self.refresh()
