@@ -1,5 +1,7 @@
 #include "cgroup.h"
 
+#include "thrash.h"
+
 #include "base/fs.h"
 #include "base/text.h"
 #include "loop/loop.h"
@@ -100,7 +102,8 @@ int cgroup_init(uint64_t memory_max_bytes, struct error *err)
 
     AUTO_FREE char *memory_max = xasprintf("%" PRIu64, memory_max_bytes);
     if (fs_put(workload_fd, "cgroup.subtree_control", "+memory", err) < 0 ||
-        fs_put(workload_fd, "memory.max", memory_max, err) < 0)
+        fs_put(workload_fd, "memory.max", memory_max, err) < 0 ||
+        thrash_watch(WORKLOAD_DIR, memory_max_bytes, err) < 0)
         return err->code;
     coro_start(keep_tidy, NULL);
     return make_spare(err);
