@@ -16,3 +16,9 @@ endif()
 
 space_library(space_http SOURCES exchange.c parser.c server.c sse.c url.c
               LINK space_base space_loop ${llhttp})
+
+space_test(test_http_parser SOURCES tests/test_parser.c LINK space_http)
+space_test(test_http_server SOURCES tests/test_server.c LINK space_http)
+space_test(test_url SOURCES tests/test_url.c LINK space_http)
+space_fuzzer(fuzz_http SOURCES tests/fuzz_http.c LINK space_http)
+space_fuzzer(fuzz_url SOURCES tests/fuzz_url.c LINK space_http)

@@ -9,6 +9,7 @@
 #include <strings.h>
 
 #define TOKEN_CHARS TEXT_LOWER TEXT_UPPER TEXT_DIGITS "!#$%&'*+-.^_`|~"
+#define BAD_FRAMING "a chunk's size or a trailer is not a plain line that ends with CRLF"
 
 struct http_parser {
     llhttp_t llhttp;
@@ -24,6 +25,7 @@ struct http_parser {
     struct buf *content;     /* during http_parse_body() */
     const char *content_end; /* of the latest piece, likewise */
     size_t framing_bytes;    /* since the latest content */
+    char last_framing_byte;  /* 0 after content */
     struct buf trailer_name;
     const char *refusal; /* why a callback failed */
 };
@@ -81,12 +83,34 @@ static int on_headers_complete(llhttp_t *llhttp)
     return 0;
 }
 
+static bool is_control(unsigned char c)
+{
+    return (c < ' ' && c != '\t' && c != '\r' && c != '\n') || c == 0x7f;
+}
+
+/* Holds chunk sizes and trailers, from the latest content up to `end`, to the head's rules. */
+static bool scan_framing(struct http_parser *parser, const char *end)
+{
+    for (const char *c = parser->content_end; c < end; c++) {
+        char last = parser->last_framing_byte;
+        if ((*c == '\n') != (last == '\r') || is_control((unsigned char)*c) ||
+            (last == '\n' && (*c == ' ' || *c == '\t')))
+            return false;
+        parser->last_framing_byte = *c;
+        parser->framing_bytes++;
+    }
+    return true;
+}
+
 static int on_body(llhttp_t *llhttp, const char *at, size_t length)
 {
     struct http_parser *parser = llhttp->data;
     if (length == 0)
         return 0;
+    if (!scan_framing(parser, at))
+        return refuse(parser, BAD_FRAMING);
     buf_append(parser->content, at, length);
+    parser->last_framing_byte = 0;
     parser->content_end = at + length;
     parser->framing_bytes = 0;
     return 0;
@@ -183,7 +207,7 @@ static int scan_head(struct http_parser *parser, const char *data, size_t length
         unsigned char c = (unsigned char)data[at];
         if ((c == '\n') != (at > 0 && data[at - 1] == '\r'))
             return malformed(err, "a line does not end with CRLF");
-        if ((c < ' ' && c != '\t' && c != '\r' && c != '\n') || c == 0x7f)
+        if (is_control(c))
             return malformed(err, "the head holds a control character");
         if (c != '\n')
             continue;
@@ -292,7 +316,10 @@ ssize_t http_parse_body(struct http_parser *parser, const char *data, size_t len
         if (used < 0)
             return used;
         total += (size_t)used;
-        parser->framing_bytes += (size_t)(data + total - parser->content_end);
+        if (!scan_framing(parser, data + total)) {
+            parser->done = false;
+            return malformed(err, BAD_FRAMING);
+        }
     }
     return (ssize_t)total;
 }

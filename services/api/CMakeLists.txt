@@ -17,3 +17,10 @@ set_source_files_properties(native/embedded.S PROPERTIES OBJECT_DEPENDS
     "${CMAKE_CURRENT_SOURCE_DIR}/native/openapi.json;${CMAKE_CURRENT_SOURCE_DIR}/native/llms.txt")
 
 space_program(spaceport-api SOURCES main.c LINK api_native space_service)
+
+foreach(subject body credentials cursor duration event_id fault routes)
+    space_test(test_api_${subject} SOURCES tests/test_${subject}.c LINK api_native)
+endforeach()
+foreach(subject body cursor duration event_id pattern)
+    space_fuzzer(fuzz_api_${subject} SOURCES tests/fuzz_${subject}.c LINK api_native)
+endforeach()

@@ -1,0 +1,33 @@
+#include "native/body.h"
+#include "native/fault.h"
+#include "settings/settings.h"
+
+#include <assert.h>
+
+/* Whatever is wrong with a body is the client's doing, and can be shown to it. */
+static void check(int result, const struct error *err)
+{
+    if (result == 0)
+        return;
+    struct fault fault = fault_from(err, PLANE_MANAGEMENT);
+    AUTO_JSON json_t *message = json_text(fault.message), *details = fault_details(err);
+    assert((fault.status == 400 || fault.status == 422) && json_string_length(message) > 0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct error err;
+    if (settings.max_vcpus == 0 && settings_load(0, &err) < 0)
+        abort();
+    AUTO_JSON json_t *body = NULL;
+    if (json_parse((const char *)data, size, &body, &err) < 0)
+        return 0;
+    const char *email, *password;
+    int signal;
+    check(body_sandbox(body, &(struct sandbox_spec){0}, &err), &err);
+    check(body_command(body, &(struct command_spec){0}, &err), &err);
+    check(body_api_key(body, &(struct api_key_spec){0}, &err), &err);
+    check(body_login(body, &email, &password, &err), &err);
+    check(body_signal(body, &signal, &err), &err);
+    return 0;
+}
