@@ -34,7 +34,7 @@ static const char allowed_calls[] =
     "socketpair bind listen accept accept4 connect shutdown getsockname getpeername "
     "getsockopt setsockopt sendto sendmsg sendmmsg recvfrom recvmsg recvmmsg"
 #ifdef SPACE_SANITIZE
-    " clone ptrace"
+    " clone ptrace getdents"
 #endif
     ;
 
