@@ -254,6 +254,8 @@ static int run_verb(const struct verb *verb, int argc, char **argv)
     if (result == ERR_CANCELED)
         return 128 + signals_last();
     print_notice("%s", err.message);
+    if (text_equal(err.reason, "no_connection"))
+        print_notice("is the stack up? See `sudo spaceport status` on its machine");
     return EXIT_OURS;
 }
 

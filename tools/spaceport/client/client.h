@@ -1,7 +1,8 @@
 /* A client of the public API. Every call blocks. One thread uses a client at a time.
  *
  * Errors from the server keep its message, made safe for a terminal, and the `reason` among its
- * details. A server that cannot be reached gives ERR_UNAVAILABLE. */
+ * details. A server that cannot be reached gives ERR_UNAVAILABLE, with the reason "no_connection"
+ * if connecting failed. */
 #pragma once
 
 #include "base/buf.h"

@@ -115,8 +115,8 @@ int transfer_error(const struct transfer *transfer, CURLcode result, struct erro
         return error_set(err, ERR_TIMEOUT, "%s did not answer in time", transfer->origin);
     case CURLE_COULDNT_CONNECT:
         curl_easy_getinfo(transfer->curl, CURLINFO_OS_ERRNO, &errnum);
-        return error_set(err, ERR_UNAVAILABLE, "cannot connect to %s: %s", transfer->origin,
-                         errnum ? strerror((int)errnum) : detail);
+        return error_reason(err, ERR_UNAVAILABLE, "no_connection", "cannot connect to %s: %s",
+                            transfer->origin, errnum ? strerror((int)errnum) : detail);
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_RESOLVE_PROXY:
     case CURLE_GOT_NOTHING:
