@@ -1,0 +1,77 @@
+"""The native API, over one kept-alive connection."""
+
+import base64
+import http.client
+import json
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from benchmarks.host import TIMEOUT_S, BenchError
+
+
+class Client:
+    def __init__(self, url: str, token: str) -> None:
+        self._connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=TIMEOUT_S)
+        self._token = token
+
+    def reconnect(self) -> None:
+        """Ahead of a sample, so that it meets a connection that is open and has been used."""
+        self._connection.close()
+        self._send("GET", "/v1/sandboxes?limit=1").read()
+
+    def create(self) -> str:
+        """Returns the id of a sandbox once it is running."""
+        return self._operate("POST", "/v1/sandboxes", {"template": "seed"})
+
+    def delete(self, sandbox_id: str) -> None:
+        self._operate("DELETE", f"/v1/sandboxes/{sandbox_id}")
+
+    def run(self, sandbox_id: str, command: Sequence[str]) -> tuple[bytes, float]:
+        """The output of a command that must succeed, and the perf_counter() of its exit event."""
+        path = f"/v1/sandboxes/{sandbox_id}/commands"
+        stream = self._send("POST", path, {"command": command}, accept="text/event-stream")
+        output = b""
+        for line in stream:
+            if not line.startswith(b"data:"):
+                continue
+            event = json.loads(line.removeprefix(b"data:"))
+            if event["type"] == "stdout":
+                output += base64.b64decode(event["data_base64"])
+            elif event["type"] == "process_exited":
+                exited = time.perf_counter()
+                stream.read()
+                if event["exit_code"] != 0:
+                    raise BenchError(f"the command failed: {event}")
+                return output, exited
+        raise BenchError("the stream ended before the command did")
+
+    def _operate(self, method: str, path: str, body: object = None) -> str:
+        accepted = json.load(self._send(method, path, body))
+        operation: Any = accepted.get("operation")
+        deadline = time.monotonic() + TIMEOUT_S
+        while not operation or operation["state"] in ("queued", "running"):
+            if time.monotonic() > deadline:
+                raise BenchError(f"{method} {path} did not end")
+            time.sleep(0.002)
+            operation = json.load(self._send("GET", f"/v1/operations/{accepted['operation_id']}"))
+        if operation["state"] != "succeeded":
+            raise BenchError(f"{method} {path} failed: {operation.get('terminal_error')}")
+        return str(accepted["sandbox_id"])
+
+    def _send(
+        self, method: str, path: str, body: object = None, accept: str = "application/json"
+    ) -> http.client.HTTPResponse:
+        headers = {"Authorization": f"Bearer {self._token}", "Accept": accept}
+        if method != "GET":
+            headers["Idempotency-Key"] = str(uuid.uuid4())
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        payload = None if body is None else json.dumps(body).encode()
+        self._connection.request(method, path, payload, headers)
+        response = self._connection.getresponse()
+        if response.status >= 300:
+            raise BenchError(f"{method} {path}: {response.status} {response.read()[:500]!r}")
+        return response

@@ -1,0 +1,93 @@
+"""The machine that the benchmark runs on."""
+
+import ctypes
+import os
+import platform
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+CLONE_NEWNET = 0x40000000
+TIMEOUT_S = 300
+QUIET_WINDOW_S = 0.2
+QUIET_CORES = 0.15
+
+# Called between a sample's preparation and the start of its clock.
+Settle = Callable[[], None]
+
+
+class BenchError(Exception):
+    """A failure whose message says all that the user needs."""
+
+
+def run(*argv: object, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
+    """Returns the program's output."""
+    words = [str(word) for word in argv]
+    result = subprocess.run(
+        words, input=stdin, env=env, capture_output=True, text=True, timeout=TIMEOUT_S, check=False
+    )
+    if result.returncode != 0:
+        raise BenchError(f"{' '.join(words)} failed:\n{result.stderr.strip()}")
+    return result.stdout
+
+
+def wait_until(condition: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + TIMEOUT_S
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchError(f"timed out waiting for {what}")
+        time.sleep(0.02)
+
+
+def enter_closed_network() -> None:
+    """Moves this process, and all that it starts, to a namespace that has only loopback."""
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
+        raise OSError(ctypes.get_errno(), "cannot make a network namespace")
+    run("ip", "link", "set", "lo", "up")
+
+
+def _busy_seconds() -> float:
+    fields = Path("/proc/stat").read_text().split(maxsplit=9)[1:9]
+    user, nice, system, _idle, _iowait, irq, softirq, steal = map(int, fields)
+    return (user + nice + system + irq + softirq + steal) / os.sysconf("SC_CLK_TCK")
+
+
+def wait_for_quiet(patience_s: float) -> bool:
+    """Whether the whole machine fell idle in time."""
+    deadline = time.monotonic() + patience_s
+    while True:
+        before = _busy_seconds()
+        time.sleep(QUIET_WINDOW_S)
+        if _busy_seconds() - before <= QUIET_CORES * QUIET_WINDOW_S:
+            return True
+        if time.monotonic() >= deadline:
+            return False
+
+
+def children(pid: int) -> list[int]:
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            continue  # It has just ended.
+        if parent == pid:
+            found.append(int(stat.parent.name))
+    return found
+
+
+def pss_mib(pids: Iterable[int]) -> float:
+    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    return sum(int(rollup.partition("\nPss:")[2].split()[0]) for rollup in rollups) / 1024
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """From the clocks that clock_getcpuclockid() names, which are finer than /proc's ticks."""
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
+def describe() -> str:
+    model = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
+    cores = len(os.sched_getaffinity(0))
+    return f"{cores} x {model.partition(':')[2].strip()}, Linux {platform.release()}"
