@@ -356,6 +356,19 @@ def test_a_service_that_cannot_start_is_quoted_and_nothing_is_left(new_stack, tm
     assert not stack.remains()
 
 
+@pytest.mark.slow
+def test_a_node_that_cannot_boot_a_guest_fails_up_with_its_problem(new_stack, tmp_path):
+    for name in ("modules.cpio", "agent.cpio", "seed.ext4"):
+        (tmp_path / name).symlink_to(BUILD_DIR / "guest" / name)
+    (tmp_path / "vmlinux").write_text("not a kernel\n")
+    stack = new_stack(start=False)
+    last_line = refusal(stack, env={"SPACE_IMAGE_DIR": tmp_path}).splitlines()[-1]
+    assert "did not become ready" in last_line
+    assert "kernel" in last_line
+    stack.refresh()
+    assert not stack.remains()
+
+
 def test_doctor_names_a_remedy_for_each_lack(new_stack, tmp_path):
     stack = new_stack(start=False)
     report = json.loads(stack.cli("doctor", "--json").stdout)

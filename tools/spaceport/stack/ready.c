@@ -17,6 +17,8 @@
 #define PROGRESS_INTERVAL_MS 15000
 /* Beyond the time that a guest may take to boot: for recovery, and for importing the images. */
 #define PATIENCE_MS 180000
+/* A node reports only trouble that it expects to last. */
+#define PROBLEM_PATIENCE_MS 10000
 #define KILLS_TOLERATED 3
 /* Of "2030-01-02T03:04:05.678": this much of a time sorts as text. */
 #define INSTANT_LENGTH 23
@@ -28,7 +30,8 @@ struct probe {
     struct client *admin; /* NULL if the password on file is no good */
     char org[64];
     char runtime[32];
-    char problem[512]; /* the last that the node reported */
+    char problem[512];     /* the last that the node reported */
+    int64_t give_up_at;    /* NO_DEADLINE unless the node has a problem */
 };
 
 static const char *field(const json_t *object, const char *key)
@@ -122,6 +125,9 @@ static int probe_once(struct probe *probe, int64_t since_unix_ms, struct error *
         if (strncmp(field(node, "last_heartbeat"), since, INSTANT_LENGTH) <= 0)
             continue;
         text_copy(probe->problem, sizeof(probe->problem), field(node, "problem"));
+        bool is_stuck = probe->problem[0] && text_equal(field(node, "state"), "starting");
+        int64_t give_up_at = MIN(probe->give_up_at, deadline_in(PROBLEM_PATIENCE_MS));
+        probe->give_up_at = is_stuck ? give_up_at : NO_DEADLINE;
         if (text_equal(field(node, "state"), "ready")) {
             text_copy(probe->runtime, sizeof(probe->runtime), field(node, "runtime"));
             return 0;
@@ -183,7 +189,7 @@ static int poll_until_ready(struct probe *probe, const struct startup *startup, 
         if (rc == 0 || !error_is_transient(rc))
             return rc;
 
-        if (clock_ms() > deadline) {
+        if (clock_ms() > MIN(deadline, probe->give_up_at)) {
             show_log(startup, probe->api_answered ? UNIT_VM_MANAGER : UNIT_API);
             return error_wrap(err, "the stack did not become ready");
         }
@@ -204,7 +210,7 @@ static int poll_until_ready(struct probe *probe, const struct startup *startup, 
 int ready_wait(const struct stack *stack, const struct startup *startup, struct error *err)
 {
     struct error ignored;
-    struct probe probe = {.stack = stack};
+    struct probe probe = {.stack = stack, .give_up_at = NO_DEADLINE};
     struct stack_access *access = &probe.access;
     stack_read_access(stack->dir, access, &ignored);
     text_format(access->api_url, sizeof(access->api_url), "http://127.0.0.1:%u",
