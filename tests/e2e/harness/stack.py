@@ -126,8 +126,10 @@ class Stack:
             self.api = Api(self.api_url, self.data_plane_url, self.token)
 
     def down(self) -> "subprocess.CompletedProcess[bytes]":
-        """Fails if anything is left on the host, or a log holds a sanitizer's report."""
+        """Fails if a service hangs, anything is left, or a log holds a sanitizer's report."""
         result = self.cli("down")
+        hung = re.search(r"warning: (\S+) did not stop.*", result.stderr.decode(errors="replace"))
+        assert not hung, f"{hung[0]}\n{self.log(hung[1])[-2000:]}"
         assert not self.remains(), f"left on the host: {self.remains()}"
         for path in self.dir.glob("logs/*"):
             text = path.read_text(errors="replace")

@@ -4,6 +4,7 @@
 #include "state.h"
 
 #include <signal.h>
+#include <stdio.h>
 
 #define STOP_GRACE_MS 30000
 
@@ -51,7 +52,9 @@ void roster_stop_units(const struct stack *stack, const struct roster *roster)
         AUTO_CLOSE int pidfd =
             cgroup_open_process(UNIT_CGROUP(stack, units[unit].name), roster->units[unit].pid);
         /* After SIGTERM, PostgreSQL would wait for its clients to leave. */
-        if (pidfd >= 0)
-            process_stop(pidfd, unit == UNIT_POSTGRES ? SIGINT : SIGTERM, STOP_GRACE_MS);
+        int request = unit == UNIT_POSTGRES ? SIGINT : SIGTERM;
+        if (pidfd >= 0 && !process_stop(pidfd, request, STOP_GRACE_MS))
+            (void)fprintf(stderr, "warning: %s did not stop within %d s, and was killed\n",
+                          units[unit].name, STOP_GRACE_MS / 1000);
     }
 }
