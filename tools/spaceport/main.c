@@ -27,9 +27,8 @@ struct verb {
 
 static verb_fn verb_settings, verb_version;
 
-#define SANDBOX_OPTIONS                                                                         \
-    (TAKES(NAME) | TAKES(TEMPLATE) | TAKES(CPUS) | TAKES(MEMORY) | TAKES(DISK) | TAKES(LABEL) | \
-     TAKES(ENV))
+#define SANDBOX_OPTIONS \
+    (TAKES(NAME) | TAKES(TEMPLATE) | TAKES(CPUS) | TAKES(MEMORY) | TAKES(DISK) | TAKES(LABEL))
 #define COMMAND_OPTIONS (TAKES(ENV) | TAKES(CWD) | TAKES(USER) | TAKES(TIMEOUT))
 #define LIST_OPTIONS (TAKES(QUIET) | TAKES(JSON))
 
@@ -49,7 +48,7 @@ static const struct verb verbs[] = {
      "Create a sandbox and print its id",
      .run = verb_create,
      "",
-     {SANDBOX_OPTIONS | TAKES(JSON) | TAKES(DIR), 0, 0, false},
+     {SANDBOX_OPTIONS | TAKES(ENV) | TAKES(JSON) | TAKES(DIR), 0, 0, false},
      NULL},
     {"ls",
      "List sandboxes",
