@@ -227,8 +227,11 @@ def test_a_copy_runs_beside_its_original(new_stack):
     assert copy.api.run(copy.api.create(), "echo copy").stdout == b"copy\n"
     assert copy.api.request("GET", f"/v1/sandboxes/{theirs}").status == 404
 
-    # Its directory is not needed to take a stack down.
-    shutil.rmtree(copy.dir)
+    # A stack follows its directory, and does not need it to go down.
+    renamed = copy.dir.rename(copy.dir.with_name("renamed"))
+    assert b"(running)" in copy.cli("status", "--dir", renamed).stdout
+    assert "renamed, and is still up" in refusal(copy)
+    shutil.rmtree(renamed)
     copy.down()
     assert original.api.run(theirs, "echo original").stdout == b"original\n"
 

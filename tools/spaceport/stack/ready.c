@@ -30,8 +30,8 @@ struct probe {
     struct client *admin; /* NULL if the password on file is no good */
     char org[64];
     char runtime[32];
-    char problem[512];     /* the last that the node reported */
-    int64_t give_up_at;    /* NO_DEADLINE unless the node has a problem */
+    char problem[512];  /* the last that the node reported */
+    int64_t give_up_at; /* NO_DEADLINE unless the node has a problem */
 };
 
 static const char *field(const json_t *object, const char *key)

@@ -61,6 +61,15 @@ bool rundir_is_usable(const struct stack *stack)
            path_is_same_file(RUN_PATH(stack, "data/postgres"), DIR_PATH(stack, "postgres"));
 }
 
+bool rundir_has_moved(const struct stack *stack)
+{
+    /* A directory that was deleted has no links left. */
+    const char *mounted = RUN_PATH(stack, "data/postgres");
+    struct stat status;
+    return path_exists(RUN_PATH(stack, "complete")) && stat(mounted, &status) == 0 &&
+           status.st_nlink > 0 && !path_is_same_file(mounted, DIR_PATH(stack, "postgres"));
+}
+
 /* In the order in which they were mounted. */
 static int list_mounts(const char *top, struct words *out, struct error *err)
 {

@@ -61,6 +61,16 @@ static int check_host(const struct launch *launch, struct error *err)
     return rc;
 }
 
+static int check_path_is_free(const struct stack *stack, struct error *err)
+{
+    if (!rundir_has_moved(stack))
+        return 0;
+    return error_set(err, ERR_CONFLICT,
+                     "a stack that was started in %s has been renamed, and is still up; take it "
+                     "down first",
+                     stack->dir);
+}
+
 static int check_port(uint16_t port, const char *option, struct error *err)
 {
     struct sockaddr_in address = {
@@ -248,8 +258,9 @@ static int run(const struct options *options, struct error *err)
     choose_interrupts(&launch.startup.interrupts);
 
     /* What can be refused is refused before the directory is made. */
-    if (stack_locate(options->dir, stack, err) < 0 || provision_check_dir(stack, err) < 0 ||
-        check_host(&launch, err) < 0 || pool_check_size(stack, options->pool_bytes, err) < 0 ||
+    if (stack_locate(options->dir, stack, err) < 0 || check_path_is_free(stack, err) < 0 ||
+        provision_check_dir(stack, err) < 0 || check_host(&launch, err) < 0 ||
+        pool_check_size(stack, options->pool_bytes, err) < 0 ||
         (!stack->has_config && !stack_has_remains(stack) && choose_ports(&launch, err) < 0) ||
         provision_make_dir(stack, err) < 0 || bring_up(&launch, false, err) < 0)
         return error_failure(err->code);
