@@ -1,15 +1,21 @@
 # What reads bytes from guests, VMMs and records; apart, so that tests and fuzzers can link it.
 space_library(vm_manager_formats
-              SOURCES agent_reply.c console.c drivers/qmp.c record.c shape.c
-              LINK space_guest space_json)
+              SOURCES agent_reply.c console.c drivers/firecracker_api.c drivers/qmp.c record.c
+                      shape.c
+              LINK space_guest space_http space_json)
 target_include_directories(vm_manager_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 space_program(spaceport-vm-manager
-              SOURCES agent.c base.c drivers/qemu.c host.c main.c memory.c methods.c node.c pool.c
-                      sandbox.c snapshot.c sweep.c vm.c
+              SOURCES agent.c base.c drivers/firecracker.c drivers/qemu.c host.c main.c memory.c
+                      methods.c node.c pool.c runtime.c sandbox.c snapshot.c sweep.c vm.c
               LINK vm_manager_formats space_crypto space_privsep space_service)
 
 space_program(spaceport-vm-manager-helper
-              SOURCES drivers/qemu_launch.c helper/cgroup.c helper/jail.c helper/launch.c
-                      helper/main.c helper/slot.c
+              SOURCES drivers/firecracker_launch.c drivers/qemu_launch.c helper/cgroup.c
+                      helper/dirty_pages.c helper/jail.c helper/launch.c helper/main.c helper/slot.c
               LINK space_privsep_helper)
+
+if(SPACE_TESTS)
+    space_executable(swap_drive tests SOURCES tests/swap_drive.c drivers/firecracker.c
+                     LINK vm_manager_formats space_settings)
+endif()

@@ -15,6 +15,7 @@
 
 struct base {
     char id[48];
+    char boot_digest[DIGEST_SIZE];
     bool exists;
     int64_t used_unix_ms;
     unsigned users;
@@ -72,8 +73,7 @@ static void put_back(struct base *base)
 static int list_stored(struct error *err)
 {
     AUTO_MESSAGE Store__SnapshotList *stored = NULL;
-    int result =
-        rpc_call(node.store, "ListSnapshots", NULL, &stored, deadline_in(PEER_TIMEOUT_MS), err);
+    int result = snapshot_list(&stored, err);
     if (result < 0 || bases.listed)
         return result;
     for (size_t i = 0; i < stored->n_snapshots; i++) {
@@ -118,19 +118,26 @@ static void evict_least_used(void)
     }
 }
 
-static int build(struct base *base, const struct shape *shape, const char *boot_digest,
-                 struct error *err)
+static int start_vm(const struct base *base, const struct shape *shape, bool restore,
+                    struct vm **ret, struct error *err)
+{
+    struct vm_identity wanted = {
+        .driver = node.driver, .shape = *shape, .epoch = restore ? BASE_EPOCH : 0};
+    text_copy(wanted.boot_digest, sizeof(wanted.boot_digest), base->boot_digest);
+    return vm_start(&wanted, restore ? base->id : NULL, settings.boot_timeout_s * 1000, ret, err);
+}
+
+static int build(struct base *base, const struct shape *shape, struct error *err)
 {
     int result = gate_enter(&bases.boots, node.host.cpu_count, err);
     if (result < 0)
         return result;
     int64_t start_ms = clock_ms();
     struct vm *vm = NULL;
-    result = vm_boot(node.driver, shape, deadline_in(settings.boot_timeout_s * 1000), &vm, err)
+    result = start_vm(base, shape, false, &vm, err)
                  ?: agent_activate(vm, "", err)
                  ?: agent_warm(vm, true, err)
-                 ?: agent_freeze(vm, err)
-                 ?: vm_pause(vm, err) ?: snapshot_take_base(vm, base->id, boot_digest, err);
+                 ?: snapshot_take(vm, base->id, SNAPSHOT_BASE, err);
     vm_destroy(vm);
     gate_leave(&bases.boots);
     if (result < 0)
@@ -147,26 +154,29 @@ static int build(struct base *base, const struct shape *shape, const char *boot_
 static int take_base(const struct shape *shape, struct base **ret, struct error *err)
 {
     AUTO_MESSAGE Store__Description *store = NULL;
-    if (rpc_call(node.store, "Describe", NULL, &store, deadline_in(PEER_TIMEOUT_MS), err) < 0 ||
+    if (node_wait_for_runtime(err) < 0 ||
+        rpc_call(node.store, "Describe", NULL, &store, deadline_in(PEER_TIMEOUT_MS), err) < 0 ||
         (!bases.listed && list_stored(err) < 0))
         return error_failure(err->code);
 
-    AUTO_FREE char *key = xasprintf(
-        "%s\n%u\n%u\n%u\n%s\n%s\n%u\n%s\n%s\n%s", shape->template_digest, shape->vcpus,
-        shape->memory_mib, shape->disk_mib, store->boot_digest, node.driver->runtime,
-        node.driver->revision, node.vmm_version.text, node.host.cpu_model, node.host.kernel);
+    AUTO_FREE char *key =
+        xasprintf("%s\n%u\n%u\n%u\n%s\n%s\n%u\n%s\n%s\n%s\n%s", shape->template_digest,
+                  shape->vcpus, shape->memory_mib, shape->disk_mib, store->boot_digest,
+                  node.driver->runtime, node.driver->revision, node.vmm_version.text,
+                  node.host.cpu_model, node.host.kernel, settings.guest_boot_args);
     char digest[DIGEST_SIZE];
     sha256_hex(key, strlen(key), digest);
-    AUTO_FREE char *id = xasprintf("base-%.32s", digest);
+    AUTO_FREE char *id = xasprintf(BASE_PREFIX "%.32s", digest);
 
     struct base *base = find_or_add(id);
+    text_copy(base->boot_digest, sizeof(base->boot_digest), store->boot_digest);
     base->users++;
     base->used_unix_ms = clock_unix_ms();
     int result = lock_acquire(&base->building, NO_DEADLINE);
     if (result < 0) {
         result = wait_error(err, result, "wait for a base snapshot");
     } else {
-        result = base->exists ? 0 : build(base, shape, store->boot_digest, err);
+        result = base->exists ? 0 : build(base, shape, err);
         lock_release(&base->building);
     }
     if (result < 0) {
@@ -188,7 +198,7 @@ int base_prepare(const struct shape *shape, struct error *err)
 
 static bool blames_snapshot(const struct error *err)
 {
-    return err->code == ERR_NOT_FOUND || text_equal(err->reason, "vm_start_failed");
+    return err->code == ERR_NOT_FOUND || vm_failed_to_start(err);
 }
 
 int base_restore(const struct shape *shape, struct vm **ret, struct error *err)
@@ -201,7 +211,7 @@ int base_restore(const struct shape *shape, struct vm **ret, struct error *err)
             return result;
         result = gate_enter(&bases.restores, 2 * node.host.cpu_count, err);
         if (result == 0) {
-            result = vm_restore(node.driver, shape, base->id, BASE_EPOCH, ret, err);
+            result = start_vm(base, shape, true, ret, err);
             gate_leave(&bases.restores);
         }
 

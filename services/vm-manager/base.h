@@ -5,6 +5,8 @@
 
 #include "vm.h"
 
+#define BASE_PREFIX "base-"
+
 /* Makes the shape's base snapshot unless it exists. */
 int base_prepare(const struct shape *shape, struct error *err);
 

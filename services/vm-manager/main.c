@@ -3,6 +3,7 @@
 #include "methods.h"
 #include "node.h"
 #include "pool.h"
+#include "runtime.h"
 #include "sandbox.h"
 #include "service/service.h"
 #include "store.pb-c.h"
@@ -28,6 +29,9 @@ static int serve(struct error *err)
     struct rpc_server *server = NULL;
     int result = rpc_server_start(settings.vm_manager_address, &node__vm_manager__descriptor,
                                   vm_manager_methods, &server, err);
+    /* Sandboxes that were adopted are served meanwhile. */
+    if (result == 0)
+        result = runtime_choose(err);
     if (result == 0)
         service_wait();
     rpc_server_stop(server);
@@ -40,7 +44,7 @@ static int run(struct error *err)
 {
     node.store = rpc_channel_open(settings.store_address, &store__store__descriptor);
     node.gateway = rpc_channel_open(settings.gateway_address, &gateway__gateway__descriptor);
-    int result = node_load_id(err) ?: sandboxes_load(err) ?: node_choose_runtime(err) ?: serve(err);
+    int result = node_load_id(err) ?: sandboxes_load(err) ?: serve(err);
     sandboxes_unload();
     base_shutdown();
     rpc_channel_close(node.store);

@@ -57,8 +57,8 @@ static int send_status(struct rpc_exchange *exchange, struct error *err)
     Node__Status status = NODE__STATUS__INIT;
     status.node_id = node.id;
     status.name = node.host.name;
-    status.runtime = (char *)node.driver->runtime;
-    status.state = pools.ready ? "ready" : "starting";
+    status.runtime = node.driver ? (char *)node.driver->runtime : "";
+    status.state = pools.ready && node.driver ? "ready" : "starting";
     status.problem = (char *)pools.problem;
     status.memory_limit_mib = node_memory_limit_mib();
     status.memory_committed_mib = memory_committed_mib();
@@ -106,7 +106,7 @@ static int create(struct rpc_exchange *exchange, const void *message, struct err
     const struct sandbox *sandbox = NULL;
     int result = shape_from_message(request->shape, &shape, err)
                      ?: sandbox_create(request->sandbox_id, request->generation, &shape,
-                                       request->hostname, &sandbox, err);
+                                       request->snapshot_id, request->hostname, &sandbox, err);
     if (result < 0)
         return result;
     Node__Sandbox reply = describe(sandbox);
@@ -118,6 +118,13 @@ static int delete_sandbox(UNUSED struct rpc_exchange *exchange, const void *mess
 {
     const Node__DeleteRequest *request = message;
     return sandbox_delete(request->sandbox_id, request->generation, err);
+}
+
+static int capture(UNUSED struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Node__CaptureRequest *request = message;
+    return sandbox_capture(request->sandbox_id, request->generation, request->snapshot_id,
+                           request->full, err);
 }
 
 static int find_vm(const char *sandbox_id, const void *call, struct vm **ret, struct error *err)
@@ -174,6 +181,7 @@ const struct rpc_method vm_manager_methods[] = {
     {"SetPools", set_pools, false},
     {"Create", create, false},
     {"Delete", delete_sandbox, false},
+    {"Capture", capture, false},
     {"Attach", attach, true},
     {"Signal", signal_process, false},
     {"ListProcesses", list_processes, false},

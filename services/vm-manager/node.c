@@ -1,7 +1,6 @@
 #include "node.h"
 
 #include "base/fs.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "settings/settings.h"
 
@@ -11,8 +10,6 @@
 #define HOST_RESERVE_MIB 512
 
 struct node node = {.state_fd = -1};
-
-static const struct vmm_driver *const drivers[] = {&qemu_driver};
 
 int node_load_id(struct error *err)
 {
@@ -41,24 +38,10 @@ uint64_t node_memory_limit_mib(void)
                ?: node.host.memory_mib - MIN(node.host.memory_mib, HOST_RESERVE_MIB);
 }
 
-const struct vmm_driver *node_find_driver(const char *runtime)
+int node_wait_for_runtime(struct error *err)
 {
-    for (size_t i = 0; i < ARRAY_LEN(drivers); i++)
-        if (text_equal(drivers[i]->runtime, runtime))
-            return drivers[i];
-    return NULL;
-}
-
-int node_choose_runtime(struct error *err)
-{
-    struct helper_vmm vmm = {VMM_QEMU};
-    struct privsep_message message = {&vmm, sizeof(vmm), &node.vmm_version,
-                                      sizeof(node.vmm_version), -1};
-    int result = privsep_call(node.helper, HELPER_VMM_VERSION, &message, err);
-    if (result < 0)
-        return result;
-    node.driver = &qemu_driver;
-    log_warn("sandboxes run in software emulation, which is not a security boundary",
-             LOG_TEXT("vmm", node.vmm_version.text));
+    while (!node.driver)
+        if (waitq_wait(&node.changed, NO_DEADLINE) < 0)
+            return wait_error(err, ERR_CANCELED, "wait for the runtime");
     return 0;
 }

@@ -16,7 +16,7 @@ struct node {
     struct rpc_channel *store, *gateway;
 
     struct host host;
-    const struct vmm_driver *driver; /* for new VMs */
+    const struct vmm_driver *driver; /* for new VMs; NULL until it has been chosen */
     struct helper_version vmm_version;
 
     /* Rises with each change that the scheduler should hear of. */
@@ -34,8 +34,5 @@ void node_changed(void);
 /* The most guest memory that may be promised. */
 uint64_t node_memory_limit_mib(void);
 
-/* The driver of that runtime, or NULL. */
-const struct vmm_driver *node_find_driver(const char *runtime);
-
-/* Sets node.driver. */
-int node_choose_runtime(struct error *err);
+/* Waits until node.driver is set. */
+int node_wait_for_runtime(struct error *err);

@@ -4,41 +4,60 @@
 #include "guest/link.h"
 #include "json/json.h"
 
+#include <assert.h>
+
 #define RECORD_VERSION 1
+
+/* The same fields, in the same order, are packed and unpacked. */
+#define VM_FORMAT "{s:s, s:s, s:s, s:s, s:i, s:I, s:s, s:i, s:i, s:i, s:b, s:b, s:s}"
 
 char *record_format(const struct record *record)
 {
     AUTO_JSON json_t *json = json_pack("{s:i, s:I}", "version", RECORD_VERSION, "generation",
                                        (json_int_t)record->generation);
+    if (record->deleted)
+        return json_format(json);
+
     const struct vm_identity *vm = &record->vm;
-    if (!record->deleted)
-        json_object_set_new(json, "vm",
-                            json_pack("{s:s, s:s, s:i, s:I, s:s, s:i, s:i, s:i, s:o}", "id", vm->id,
-                                      "runtime", record->runtime, "slot", vm->slot, "epoch",
-                                      (json_int_t)vm->epoch, "template_digest",
-                                      vm->shape.template_digest, "vcpus", vm->shape.vcpus,
-                                      "memory_mib", vm->shape.memory_mib, "disk_mib",
-                                      vm->shape.disk_mib, "failure", json_text(record->failure)));
+    AUTO_JSON json_t *failure = json_text(record->failure);
+    json_t *fields = json_pack(VM_FORMAT, "id", vm->id, "runtime", record->runtime, "vmm_version",
+                               vm->vmm_version.text, "boot_digest", vm->boot_digest, "slot",
+                               vm->slot, "epoch", (json_int_t)vm->epoch, "template_digest",
+                               vm->shape.template_digest, "vcpus", vm->shape.vcpus, "memory_mib",
+                               vm->shape.memory_mib, "disk_mib", vm->shape.disk_mib,
+                               "tracks_dirty_pages", vm->tracks_dirty_pages, "capture_unfinished",
+                               record->capture_unfinished, "failure", json_string_value(failure));
+    /* Without them the record would pass for a tombstone. */
+    assert(fields);
+    json_object_set_new(json, "vm", fields);
     return json_format(json);
 }
 
 static bool parse_vm(json_t *json, struct record *record, struct error *err)
 {
-    const char *id, *runtime, *failure;
+    const char *id, *runtime, *vmm_version, *boot_digest, *failure;
     json_int_t epoch;
+    int tracks_dirty_pages, capture_unfinished;
     Common__Shape shape = COMMON__SHAPE__INIT;
     struct vm_identity *vm = &record->vm;
-    if (json_unpack(json, "{s:s, s:s, s:i, s:I, s:s, s:i, s:i, s:i, s:s}", "id", &id, "runtime",
-                    &runtime, "slot", &vm->slot, "epoch", &epoch, "template_digest",
-                    &shape.template_digest, "vcpus", &shape.vcpus, "memory_mib", &shape.memory_mib,
-                    "disk_mib", &shape.disk_mib, "failure", &failure) < 0)
+    if (json_unpack(json, VM_FORMAT, "id", &id, "runtime", &runtime, "vmm_version", &vmm_version,
+                    "boot_digest", &boot_digest, "slot", &vm->slot, "epoch", &epoch,
+                    "template_digest", &shape.template_digest, "vcpus", &shape.vcpus, "memory_mib",
+                    &shape.memory_mib, "disk_mib", &shape.disk_mib, "tracks_dirty_pages",
+                    &tracks_dirty_pages, "capture_unfinished", &capture_unfinished, "failure",
+                    &failure) < 0)
         return false;
     vm->epoch = epoch;
+    vm->tracks_dirty_pages = tracks_dirty_pages;
+    record->capture_unfinished = capture_unfinished;
+    text_copy(record->failure, sizeof(record->failure), failure);
+    text_sanitize(record->failure);
     return uuid_is_valid(id) && vm->slot < SLOT_COUNT_MAX &&
            shape_from_message(&shape, &vm->shape, err) == 0 &&
            text_copy(vm->id, sizeof(vm->id), id) &&
-           text_copy(record->runtime, sizeof(record->runtime), runtime) &&
-           text_copy(record->failure, sizeof(record->failure), failure);
+           text_copy(vm->vmm_version.text, sizeof(vm->vmm_version.text), vmm_version) &&
+           text_copy(vm->boot_digest, sizeof(vm->boot_digest), boot_digest) &&
+           text_copy(record->runtime, sizeof(record->runtime), runtime);
 }
 
 int record_parse(const char *text, size_t length, struct record *ret, struct error *err)

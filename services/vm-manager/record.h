@@ -10,6 +10,7 @@ struct record {
     uint64_t generation;
     bool deleted;          /* a tombstone, which keeps stale requests out; it has no VM */
     struct vm_identity vm; /* with no driver yet, after parsing */
+    bool capture_unfinished;
     char runtime[32];
     char failure[320];
 };

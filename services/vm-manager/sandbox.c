@@ -10,7 +10,9 @@
 #include "node.h"
 #include "pool.h"
 #include "record.h"
+#include "runtime.h"
 #include "settings/settings.h"
+#include "snapshot.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -29,7 +31,7 @@ static struct {
     void *index; /* a tsearch() tree; a sandbox begins with its id */
     int dir_fd;
     struct coro *janitor;
-    struct group syncs;
+    struct group syncs, thaws;
 } sandboxes = {.dir_fd = -1};
 
 static int compare_ids(const void *a, const void *b)
@@ -81,6 +83,7 @@ static int save(const struct sandbox *sandbox, struct error *err)
     struct record record = {.generation = sandbox->generation, .deleted = !sandbox->vm};
     if (sandbox->vm) {
         record.vm = sandbox->vm->identity;
+        record.capture_unfinished = sandbox->capture_unfinished;
         text_copy(record.runtime, sizeof(record.runtime), record.vm.driver->runtime);
         text_copy(record.failure, sizeof(record.failure), sandbox->vm->failure);
     }
@@ -147,15 +150,17 @@ static int begin_change(const char *id, uint64_t generation, struct sandbox **re
     return 0;
 }
 
-static int start_vm(const struct shape *shape, const char *hostname, struct vm **ret,
-                    struct error *err)
+static int start_vm(const struct shape *shape, const char *snapshot_id, const char *hostname,
+                    struct vm **ret, struct error *err)
 {
     /* A warm VM may have died unnoticed. That is no reason for the create to fail. */
-    struct vm *vm = pool_claim(shape);
+    struct vm *vm = snapshot_id[0] ? NULL : pool_claim(shape);
     int result = vm ? agent_activate(vm, hostname, err) : ERR_NOT_FOUND;
     if (result < 0) {
         vm_destroy(take(&vm));
-        result = base_restore(shape, &vm, err) ?: agent_activate(vm, hostname, err);
+        result = snapshot_id[0] ? snapshot_restore(snapshot_id, shape, &vm, err)
+                                : base_restore(shape, &vm, err);
+        result = result ?: agent_activate(vm, hostname, err);
     }
     if (result == 0 && vm->ended)
         result = error_set(err, ERR_UNAVAILABLE, "%s", vm->failure);
@@ -167,14 +172,14 @@ static int start_vm(const struct shape *shape, const char *hostname, struct vm *
     return 0;
 }
 
-static int create(struct sandbox *sandbox, const struct shape *shape, const char *hostname,
-                  struct error *err)
+static int create(struct sandbox *sandbox, const struct shape *shape, const char *snapshot_id,
+                  const char *hostname, struct error *err)
 {
     int result = memory_commit(shape->memory_mib, err);
     if (result < 0)
         return result;
     pool_create_begins();
-    result = start_vm(shape, hostname, &sandbox->vm, err) ?: save(sandbox, err);
+    result = start_vm(shape, snapshot_id, hostname, &sandbox->vm, err) ?: save(sandbox, err);
     pool_create_ends();
     if (result < 0) {
         vm_destroy(take(&sandbox->vm));
@@ -188,7 +193,8 @@ static int create(struct sandbox *sandbox, const struct shape *shape, const char
 }
 
 int sandbox_create(const char *id, uint64_t generation, const struct shape *shape,
-                   const char *hostname, const struct sandbox **ret, struct error *err)
+                   const char *snapshot_id, const char *hostname, const struct sandbox **ret,
+                   struct error *err)
 {
     AUTO(end_change) struct sandbox *sandbox = NULL;
     int result = begin_change(id, generation, &sandbox, err);
@@ -196,10 +202,51 @@ int sandbox_create(const char *id, uint64_t generation, const struct shape *shap
         return result;
     if (sandbox->deleted)
         return error_set(err, ERR_STALE, "the sandbox has been deleted");
-    result = sandbox->vm ? save(sandbox, err) : create(sandbox, shape, hostname, err);
+    result = sandbox->vm ? save(sandbox, err) : create(sandbox, shape, snapshot_id, hostname, err);
     if (result == 0)
         *ret = sandbox;
     return result;
+}
+
+static void thaw(struct sandbox *sandbox)
+{
+    struct error err;
+    if (!sandbox->vm->ended && snapshot_thaw(sandbox->vm, &err) < 0 && err.code != ERR_CANCELED)
+        log_warn("cannot resume a sandbox after a capture", LOG_TEXT("sandbox", sandbox->id),
+                 LOG_ERROR(&err));
+}
+
+int sandbox_capture(const char *id, uint64_t generation, const char *snapshot_id, bool full,
+                    struct error *err)
+{
+    if (!text_is_made_of(snapshot_id, TEXT_LOWER TEXT_DIGITS "-", SNAPSHOT_ID_MAX_BYTES) ||
+        text_after(snapshot_id, BASE_PREFIX))
+        return error_set(err, ERR_INVALID, "malformed snapshot id");
+    AUTO(end_change) struct sandbox *sandbox = NULL;
+    struct vm *vm = NULL;
+    int result = begin_change(id, generation, &sandbox, err) ?: sandbox_find_vm(id, &vm, err);
+    if (result < 0)
+        return result;
+
+    full |= sandbox->capture_unfinished;
+    sandbox->capture_unfinished = true;
+    result = save(sandbox, err) ?: snapshot_take(vm, snapshot_id, full ? SNAPSHOT_FULL : 0, err);
+    thaw(sandbox);
+    if (result < 0 || coro_is_canceled())
+        return result;
+    sandbox->capture_unfinished = false;
+    return save(sandbox, err);
+}
+
+/* For a capture that an earlier vm-manager did not see to its end. */
+static void thaw_adopted(void *arg)
+{
+    const struct sandbox *adopted = arg;
+    struct error err;
+    AUTO(end_change) struct sandbox *sandbox = NULL;
+    if (begin_change(adopted->id, adopted->generation, &sandbox, &err) != ERR_CANCELED && sandbox &&
+        sandbox->vm)
+        thaw(sandbox);
 }
 
 int sandbox_delete(const char *id, uint64_t generation, struct error *err)
@@ -275,7 +322,7 @@ static int load(const char *id, struct error *err)
     sandbox->deleted = record.deleted;
     if (record.deleted)
         return 0;
-    record.vm.driver = node_find_driver(record.runtime);
+    record.vm.driver = runtime_find(record.runtime);
     if (!record.vm.driver)
         return error_set(err, ERR_UNSUPPORTED, "this release has no runtime %s", record.runtime);
 
@@ -283,6 +330,9 @@ static int load(const char *id, struct error *err)
     if (!sandbox->vm->ended) {
         memory_recommit(record.vm.shape.memory_mib);
         own(sandbox);
+        sandbox->capture_unfinished = record.capture_unfinished;
+        if (record.capture_unfinished)
+            group_spawn(&sandboxes.thaws, thaw_adopted, sandbox);
     } else if (record.failure[0]) {
         text_copy(sandbox->vm->failure, sizeof(sandbox->vm->failure), record.failure);
     }
@@ -314,6 +364,7 @@ int sandboxes_load(struct error *err)
 void sandboxes_unload(void)
 {
     coro_stop(take(&sandboxes.janitor));
+    group_stop(&sandboxes.thaws);
     for (struct sandbox *sandbox = LIST_FIRST(&sandboxes.list), *next; sandbox; sandbox = next) {
         next = LIST_NEXT(sandbox, link);
         vm_abandon(sandbox->vm);

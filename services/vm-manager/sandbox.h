@@ -13,6 +13,8 @@ struct sandbox {
 
     /* Private. */
     bool deleted, memory_committed;
+    bool capture_unfinished; /* one has begun and not succeeded: the VM may be paused, and its
+                                working memory file may lack pages that the VMM takes as saved */
     unsigned users;
     int64_t used_ms;
     struct lock changing;
@@ -27,9 +29,12 @@ void sandboxes_unload(void);
 /* Visits those that have a VM. `visit` must not yield. */
 void sandboxes_visit(void (*visit)(const struct sandbox *sandbox, void *arg), void *arg);
 
-/* Both yield. *ret is valid until the next yield. */
+/* These yield. `snapshot_id` is empty for a new sandbox. *ret is valid until the next yield. */
 int sandbox_create(const char *id, uint64_t generation, const struct shape *shape,
-                   const char *hostname, const struct sandbox **ret, struct error *err);
+                   const char *snapshot_id, const char *hostname, const struct sandbox **ret,
+                   struct error *err);
+int sandbox_capture(const char *id, uint64_t generation, const char *snapshot_id, bool full,
+                    struct error *err);
 int sandbox_delete(const char *id, uint64_t generation, struct error *err);
 
 /* The running VM, valid until the next yield. Fails with ERR_CONFLICT if there is none. */

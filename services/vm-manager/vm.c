@@ -18,6 +18,7 @@
 /* A guest that floods its console gets at most a pipe's worth through in this time. */
 #define CONSOLE_PAUSE_MS 100
 #define EXIT_TIMEOUT_MS 10000
+#define START_FAILED "vm_start_failed"
 
 METRIC_HISTOGRAM(start_seconds, "space_vm_start_seconds",
                  "From nothing to the agent's first answer, by boot or restore and by result.",
@@ -79,6 +80,13 @@ static struct helper_end helper_kill(const struct vm *vm)
 int vm_connect_vmm(struct vm *vm, struct error *err)
 {
     return helper_open(vm, HELPER_CONNECT_VMM, err);
+}
+
+int vm_save_dirty_pages(struct vm *vm, struct error *err)
+{
+    struct helper_vm name = helper_name(vm);
+    struct privsep_message message = {.request = &name, .request_size = sizeof(name)};
+    return privsep_call(node.helper, HELPER_SAVE_DIRTY_PAGES, &message, err);
 }
 
 static void drain_console(struct vm *vm)
@@ -205,32 +213,42 @@ static int launch(struct vm *vm, bool restore, struct error *err)
     return privsep_call(node.helper, HELPER_LAUNCH, &message, err);
 }
 
-/* A VMM that has ended says why better than the call that then failed. Either way this is no
- * passing trouble, for the caller to try again at once. */
+/* What the VMM printed says why better than the call that then failed. This is no passing trouble,
+ * for the caller to try again at once. */
 static int start_failed(struct vm *vm, struct error *err)
 {
-    if (err->code == ERR_CANCELED)
-        return ERR_CANCELED;
-    if (vm->pid_fd < 0 || coro_wait_fd(vm->pid_fd, WAIT_READ, deadline_in(500)) == 0) {
+    if (err->code == ERR_CANCELED || err->code == ERR_CAPACITY)
+        return error_failure(err->code);
+    if (vm->pid_fd >= 0 && coro_wait_fd(vm->pid_fd, WAIT_READ, deadline_in(500)) == 0) {
         explain_end(vm);
-        return error_reason(err, ERR_INTERNAL, "vm_start_failed", "%s", vm->failure);
+        return error_reason(err, ERR_INTERNAL, START_FAILED, "%s", vm->failure);
     }
     char line[200];
+    drain_console(vm);
     console_explain(&vm->console, line, sizeof(line));
-    return error_reason(err, ERR_INTERNAL, "vm_start_failed", "%s%s%s", err->message,
+    return error_reason(err, ERR_INTERNAL, START_FAILED, "%s%s%s", err->message,
                         line[0] ? "; the VM's last output: " : "", line);
 }
 
-static int start(const struct vm_identity *wanted, const char *snapshot_id, int64_t deadline,
-                 struct vm **ret, struct error *err)
+bool vm_failed_to_start(const struct error *err)
+{
+    return text_equal(err->reason, START_FAILED);
+}
+
+int vm_start(const struct vm_identity *wanted, const char *snapshot_id, int64_t timeout_ms,
+             struct vm **ret, struct error *err)
 {
     int64_t start_us = clock_us();
     struct vm *vm = vm_new(wanted);
     uuid_generate(vm->identity.id);
+    vm->identity.epoch++;
+    vm->identity.vmm_version = node.vmm_version;
+    vm->identity.tracks_dirty_pages = !settings.full_snapshots;
 
     const struct vmm_driver *driver = wanted->driver;
-    int result = make_jail(vm, snapshot_id, err) ?: launch(vm, snapshot_id != NULL, err);
-    if (result == 0 && (start_watching(vm, err) < 0 ||
+    int result = make_jail(vm, snapshot_id, err);
+    int64_t deadline = deadline_in(timeout_ms);
+    if (result == 0 && (launch(vm, snapshot_id != NULL, err) < 0 || start_watching(vm, err) < 0 ||
                         (snapshot_id ? driver->restore : driver->boot)(vm, deadline, err) < 0 ||
                         agent_wait(vm, deadline, err) < 0))
         result = start_failed(vm, err);
@@ -242,20 +260,6 @@ static int start(const struct vm_identity *wanted, const char *snapshot_id, int6
     }
     *ret = vm;
     return 0;
-}
-
-int vm_boot(const struct vmm_driver *driver, const struct shape *shape, int64_t deadline,
-            struct vm **ret, struct error *err)
-{
-    struct vm_identity identity = {.driver = driver, .shape = *shape, .epoch = 1};
-    return start(&identity, NULL, deadline, ret, err);
-}
-
-int vm_restore(const struct vmm_driver *driver, const struct shape *shape, const char *snapshot_id,
-               uint64_t snapshot_epoch, struct vm **ret, struct error *err)
-{
-    struct vm_identity identity = {.driver = driver, .shape = *shape, .epoch = snapshot_epoch + 1};
-    return start(&identity, snapshot_id, deadline_in(settings.boot_timeout_s * 1000), ret, err);
 }
 
 struct vm *vm_adopt(const struct vm_identity *identity)

@@ -15,6 +15,9 @@ struct vm_identity {
     struct shape shape;
     uint32_t slot;
     uint64_t epoch; /* of its agent */
+    char boot_digest[DIGEST_SIZE];
+    struct helper_version vmm_version;
+    bool tracks_dirty_pages;
 };
 
 /* A socket to the VM, which is shut down when the VM ends: a dead guest sends no reset. */
@@ -45,12 +48,13 @@ struct vm {
     LIST_ENTRY(vm) table_link;
 };
 
-/* Both return when the agent answers, and yield. A restored guest's workload is still frozen. End
- * the VM with vm_destroy() or vm_abandon(). */
-int vm_boot(const struct vmm_driver *driver, const struct shape *shape, int64_t deadline,
-            struct vm **ret, struct error *err);
-int vm_restore(const struct vmm_driver *driver, const struct shape *shape, const char *snapshot_id,
-               uint64_t snapshot_epoch, struct vm **ret, struct error *err);
+/* Boots a VM, or restores one if `snapshot_id` is not NULL, and returns when its agent answers.
+ * `wanted` gives the driver, shape and boot digest, and the snapshot's epoch. A restored guest's
+ * workload is still frozen. End the VM with vm_destroy() or vm_abandon(). Yields. */
+int vm_start(const struct vm_identity *wanted, const char *snapshot_id, int64_t timeout_ms,
+             struct vm **ret, struct error *err);
+/* Whether vm_start() failed in the VMM or the guest, rather than in getting what they need. */
+bool vm_failed_to_start(const struct error *err);
 
 /* Takes over a VM that an earlier vm-manager started. If it is no longer running, it has ended
  * with a failure. Yields. */
@@ -74,5 +78,9 @@ const struct vm *vm_find(const char *id);
 int vm_link_open(struct vm *vm, struct vm_link *link, int64_t deadline, struct error *err);
 void vm_link_close(struct vm_link *link);
 
-/* For drivers: returns a connection to the VMM's API. Yields. */
+/* For drivers. Both yield. */
+
+/* Returns a connection to the VMM's API. */
 int vm_connect_vmm(struct vm *vm, struct error *err);
+/* See helper/dirty_pages.h. */
+int vm_save_dirty_pages(struct vm *vm, struct error *err);

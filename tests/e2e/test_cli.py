@@ -13,6 +13,7 @@ import threading
 import uuid
 
 import pytest
+
 from harness import BIN_DIR, REPO_DIR, eventually
 
 SPACEPORT = BIN_DIR / "spaceport"

@@ -1,7 +1,8 @@
 /* QEMU's microvm machine in software emulation. Its command line is in qemu_launch.c.
  *
- * Guest memory is a file, so a snapshot needs only the devices' state from QEMU, which
- * xen-save-devices-state writes; despite its name it needs no Xen. */
+ * Guest memory is a mapped file whose changes the helper can see, so a snapshot needs only the
+ * devices' state from QEMU. xen-save-devices-state writes that; despite its name it needs no Xen.
+ */
 #include "drivers/qemu_launch.h"
 #include "drivers/qmp.h"
 #include "drivers/vmm.h"
@@ -41,10 +42,19 @@ static int qemu_restore(struct vm *vm, int64_t deadline, struct error *err)
                ?: qmp_wait_resumed(&qmp, err);
 }
 
-static int qemu_capture(struct vm *vm, int64_t deadline, struct error *err)
+/* Every page written since the restore is saved each time, so no capture relies on another. */
+static int qemu_capture(struct vm *vm, UNUSED bool full, int64_t deadline, struct error *err)
 {
-    return execute(vm, "xen-save-devices-state", "{\"filename\":\"state\",\"live\":false}",
-                   deadline, err);
+    /* The copy occupies one of the few helpers, which commands need too. */
+    static struct lock copying;
+    int result = lock_acquire(&copying, deadline);
+    if (result < 0)
+        return wait_error(err, result, "wait for another capture");
+    result = vm_save_dirty_pages(vm, err);
+    lock_release(&copying);
+    return result
+               ?: execute(vm, "xen-save-devices-state", "{\"filename\":\"state\",\"live\":false}",
+                          deadline, err);
 }
 
 const struct vmm_driver qemu_driver = {

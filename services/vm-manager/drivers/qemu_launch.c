@@ -15,6 +15,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <inttypes.h>
 #include <linux/if.h>
 #include <linux/if_tun.h>
 #include <string.h>
@@ -99,7 +100,12 @@ static int qemu_exec(const struct helper_launch *launch, struct error *err)
         launch->restore ? "mem-path=mapped-memory,share=off" : "mem-path=memory,share=on");
     AUTO_FREE char *memory = xasprintf("%uM", launch->memory_mib);
     AUTO_FREE char *vcpus = xasprintf("%u", launch->vcpus);
-    AUTO_FREE char *boot_args = xasprintf(BOOT_ARGS " " EMULATION_BOOT_ARGS, launch->tsc_khz);
+    AUTO_FREE char *boot_args = xasprintf(BOOT_ARGS " " EMULATION_BOOT_ARGS " %s", launch->tsc_khz,
+                                          settings.guest_boot_args);
+    AUTO_FREE char *drive = xasprintf(
+        "id=disk,if=none,format=raw,file=disk,file.locking=off,discard=unmap,werror=report,"
+        "throttling.bps-total=%zu,throttling.iops-total=%" PRId64,
+        MIB(settings.disk_mib_per_s), settings.disk_ops_per_s);
 
     /* clang-format off */
     const char *argv[] = {
@@ -111,8 +117,7 @@ static int qemu_exec(const struct helper_launch *launch, struct error *err)
         "-global", "migration.send-configuration=off", "-global", "virtio-mmio.force-legacy=false",
         "-chardev", "socket,id=qmp,server=on,wait=off,fd=" NUMBER(QMP_FD), "-mon", "qmp,mode=control",
         "-serial", "stdio",
-        "-drive", "id=disk,if=none,format=raw,file=disk,file.locking=off,discard=unmap,werror=report",
-        "-device", "virtio-blk-device,drive=disk",
+        "-drive", drive, "-device", "virtio-blk-device,drive=disk",
         "-netdev", "tap,id=data,fd=" NUMBER(DATA_TAP_FD),
         "-device", "virtio-net-device,netdev=data,mac=" LINK_DATA_GUEST_MAC,
         "-netdev", "tap,id=control,fd=" NUMBER(CONTROL_TAP_FD),

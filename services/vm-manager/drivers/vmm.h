@@ -24,8 +24,13 @@ struct vmm_driver {
     int (*pause)(struct vm *vm, int64_t deadline, struct error *err);
     int (*resume)(struct vm *vm, int64_t deadline, struct error *err);
 
-    /* Brings a paused VM's memory, state and disk files up to date. */
-    int (*capture)(struct vm *vm, int64_t deadline, struct error *err);
+    /* Brings a paused VM's memory, state and disk files up to date. Unless it is `full`, it may
+     * rely on the previous capture having succeeded. */
+    int (*capture)(struct vm *vm, bool full, int64_t deadline, struct error *err);
+
+    /* Has a running VM open anew the file of a placeholder drive, VOLUME_WRITABLE or
+     * VOLUME_READ_ONLY, once another has taken its name in the jail. NULL if it has none. */
+    int (*swap_drive)(struct vm *vm, const char *name, int64_t deadline, struct error *err);
 };
 
-extern const struct vmm_driver qemu_driver;
+extern const struct vmm_driver firecracker_driver, qemu_driver;

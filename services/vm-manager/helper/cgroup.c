@@ -132,18 +132,39 @@ static bool has_process(const char *name, long wanted)
     return false;
 }
 
-/* Looks again once the pidfd is open, in case the number has passed to another process. */
-static int open_member(const char *name, long pid)
+static int open_pidfd(long pid)
 {
-    AUTO_CLOSE int fd = pid > 0 ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
+    return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
+static int open_proc_dir(long pid)
+{
+    AUTO_FREE char *path = xasprintf("/proc/%ld", pid);
+    return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+/* Looks again once it is open, in case the number has passed to another process. */
+static int open_member(const char *name, long pid, int (*opener)(long pid))
+{
+    AUTO_CLOSE int fd = pid > 0 ? opener(pid) : -1;
     return fd >= 0 && has_process(name, pid) ? take_fd(&fd) : -1;
+}
+
+static int open_first(const char *name, int (*opener)(long pid), struct error *err)
+{
+    AUTO_FREE char *pids = get_text(PIDS, name, "cgroup.procs");
+    int fd = open_member(name, strtol(pids, NULL, 10), opener);
+    return fd >= 0 ? fd : error_set(err, ERR_NOT_FOUND, "the VMM is not running");
 }
 
 int cgroup_open_process(const char *name, struct error *err)
 {
-    AUTO_FREE char *pids = get_text(PIDS, name, "cgroup.procs");
-    int fd = open_member(name, strtol(pids, NULL, 10));
-    return fd >= 0 ? fd : error_set(err, ERR_NOT_FOUND, "the VMM is not running");
+    return open_first(name, open_pidfd, err);
+}
+
+int cgroup_open_proc_dir(const char *name, struct error *err)
+{
+    return open_first(name, open_proc_dir, err);
 }
 
 void cgroup_kill(const char *name)
@@ -151,7 +172,7 @@ void cgroup_kill(const char *name)
     AUTO_FREE char *pids = get_text(PIDS, name, "cgroup.procs");
     char *next = pids;
     for (long pid; (pid = strtol(next, &next, 10)) > 0;) {
-        AUTO_CLOSE int fd = open_member(name, pid);
+        AUTO_CLOSE int fd = open_member(name, pid, open_pidfd);
         if (fd >= 0)
             syscall(SYS_pidfd_send_signal, fd, SIGKILL, NULL, 0);
     }

@@ -20,6 +20,8 @@ int cgroup_fork(const char *name, uint64_t flags, pid_t *ret_pid, struct error *
 
 /* A pidfd of the cgroup's first process. Fails with ERR_NOT_FOUND if it has none. */
 int cgroup_open_process(const char *name, struct error *err);
+/* The same process's directory in /proc. */
+int cgroup_open_proc_dir(const char *name, struct error *err);
 /* A cgroup that is missing counts as empty. */
 void cgroup_kill(const char *name);
 uint64_t cgroup_oom_kills(const char *name);

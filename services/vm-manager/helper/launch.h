@@ -15,7 +15,7 @@ struct launcher {
     int (*exec)(const struct helper_launch *launch, struct error *err);
 };
 
-extern const struct launcher qemu_launcher;
+extern const struct launcher firecracker_launcher, qemu_launcher;
 
 int launch_vmm(const struct launcher *launcher, const struct helper_launch *launch,
                struct error *err);

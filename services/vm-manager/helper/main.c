@@ -1,9 +1,10 @@
-/* spaceport-vm-manager-helper: the part of vm-manager that stays root. It reads nothing that a
+/* spaceport-vm-manager-helper: the part of vm-manager that stays root. It parses nothing that a
  * guest or a VMM has written; it makes jails and cgroups, starts VMMs, and hands back descriptors.
  */
 #include "base/mem.h"
 #include "guest/link.h"
 #include "helper/cgroup.h"
+#include "helper/dirty_pages.h"
 #include "helper/jail.h"
 #include "helper/launch.h"
 #include "helper/slot.h"
@@ -13,7 +14,8 @@
 #include <fcntl.h>
 #include <string.h>
 
-static const struct launcher *const launchers[VMM_KIND_COUNT] = {[VMM_QEMU] = &qemu_launcher};
+static const struct launcher *const launchers[VMM_KIND_COUNT] = {
+    [VMM_FIRECRACKER] = &firecracker_launcher, [VMM_QEMU] = &qemu_launcher};
 
 static int refuse(struct error *err)
 {
@@ -81,6 +83,12 @@ static int make_slot_socket(struct privsep_message *message, struct error *err)
     return vm_is_valid(vm) ? hand_over(message, slot_socket(vm->slot, err)) : refuse(err);
 }
 
+static int save_dirty_pages(struct privsep_message *message, struct error *err)
+{
+    const struct helper_vm *vm = message->request;
+    return vm_is_valid(vm) ? dirty_pages_save(vm, err) : refuse(err);
+}
+
 static int kill_vm(struct privsep_message *message, struct error *err)
 {
     const struct helper_vm *vm = message->request;
@@ -109,6 +117,7 @@ static const struct privsep_handler handlers[HELPER_REQUEST_COUNT] = {
     [HELPER_FIND_PROCESS] = {sizeof(struct helper_vm), 0, find_process},
     [HELPER_CONNECT_VMM] = {sizeof(struct helper_vm), 0, connect_vmm},
     [HELPER_SLOT_SOCKET] = {sizeof(struct helper_vm), 0, make_slot_socket},
+    [HELPER_SAVE_DIRTY_PAGES] = {sizeof(struct helper_vm), 0, save_dirty_pages},
     [HELPER_KILL] = {sizeof(struct helper_vm), sizeof(struct helper_end), kill_vm},
     [HELPER_REMOVE] = {sizeof(struct helper_vm), 0, remove_vm},
 };

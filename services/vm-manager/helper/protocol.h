@@ -9,13 +9,14 @@
 #include <stdint.h>
 
 enum vmm_kind {
+    VMM_FIRECRACKER,
     VMM_QEMU,
     VMM_KIND_COUNT
 };
 
-#define VMM_NAMES \
-    {             \
-        "qemu"    \
+#define VMM_NAMES             \
+    {                         \
+        "firecracker", "qemu" \
     }
 #define JAILS_DIR "jails"
 
@@ -39,6 +40,9 @@ enum jail_file {
         "disk", "memory", "state", "kernel", "initramfs", "mapped-memory" \
     }
 #define JAIL_SOCKET_NAME "vmm.sock"
+/* Placeholder drives, for a VMM that can swap them. */
+#define VOLUME_WRITABLE "volume_rw"
+#define VOLUME_READ_ONLY "volume_ro"
 
 enum helper_request {
     /* helper_vmm -> helper_version. Fails if the VMM is missing or unfit. */
@@ -55,6 +59,8 @@ enum helper_request {
     HELPER_CONNECT_VMM,
     /* helper_vm -> a new TCP socket inside the VM's slot. */
     HELPER_SLOT_SOCKET,
+    /* helper_vm. See helper/dirty_pages.h. */
+    HELPER_SAVE_DIRTY_PAGES,
     /* helper_vm -> helper_end. Sends SIGKILL to all in the VM's cgroup. */
     HELPER_KILL,
     /* helper_vm. Kills, then removes the cgroup and the jail. ERR_BUSY until all have ended. */

@@ -1,13 +1,14 @@
 """What end-to-end tests use to run a real stack and talk to it."""
 
 from harness.api import Api, Event, EventStream, Response, Result
-from harness.stack import BIN_DIR, BUILD_DIR, REPO_DIR, SERVICES, UNITS, Stack, free_port
+from harness.stack import BIN_DIR, BUILD_DIR, REPO_DIR, RUNTIME, SERVICES, UNITS, Stack, free_port
 from harness.waiting import eventually
 
 __all__ = [
     "BIN_DIR",
     "BUILD_DIR",
     "REPO_DIR",
+    "RUNTIME",
     "SERVICES",
     "UNITS",
     "Api",

@@ -26,6 +26,19 @@ BIN_DIR = BUILD_DIR / "bin"
 SERVICES = ("store", "gateway", "vm-manager", "scheduler", "api")
 UNITS = ("postgres", "redis", *SERVICES)
 
+# The one switch between VMMs, and the runtime that sandboxes then report.
+VMM = os.environ.get("SPACE_TEST_RUNTIME") or "qemu"
+RUNTIME = {"qemu": "qemu-emulated", "firecracker": "firecracker"}[VMM]
+# The caller's settings that describe this host, and so do reach the stacks.
+HOST_SETTINGS = (
+    "SPACE_FIRECRACKER_BIN",
+    "SPACE_JAILER_BIN",
+    "SPACE_QEMU_BIN",
+    "SPACE_GUEST_BOOT_ARGS",
+    "SPACE_PROBE_TIMEOUT_S",
+    "SPACE_BOOT_TIMEOUT_S",
+)
+
 COMMAND_TIMEOUT_S = 400
 SANITIZER_REPORT = re.compile(r"ERROR: \w+Sanitizer|Sanitizer has encountered|: runtime error: ")
 
@@ -43,7 +56,8 @@ def _clean_environment() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("SPACE_", "SUDO_")) and not name.lower().endswith("_proxy")
+        if name in HOST_SETTINGS
+        or not (name.startswith(("SPACE_", "SUDO_")) or name.lower().endswith("_proxy"))
     }
 
 
@@ -70,7 +84,7 @@ class Stack:
         self.dir = directory.resolve()
         self.settings = dict(settings or {})
         self.args = ["--port", str(free_port()), "--data-port", str(free_port()), *args]
-        self.env = {**_clean_environment(), "SPACE_DIR": str(self.dir)}
+        self.env = {**_clean_environment(), "SPACE_DIR": str(self.dir), "SPACE_RUNTIME": VMM}
 
     def cli(
         self,

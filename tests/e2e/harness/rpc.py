@@ -1,0 +1,101 @@
+"""Calls to a service's gRPC methods, by curl and protoc, with messages in protobuf's text form."""
+
+import codecs
+import json
+import re
+import struct
+import subprocess
+import uuid
+from pathlib import Path
+
+from harness.stack import COMMAND_TIMEOUT_S, REPO_DIR, Stack
+
+
+class RpcError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code = code
+
+
+def _protoc(action: str, message_type: str, data: bytes) -> bytes:
+    package = message_type.partition(".")[0]
+    command = ["protoc-c", f"-I{REPO_DIR}/protos", f"--{action}={message_type}", f"{package}.proto"]
+    return subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
+
+
+def call(socket: Path, method: str, request_type: str, request: str) -> list[bytes]:
+    """The replies, still packed. `method` is "package.Service/Method"."""
+    packed = _protoc("encode", request_type, request.encode())
+    result = subprocess.run(
+        ["curl", "-sS", "--http2-prior-knowledge", "--unix-socket", socket, "--data-binary", "@-"]
+        + ["-H", "content-type: application/grpc", "-H", "te: trailers", "-D", "/dev/stderr"]
+        + [f"http://localhost/{method}"],
+        input=struct.pack(">BI", 0, len(packed)) + packed,
+        capture_output=True,
+        timeout=COMMAND_TIMEOUT_S,
+        check=False,
+    )
+    report = result.stderr.decode(errors="replace")
+    fields = dict(re.findall(r"^([a-z-]+): ?(.*?)\r?$", report, re.MULTILINE))
+    if fields.get("grpc-status") != "0":
+        raise RpcError(fields.get("space-error", "unavailable"), report)
+
+    replies, rest = [], result.stdout
+    while rest:
+        end = 5 + struct.unpack(">I", rest[1:5])[0]
+        replies.append(rest[5:end])
+        rest = rest[end:]
+    return replies
+
+
+class Node:
+    """vm-manager and the store, as the scheduler sees them."""
+
+    def __init__(self, stack: Stack) -> None:
+        self.stack = stack
+
+    def _call(self, method: str, request: str) -> list[bytes]:
+        socket = self.stack.run_dir / "vm-manager/rpc.sock"
+        return call(socket, f"node.VmManager/{method}", f"node.{method}Request", request)
+
+    def shape_of(self, sandbox_id: str) -> str:
+        columns = ("template_digest", "vcpus", "memory_mib", "disk_mib")
+        query = f"SELECT {', '.join(columns)} FROM sandboxes WHERE id = '{sandbox_id}'"
+        digest, vcpus, memory, disk = self.stack.sql(query)[0]
+        return f'template_digest: "{digest}" vcpus: {vcpus} memory_mib: {memory} disk_mib: {disk}'
+
+    def create(self, sandbox_id: str, generation: int, shape: str, snapshot: str = "") -> None:
+        self._call(
+            "Create",
+            f'sandbox_id: "{sandbox_id}" generation: {generation} shape {{ {shape} }} '
+            f'hostname: "restored" snapshot_id: "{snapshot}"',
+        )
+
+    def delete(self, sandbox_id: str, generation: int) -> None:
+        self._call("Delete", f'sandbox_id: "{sandbox_id}" generation: {generation}')
+
+    def capture(self, sandbox_id: str, snapshot: str, full: bool = False) -> None:
+        """With the generation of a sandbox that has only been created."""
+        query = f"SELECT generation FROM sandboxes WHERE id = '{sandbox_id}'"
+        self._call(
+            "Capture",
+            f'sandbox_id: "{sandbox_id}" generation: {self.stack.sql(query)[0][0]} '
+            f'snapshot_id: "{snapshot}" full: {json.dumps(full)}',
+        )
+
+    def delete_snapshot(self, snapshot: str) -> None:
+        socket = self.stack.run_dir / "store/rpc.sock"
+        request = f'snapshot_id: "{snapshot}"'
+        call(socket, "store.Store/DeleteSnapshot", "store.SnapshotRequest", request)
+
+    def output(self, sandbox_id: str, script: str) -> str:
+        """What a shell script prints as root, on both streams."""
+        argv = " ".join(f"argv: {json.dumps(word)}" for word in ("sh", "-c", script))
+        events = self._call(
+            "Attach",
+            f'sandbox_id: "{sandbox_id}" attach {{ process_id: "{uuid.uuid4()}" '
+            f'command {{ {argv} user: "root" }} }}',
+        )
+        text = b"".join(_protoc("decode", "guest.ProcessEvent", event) for event in events[1:-1])
+        chunks = re.findall(rb'^ *data: "(.*)"$', text, re.MULTILINE)
+        return b"".join(codecs.escape_decode(chunk)[0] for chunk in chunks).decode()

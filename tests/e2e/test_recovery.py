@@ -1,0 +1,208 @@
+"""Whatever is killed, accepted operations end, sandboxes live on, and nothing is leaked."""
+
+import base64
+import contextlib
+import http.client
+import os
+import random
+import signal
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import UNITS, eventually
+from harness.rpc import Node, RpcError
+from harness.vms import Vm, assert_nothing_leaked, bare
+
+PATIENCE_S = 240
+COUNTER = "i=0; while [ ! -e /tmp/stop ]; do i=$((i+1)); echo $i; sleep 0.2; done; echo end $i"
+
+
+def insist(stack, method, path, body=None):
+    """Repeats a request under one idempotency key until the api has an answer."""
+    key = str(uuid.uuid4())
+
+    def answer():
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            response = stack.api.request(method, path, body, key=key)
+            return response if response.status != 503 else None
+
+    return eventually(answer, PATIENCE_S)
+
+
+class Reader:
+    """Follows a command's output, and resumes wherever the stream is cut."""
+
+    def __init__(self, stack, sandbox, script):
+        self.stack = stack
+        body = {"command": ["sh", "-c", script]}
+        self.handle = insist(stack, "POST", f"/v1/sandboxes/{sandbox}/commands", body).expect(201)
+        self.output = b""
+        self.last_id = None
+        self.exited = None
+
+    def _read(self):
+        try:
+            stream = self.stack.api.events(self.handle, self.last_id)
+        except (OSError, http.client.HTTPException):
+            return False
+        except AssertionError as refusal:
+            assert "attach: 503" in str(refusal)
+            return False
+        with stream:
+            for event in stream:
+                assert event.type != "resync_required"
+                if event.type == "stdout":
+                    self.output += base64.b64decode(event.data["data_base64"])
+                    self.last_id = event.id
+                elif event.type == "process_exited":
+                    self.exited = event.data
+        return self.exited
+
+    def finish(self):
+        assert eventually(self._read, PATIENCE_S)["exit_code"] == 0
+        return self.output.decode()
+
+
+def succeed(stack, response):
+    accepted = response.expect(202)
+    record = stack.api.wait(accepted["operation_id"], PATIENCE_S)
+    assert record["state"] == "succeeded", record
+    return accepted["sandbox_id"]
+
+
+def churn(stack, stop, phases):
+    """Creates, uses and deletes sandboxes until told to stop; `phases` counts what it has begun."""
+    while not stop:
+        phases["create"] += 1
+        sandbox = succeed(stack, insist(stack, "POST", "/v1/sandboxes", {"template": "seed"}))
+        phases["command"] += 1
+        # A command that ran twice would count two lines.
+        assert Reader(stack, sandbox, "echo >>/tmp/runs; wc -l </tmp/runs").finish() == "1\n"
+        phases["delete"] += 1
+        succeed(stack, insist(stack, "DELETE", f"/v1/sandboxes/{sandbox}"))
+
+
+def helper_pid(stack, service):
+    pid = stack.pid(service)
+    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+
+
+def prepare_blow(stack, victim):
+    """Looks up whom to kill ahead, so that the blow itself is instant."""
+    if victim == "FLUSHALL":
+        return lambda: stack.redis("FLUSHALL")
+    service, _, helper = victim.partition("'s ")
+    pid = eventually(lambda: helper_pid(stack, service)) if helper else stack.pid(service)
+    return lambda: os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("victim", [*UNITS, "FLUSHALL"])
+def test_a_crash_amid_creates_commands_and_deletes_loses_nothing(stack, sandbox, victim):
+    survive(stack, sandbox, victim, ["create", "command", "delete"])
+
+
+@pytest.mark.parametrize("victim", ["vm-manager's helper", "gateway's helper"])
+def test_a_killed_helper_is_replaced(stack, sandbox, victim):
+    survive(stack, sandbox, victim, ["create"])
+
+
+def survive(stack, sandbox, victim, moments):
+    vmm = Vm.of(stack, sandbox).pid
+    counter = Reader(stack, sandbox, COUNTER)
+    chance = random.Random(victim)
+    stop = []
+    phases = dict(create=0, command=0, delete=0)
+    with ThreadPoolExecutor(3) as threads:
+        counted = threads.submit(counter.finish)
+        workers = [threads.submit(churn, stack, stop, phases) for _ in range(2)]
+        try:
+            for moment in moments:
+                blow = prepare_blow(stack, victim)
+                seen, deadline = phases[moment], time.monotonic() + PATIENCE_S
+                while phases[moment] == seen and not any(worker.done() for worker in workers):
+                    assert time.monotonic() < deadline, f"no {moment} has begun"
+                    time.sleep(0.001)
+                time.sleep(chance.uniform(0, 0.01))
+                blow()
+                stack.wait_ready()
+        finally:
+            stop.append(True)
+            Reader(stack, sandbox, "touch /tmp/stop").finish()
+        for worker in workers:
+            worker.result()
+        *numbers, end = counted.result().splitlines()
+
+    assert numbers == [str(n) for n in range(1, int(end.removeprefix("end ")) + 1)]
+    assert Vm.of(stack, sandbox).pid == vmm
+    assert stack.api.request("GET", f"/v1/sandboxes/{sandbox}").json["state"] == "running"
+    assert stack.sql("SELECT id, state FROM operations WHERE completed_at IS NULL") == []
+    assert_nothing_leaked(stack)
+
+
+@contextlib.contextmanager
+def stopped(stack, service):
+    pid = stack.pid(service)
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_an_operation_whose_message_is_lost_still_runs(stack):
+    with stopped(stack, "scheduler"):
+        # Otherwise Redis hands the message straight to the scheduler's waiting read.
+        stack.redis("CLIENT", "KILL", "TYPE", "normal")
+        response = stack.api.request("POST", "/v1/sandboxes", {"template": "seed"})
+        assert "operation" not in response.expect(202)
+        assert stack.redis("FLUSHALL") == "OK"
+    stack.api.delete(succeed(stack, response))
+
+
+def test_a_delete_waits_for_the_create_before_it(stack):
+    with stopped(stack, "scheduler"):
+        create = stack.api.request("POST", "/v1/sandboxes", {"template": "seed"}).expect(202)
+        delete = stack.api.request("DELETE", f"/v1/sandboxes/{create['sandbox_id']}").expect(202)
+    first, second = (stack.api.wait(accepted["operation_id"]) for accepted in (create, delete))
+    assert (first["state"], second["state"]) == ("succeeded", "succeeded")
+    assert first["completed_at"] <= second["started_at"]
+    assert_nothing_leaked(stack)
+
+
+def test_the_node_refuses_a_stale_scheduler_even_after_a_restart(stack, sandbox):
+    node = Node(stack)
+    shape = node.shape_of(bare(sandbox))
+    other = str(uuid.uuid4())
+    node.create(other, 5, shape)
+
+    def refused(call, *args):
+        with pytest.raises(RpcError) as refusal:
+            call(other, *args)
+        return refusal.value.code
+
+    assert refused(node.delete, 4) == "stale"
+    stack.kill("vm-manager")
+    stack.wait_ready()
+    assert refused(node.delete, 4) == "stale"
+    assert node.output(other, "echo alive") == "alive\n"
+
+    node.delete(other, 6)
+    stack.kill("vm-manager")
+    stack.wait_ready()
+    assert refused(node.create, 5, shape) == "stale"
+    assert_nothing_leaked(stack)
+
+
+def test_a_vm_that_dies_while_vm_manager_is_away_is_found_failed(stack, sandbox):
+    with stopped(stack, "supervisor"):
+        vmm = Vm.of(stack, sandbox).pid
+        stack.kill("vm-manager")
+        os.kill(vmm, signal.SIGKILL)
+    path = f"/v1/sandboxes/{sandbox}"
+    eventually(lambda: stack.api.request("GET", path).json["state"] == "failed", PATIENCE_S)
+    stack.wait_ready()
+    assert_nothing_leaked(stack)
