@@ -14,10 +14,12 @@ __attribute__((constructor)) static void use_our_allocator(void)
     json_set_alloc_funcs(xmalloc, free);
 }
 
-/* jansson recurses, and its own limit of 2048 levels would take most of a coroutine's stack. */
-static bool is_too_deep(const char *text, size_t length)
+/* jansson recurses, and its own limit of 2048 levels would take most of a coroutine's stack. It
+ * also spends up to 80 times the text's size on small values. */
+static int check_size(const char *text, size_t length, size_t max_items, struct error *err)
 {
     int depth = 0;
+    size_t items = 0;
     bool in_string = false;
     for (size_t i = 0; i < length; i++) {
         char c = text[i];
@@ -29,13 +31,22 @@ static bool is_too_deep(const char *text, size_t length)
             depth++;
         else if ((c == ']' || c == '}') && depth > 0)
             depth--;
+        items += !in_string && (c == '[' || c == '{' || c == ',');
         if (depth > JSON_DEPTH_MAX)
-            return true;
+            return error_set(err, ERR_INVALID, "JSON is nested more than %d deep", JSON_DEPTH_MAX);
+        if (items > max_items)
+            return error_set(err, ERR_INVALID, "JSON has more than %zu items", max_items);
     }
-    return false;
+    return 0;
 }
 
 int json_parse(const char *text, size_t length, json_t **ret, struct error *err)
+{
+    return json_parse_at_most(text, length, SIZE_MAX, ret, err);
+}
+
+int json_parse_at_most(const char *text, size_t length, size_t max_items, json_t **ret,
+                       struct error *err)
 {
     if (length >= strlen(BOM) && memcmp(text, BOM, strlen(BOM)) == 0) {
         text += strlen(BOM);
@@ -45,8 +56,8 @@ int json_parse(const char *text, size_t length, json_t **ret, struct error *err)
         return error_set(err, ERR_INVALID, "malformed JSON: it is empty");
     if (memchr(text, '\0', length))
         return error_set(err, ERR_INVALID, "malformed JSON: it holds a NUL byte");
-    if (is_too_deep(text, length))
-        return error_set(err, ERR_INVALID, "JSON is nested more than %d deep", JSON_DEPTH_MAX);
+    if (check_size(text, length, max_items, err) < 0)
+        return ERR_INVALID;
 
     json_error_t problem;
     json_t *value = json_loadb(text, length, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem);

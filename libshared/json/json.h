@@ -18,6 +18,10 @@ static inline void json_free_pointer(json_t **value)
  * first. Fails with ERR_INVALID for bad syntax or UTF-8, a repeated key, a NUL in a string, or
  * nesting beyond JSON_DEPTH_MAX. */
 int json_parse(const char *text, size_t length, json_t **ret, struct error *err);
+/* Also refuses more than max_items array elements and object members in all. An empty array or
+ * object counts as having one. */
+int json_parse_at_most(const char *text, size_t length, size_t max_items, json_t **ret,
+                       struct error *err);
 
 /* Appends the value without white space. `flags` are jansson's, such as JSON_SORT_KEYS. */
 void json_append(struct buf *out, const json_t *value, size_t flags);

@@ -33,6 +33,15 @@ static void nesting_stops_exactly_at_the_limit(UNUSED void **state)
     assert_non_null(strstr(err.message, "nested"));
 }
 
+static void items_are_counted_outside_strings(UNUSED void **state)
+{
+    const char *text = "{\"a,\":[1,\"[,,\"],\"b\":2}";
+    AUTO_JSON json_t *value = NULL;
+    struct error err;
+    assert_int_equal(json_parse_at_most(text, strlen(text), 3, &value, &err), ERR_INVALID);
+    assert_int_equal(json_parse_at_most(text, strlen(text), 4, &value, &err), 0);
+}
+
 static void a_bom_and_white_space_are_allowed(UNUSED void **state)
 {
     struct error err;
@@ -76,6 +85,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nesting_stops_exactly_at_the_limit),
+        cmocka_unit_test(items_are_counted_outside_strings),
         cmocka_unit_test(a_bom_and_white_space_are_allowed),
         cmocka_unit_test(ambiguous_input_is_refused),
         cmocka_unit_test(errors_do_not_quote_the_input),

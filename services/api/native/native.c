@@ -14,6 +14,7 @@
 #include <string.h>
 
 #define BODY_MAX MIB(2)
+#define BODY_ITEMS_MAX 16384
 #define OPEN_BODY_MAX KIB(16)
 #define IDEMPOTENCY_KEY_MAX 1024
 
@@ -215,7 +216,9 @@ static int read_body(struct call *call, struct error *err)
         return error_reason(err, ERR_INVALID, REASON_STATUS(408), "the body came too slowly");
     if (r == ERR_CLOSED)
         return error_set(err, ERR_INVALID, "the connection ended within the body");
-    return r < 0 ? r : json_parse(buf_text(&text), text.length, &call->body, err);
+    if (r < 0)
+        return r;
+    return json_parse_at_most(buf_text(&text), text.length, BODY_ITEMS_MAX, &call->body, err);
 }
 
 static int serve(struct call *call, struct error *err)
