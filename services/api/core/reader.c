@@ -332,6 +332,9 @@ static int lose_stream(struct reader *reader, struct reader_event *ret, struct e
 int reader_next(struct reader *reader, struct reader_event *ret, struct error *err)
 {
     if (!reader->stream) {
+        /* Without a pause, a guest that hangs up at once would keep us spinning. */
+        if (coro_sleep(RETRY_MS) < 0)
+            return wait_error(err, ERR_CANCELED, "attach");
         int r = attach_until(reader, deadline_in(settings.api_reconnect_s * 1000), err);
         if (r == 0) {
             metric_add(&reconnects, 1);

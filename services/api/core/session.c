@@ -153,10 +153,11 @@ static void write_note(void *arg)
     };
     AUTO_FREE struct note *note = arg;
     struct error err;
-    int r, attempts = 0;
+    /* A guest can cause any number of reconnects, so those notes must not pile up in an outage. */
+    int r, attempts = note->event == SESSION_RECONNECTED ? 1 : NOTE_ATTEMPTS;
     do
         r = core_query(statements[note->event], DB_ARGS(note->id), NULL, &err);
-    while (r == ERR_UNAVAILABLE && ++attempts < NOTE_ATTEMPTS && coro_sleep(NOTE_RETRY_MS) == 0);
+    while (r == ERR_UNAVAILABLE && --attempts > 0 && coro_sleep(NOTE_RETRY_MS) == 0);
     if (r < 0)
         log_warn("cannot record a session's state", LOG_TEXT("session", note->id), LOG_ERROR(&err));
 }
