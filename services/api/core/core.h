@@ -44,8 +44,9 @@ void core_stream_leave(void);
 #define REASON_SESSION_ENDED "session_ended"
 #define REASON_NOT_READY "not_ready"
 #define REASON_NODE_AWAY "node_unavailable"
-#define REASON_STATE_PREFIX "state=" /* ERR_CONFLICT: the state of a sandbox that is not running \
-                                      */
+#define REASON_STATE_PREFIX                                              \
+    "state=" /* ERR_CONFLICT: the state of a sandbox that is not running \
+              */
 
 /* Fills in the error for a sandbox in this state. Does not yield. */
 int core_not_running(struct error *err, const char *state);

@@ -25,12 +25,12 @@ static int call_agent(const char *org_id, const char *sandbox_id, const char *me
         return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such sandbox");
     const char *state = db_text(rows, 0, "state"), *address = db_text(rows, 0, "address");
     if (!text_equal(state, "running"))
-        return core_not_running(err, state);
+        return error_failure(core_not_running(err, state));
     if (!address)
         return error_reason(err, ERR_UNAVAILABLE, REASON_NODE_AWAY,
                             "the sandbox's node is unknown");
     r = rpc_call(node_channel(address), method, request, ret, deadline_in(CALL_TIMEOUT_MS), err);
-    return r < 0 ? node_error(err) : 0;
+    return r < 0 ? error_failure(node_error(err)) : 0;
 }
 
 static int call_list(const char *org_id, const char *sandbox_id, Guest__ListProcesses *list,

@@ -33,9 +33,10 @@ int call_reply(struct call *call, json_t *body)
 static struct fault judge(const struct call *call, const struct error *err, enum plane plane)
 {
     struct fault fault = fault_from(err, plane);
+    const char *path = http_path(call->exchange);
     if (fault.status == 500 || fault.status == 502)
         log_error("a request failed", LOG_TEXT("request_id", call->request_id),
-                  LOG_TEXT("path", http_path(call->exchange)), LOG_ERROR(err));
+                  LOG_TEXT("path", path), LOG_ERROR(err));
     return fault;
 }
 

@@ -24,7 +24,7 @@ static int64_t next_id(struct event_ids *ids, uint64_t position)
         ids->lap++;
     uint64_t id = ids->lap << LAP_SHIFT | within_lap;
     if (id > INT64_MAX)
-        return EVENT_ID_NONE;
+        return SSE_NO_ID;
     ids->last = id;
     return (int64_t)id;
 }

@@ -10,10 +10,7 @@
  * Ids stay below 2^53 unless the client's own id leaves no room there. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#define EVENT_ID_NONE (-1) /* no higher id exists */
+#include "http/sse.h"
 
 struct event_ids {
     uint64_t last;
@@ -26,6 +23,7 @@ struct event_ids {
 bool event_ids_start(struct event_ids *ids, int64_t last_event_id, uint8_t epoch,
                      uint64_t *after_seq);
 
-/* The ids of the next event. Sequence numbers run from 1 to 2^35 - 1. */
+/* The id of the next event, or SSE_NO_ID if no higher one exists. Sequence numbers run from 1 to
+ * 2^35 - 1. */
 int64_t event_ids_output(struct event_ids *ids, uint64_t seq);
 int64_t event_ids_resync(struct event_ids *ids, uint64_t next_seq);

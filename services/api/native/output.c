@@ -8,8 +8,6 @@
 
 #include <inttypes.h>
 
-_Static_assert(EVENT_ID_NONE == SSE_NO_ID, "an event past the last id goes without one");
-
 /* A sandbox's history has one epoch for as long as nothing rolls it back. */
 #define FIRST_EPOCH 0
 

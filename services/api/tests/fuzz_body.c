@@ -11,7 +11,8 @@ static void check(int result, const struct error *err)
         return;
     struct fault fault = fault_from(err, PLANE_MANAGEMENT);
     AUTO_JSON json_t *message = json_text(fault.message), *details = fault_details(err);
-    assert((fault.status == 400 || fault.status == 422) && json_string_length(message) > 0);
+    assert(fault.status == 400 || fault.status == 422);
+    assert(json_string_length(message) > 0 && json_is_array(details));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -21,7 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         bool is_gap = word >> 63;
         uint64_t number = word % READER_SEQ_MAX + 1;
         int64_t id = is_gap ? event_ids_resync(&ids, number) : event_ids_output(&ids, number);
-        if (id == EVENT_ID_NONE)
+        if (id == SSE_NO_ID)
             continue;
         bool is_ours = event_ids_start(&resumed, id, epoch, &seq);
         assert(id > last && is_ours && seq == number - is_gap);

@@ -68,7 +68,7 @@ static void foreign_ids_are_told_from_ours(UNUSED void **state)
         assert_true(event_ids_resync(&ids, 1) > foreign[i]);
     }
     assert_false(event_ids_start(&ids, INT64_MAX, 0, &seq));
-    assert_int_equal(event_ids_resync(&ids, 1), EVENT_ID_NONE);
+    assert_int_equal(event_ids_resync(&ids, 1), SSE_NO_ID);
 }
 
 int main(void)

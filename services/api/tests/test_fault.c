@@ -31,12 +31,12 @@ static void assert_details(const struct error *err, const char *expected)
 
 static void a_spawn_failure_keeps_its_reason(UNUSED void **state)
 {
-    struct error err = from_guest(ERR_NOT_FOUND, "command_not_found", "no \xff\x1b[0m such");
+    struct error err = from_guest(ERR_NOT_FOUND, "exec_failed", "no \xff\x1b[0m such");
     struct fault fault = fault_from(&err, PLANE_DATA);
     assert_int_equal(fault.status, 404);
     assert_false(fault.retryable);
     assert_string_equal(fault.message, "no ??[0m such");
-    assert_details(&err, "[{\"key\":\"reason\",\"value\":\"command_not_found\"}]");
+    assert_details(&err, "[{\"key\":\"reason\",\"value\":\"exec_failed\"}]");
 }
 
 static void a_guest_cannot_choose_the_status_or_void_a_credential(UNUSED void **state)

@@ -1,0 +1,115 @@
+"""What the test_api_* files share: error shapes, a second organization, a second api process."""
+
+import contextlib
+import hashlib
+import re
+import secrets
+import socket
+import subprocess
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from harness import BIN_DIR, eventually
+from harness.api import Api
+from harness.stack import SANITIZER_REPORT, free_port
+
+NO_UUID = "00000000-0000-7000-8000-000000000000"
+SSE = {"Accept": "text/event-stream"}
+SEED = {"template": "seed"}
+# Accepted like any create, but its operation fails at once and costs no VM.
+MISSING = {"template": "no-such-template"}
+
+
+def flat_error(response, status, code):
+    """Checks the management API's error shape, and returns its details as a dict."""
+    error = response.expect(status)
+    assert set(error) - {"error"} == {"code", "message", "request_id", "retryable", "details"}
+    assert error["code"] == code and error["message"], error
+    assert error["request_id"] == response.headers["x-request-id"]
+    assert error["retryable"] is (code in ("rate_limited", "service_unavailable"))
+    return {detail["key"]: detail["value"] for detail in error["details"]}
+
+
+def nested_error(response, status, code):
+    """The same for the data plane."""
+    assert list(response.expect(status)) == ["error"]
+    error = response.json["error"]
+    assert set(error) - {"details"} == {"code", "message", "retryable"}
+    assert error["code"] == code and error.get("details") != [], error
+    assert error["retryable"] is (status in (429, 503))
+    return {detail["key"]: detail["value"] for detail in error.get("details", [])}
+
+
+def attach(api, handle, query="", **options):
+    """Reads a command's whole stream as one response, which may be an error."""
+    options.setdefault("token", handle["attach"]["token"])
+    url = api.data_plane_url + handle["attach"]["events_url"] + query
+    return api.request("GET", url, **options)
+
+
+def sse_fields(response, name):
+    return re.findall(rf"^{name}: (.*)$", response.body.decode(), re.MULTILINE)
+
+
+def connect(url, data=b""):
+    address = urlsplit(url)
+    peer = socket.create_connection((address.hostname, address.port), timeout=60)
+    peer.sendall(data)
+    return peer
+
+
+@dataclass
+class Tenant:
+    org_id: str
+    api: Api  # with its user's login token
+
+
+def new_tenant(stack, role="organization_admin"):
+    """The API cannot make organizations, so this goes to the database."""
+    org, user, token = uuid.uuid4(), uuid.uuid4(), secrets.token_hex(32)
+    stack.sql(
+        f"INSERT INTO orgs VALUES ('{org}', '{org}');"
+        f"INSERT INTO users VALUES ('{user}', '{org}', '{user}@example.test', '{role}', '');"
+        f"INSERT INTO login_tokens VALUES ('{hashlib.sha256(token.encode()).hexdigest()}',"
+        f" '{user}', now() + interval '1 hour')"
+    )
+    return Tenant(str(org), Api(stack.api_url, stack.data_plane_url, token))
+
+
+@contextlib.contextmanager
+def tenant_with_cleanup(stack):
+    tenant = new_tenant(stack)
+    yield tenant
+    for sandbox in tenant.api.request("GET", "/v1/sandboxes?limit=1000").expect(200)["data"]:
+        tenant.api.delete(sandbox["id"])
+
+
+@contextlib.contextmanager
+def replica(stack, log_dir, ready=True, **settings):
+    """A client of one more api process on the stack's databases, with settings of its own."""
+    environ = Path(f"/proc/{stack.pid('api')}/environ").read_text()
+    env = dict(entry.split("=", 1) for entry in environ.split("\0") if entry)
+    addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
+    env["SPACE_API_ADDRESS"], env["SPACE_DATA_PLANE_ADDRESS"] = addresses
+    env["SPACE_METRICS_ADDRESS"] = ""
+    env.update({f"SPACE_{name.upper()}": str(value) for name, value in settings.items()})
+
+    log_path = log_dir / f"replica-{addresses[0]}.log"
+    with log_path.open("w") as log:
+        process = subprocess.Popen([BIN_DIR / "spaceport-api"], env=env, stderr=log)
+    api = Api(*(f"http://{address}" for address in addresses), stack.token)
+    api.process = process
+    try:
+        probe = api.data_plane_url + ("/readyz" if ready else "/healthz")
+        eventually(lambda: api.request("GET", probe).status == 200)
+        yield api
+    finally:
+        process.terminate()
+        try:
+            process.wait(60)
+        finally:
+            process.kill()
+    text = log_path.read_text()
+    assert process.returncode == 0 and not SANITIZER_REPORT.search(text), text[-8000:]

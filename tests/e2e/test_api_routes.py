@@ -1,0 +1,233 @@
+"""Every route of the contract is served or refused by name, and OpenAPI tells the truth."""
+
+import re
+
+from api_support import NO_UUID, SEED, attach, flat_error, nested_error, new_tenant
+
+SB = "/v1/sandboxes/{sandbox_id}"
+ADMIN = "/admin/api/v1"
+
+SUPPORTED = [
+    "POST /v1/sandboxes",
+    "GET /v1/sandboxes",
+    f"GET {SB}",
+    f"DELETE {SB}",
+    "GET /v1/operations/{operation_id}",
+    f"POST {SB}/commands",
+    f"GET {SB}/processes",
+    f"GET {SB}/processes/{{process_id}}",
+    f"POST {SB}/processes/{{process_id}}:signal",
+    f"POST {SB}/processes/{{process_id}}:kill",
+    "GET /v1/sessions/{session_id}/events",
+]
+INCUBATING = [
+    "GET /v1/operations/{operation_id}/events",
+    f"POST {SB}/process-sessions",
+    f"GET {SB}/sessions",
+    f"GET {SB}/sessions/{{session_id}}",
+    f"DELETE {SB}/sessions/{{session_id}}",
+    f"POST {SB}/sessions/{{session_id}}:renew",
+    "GET /v1/templates",
+    "GET /v1/templates/{template_name}",
+]
+OPEN = ["/healthz", "/readyz", "/llms.txt", "/openapi-m1.json", "/openapi.json"]
+OTHERS = [
+    *(f"GET {path}" for path in OPEN),
+    "GET /openapi-full.json",
+    "POST /auth/v1/sessions",
+    "GET /auth/v1/me",
+    "DELETE /auth/v1/session",
+    f"GET {SB}/lifecycle-events",
+    f"POST {ADMIN}/orgs/{{org_id}}/api-keys",
+    f"GET {ADMIN}/orgs/{{org_id}}/api-keys",
+    f"DELETE {ADMIN}/orgs/{{org_id}}/api-keys/{{key_id}}",
+    f"GET {ADMIN}/nodes",
+    f"GET {ADMIN}/nodes/{{node_id}}",
+]
+
+
+def each(methods, prefix, suffixes=""):
+    return [f"{m} {prefix}{s}" for m in methods.split() for s in suffixes.split() or [""]]
+
+
+FILE_VERBS = "stat list read write write_batch mkdir remove rename"
+# By a word that the refusal must give as its reason.
+REFUSED = {
+    "pausing": each("POST", SB, ":pause :resume :wake"),
+    "suspending": each("POST", SB, ":suspend :restore"),
+    "stopping": each("POST", SB, ":stop :start :kill"),
+    "forking": each("POST", SB, ":fork"),
+    "snapshots": each("POST", SB, ":checkpoint :rollback :enable_snapshots :disable_snapshots")
+    + each("GET", SB, "/snapshots /snapshots/x"),
+    "updating": each("PATCH", SB),
+    "idle rules": each("POST", SB, ":set_timeout"),
+    "network policies": each("GET", SB, "/network-policy"),
+    "statistics": each("GET", SB, "/stats /metrics-stream"),
+    "terminals": each("POST", SB, "/terminal-sessions"),
+    "file watches": each("POST", SB, "/file-watch-sessions"),
+    "file access": each("POST", f"{SB}/files:", f"{FILE_VERBS} changes_enable changes_disable")
+    + each("POST", SB, "/files:modified")
+    + each("GET PUT", SB, "/files"),
+    "ports": each("GET", SB, "/ports")
+    + each("POST", SB, "/ports/80/open /ports/80/close /port-sessions /protocol-sessions")
+    + each("GET PUT", "/v1/sessions/{session_id}", "/proxy /proxy/a/b"),
+    "WebSocket": each("GET", "/v1/sessions/{session_id}/attach"),
+    "recovery": [f"GET {SB}/process-execution", f"POST {SB}/recovery-commands"],
+    "credentials": ["POST /v1/credential-references", "DELETE /v1/credential-references/x"],
+    "volumes": each("GET POST", "/v1/volumes") + each("DELETE", "/v1/volumes/x"),
+    "templates": each("GET POST", ADMIN, "/templates")
+    + each("GET PATCH DELETE", ADMIN, "/templates/x")
+    + each("POST", ADMIN, "/templates/x/builds")
+    + each("GET", ADMIN, "/templates/x/builds/y /templates/x/base-snapshot-policy")
+    + [f"GET {ADMIN}/template-releases", f"PUT {ADMIN}/template-releases/x/tag"],
+    "warm pools": each("GET PUT", ADMIN, "/warm-pools /warm-pool-policies")
+    + each("DELETE", ADMIN, "/warm-pools/x"),
+    "nodes": each("POST", f"{ADMIN}/nodes/x", ":drain :undrain :terminate")
+    + each("GET", ADMIN, "/node-groups"),
+    "organizations": each("GET", ADMIN, "/orgs /sandboxes /operations"),
+    "users": each("GET", ADMIN, "/orgs/x/users /users/x"),
+    "audit": each("GET", ADMIN, "/audit-events"),
+}
+
+
+def call(api, route, **options):
+    """With well-formed ids that name nothing."""
+    method, path = route.split()
+    prefixes = {"sandbox_id": "sbx_", "operation_id": "op_", "session_id": "proc_"}
+    path = re.sub(r"\{(\w+)\}", lambda name: prefixes.get(name[1], "") + NO_UUID, path)
+    if path.startswith("/v1/sessions/"):
+        path = api.data_plane_url + path
+    return api.request(method, path, **options)
+
+
+def test_the_openapi_documents_list_what_is_served(stack):
+    guide = stack.api.request("GET", "/llms.txt").body.decode()
+    for path, routes in [
+        ("/openapi-m1.json", SUPPORTED),
+        ("/openapi.json", SUPPORTED + INCUBATING),
+        ("/openapi-full.json", SUPPORTED + INCUBATING + OTHERS),
+    ]:
+        document = stack.api.request("GET", path).expect(200)
+        assert document["openapi"].startswith("3.1")
+        paths = document["paths"]
+        assert {f"{m.upper()} {path}" for path in paths for m in paths[path]} == set(routes)
+        assert all(f"`{route}`" in guide for route in routes)
+
+
+def test_each_served_route_is_there(stack):
+    for route in SUPPORTED + INCUBATING + OTHERS:
+        response = call(stack.api, route, token=None)
+        expected = {"POST /auth/v1/sessions": 415, **{f"GET {path}": 200 for path in OPEN}}
+        assert response.status == expected.get(route, 401), route
+    for base in (stack.api_url, stack.data_plane_url):
+        assert stack.api.request("GET", base + "/healthz").body == b"ok"
+        assert stack.api.request("GET", base + "/readyz").body == b"ok"
+
+
+def test_each_other_route_of_the_contract_is_refused_with_a_reason(stack):
+    for reason, routes in REFUSED.items():
+        for route in routes:
+            response = call(stack.api, route)
+            check = nested_error if " /v1/sessions/" in route else flat_error
+            expected = (404, "not_found") if reason == "recovery" else (400, "invalid_request")
+            assert check(response, *expected) == {"reason": "not_supported"}, route
+            assert reason in response.body.decode().split("does not support")[1], route
+
+
+def test_unknown_routes_methods_actions_and_ids(stack):
+    api = stack.api
+    flat_error(call(api, "GET /v1/nothing"), 404, "not_found")
+    flat_error(call(api, f"GET {SB}"), 404, "not_found")
+    wrong_method = call(api, "PUT /v1/sandboxes")
+    flat_error(wrong_method, 405, "invalid_request")
+    assert wrong_method.headers["Allow"] == "POST, GET"
+    for route in [
+        f"POST {SB}:delete",
+        f"POST {SB}/processes/x:dance",
+        f"GET /v1/sandboxes/{NO_UUID}",
+        f"GET /v1/sandboxes/op_{NO_UUID}",
+        "GET /v1/operations/op_1",
+        f"GET {SB}/sessions/x",
+        f"GET {SB}/processes/{'x' * 129}",
+    ]:
+        flat_error(call(api, route), 400, "invalid_request")
+
+    token = "dpt_" + "0" * 64
+    nested_error(call(api, "GET /v1/sessions/x/events", token=token), 400, "invalid_request")
+    nested_error(call(api, "GET /v1/sessions/{session_id}/events", token=token), 404, "not_found")
+
+
+def test_request_ids_are_echoed_only_if_they_are_safe(stack):
+    def request_id(**headers):
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        return stack.api.request("GET", "/api/v1/templates", headers=headers).headers[
+            "x-request-id"
+        ]
+
+    assert request_id(x_request_id="a.B_1:-", x_correlation_id="other") == "a.B_1:-"
+    assert request_id(x_correlation_id="c" * 128) == "c" * 128
+    for unsafe in ("", "a b", "<a>", "x" * 129):
+        assert re.fullmatch("req_[0-9a-f-]{36}", request_id(x_request_id=unsafe))
+
+
+TYPES = {"object": dict, "array": list, "string": str, "integer": int, "boolean": bool}
+
+
+def check_schema(schemas, schema, value, where):
+    """As much of JSON Schema as our documents use. A field that they do not name is an error."""
+    if "anyOf" in schema:
+        if value is not None:
+            check_schema(schemas, schema["anyOf"][0], value, where)
+        return
+    if "$ref" in schema:
+        schema = schemas[schema["$ref"].split("/")[-1]]
+    names = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+    assert type(value) in [TYPES.get(name, type(None)) for name in names], where
+    if isinstance(value, str):
+        assert re.search(schema.get("pattern", ""), value), where
+    elif isinstance(value, list):
+        for item in value:
+            check_schema(schemas, schema["items"], item, where + "[]")
+    elif isinstance(value, dict) and "properties" in schema:
+        assert set(schema.get("required", [])) <= set(value) <= set(schema["properties"]), where
+        for key, item in value.items():
+            check_schema(schemas, schema["properties"][key], item, f"{where}.{key}")
+
+
+def test_every_json_response_has_its_documented_shape(stack):
+    tenant = new_tenant(stack)
+    api = tenant.api
+    document = api.request("GET", "/openapi-full.json").expect(200)
+    unchecked = {
+        operation["operationId"]: (method.upper(), path, int(status), content["application/json"])
+        for path, methods in document["paths"].items()
+        for method, operation in methods.items()
+        for status, response in operation["responses"].items()
+        if status != "default" and "application/json" in (content := response.get("content", {}))
+    }
+    ids = {"org_id": tenant.org_id, "template_name": "seed"}
+
+    def check(name, body=None):
+        method, path, status, content = unchecked.pop(name)
+        value = api.request(method, path.format(**ids), body).expect(status)
+        check_schema(document["components"]["schemas"], content["schema"], value, name)
+        assert not isinstance(value, dict) or value.get("data") != [], name
+        return value
+
+    check("log_in", {"email": "root@local", "password": stack.password})
+    check("create_api_key", {"name": "a", "allowed_surfaces": ["native"]})
+    ids["node_id"] = check("list_nodes")["data"][0]["id"]
+    ids.update(check("create_sandbox", SEED))
+    check("create_process_session", {"command": ["true"]})
+    handle = check("create_command", {"command": ["sleep", "600"]})
+    ids.update(handle)
+    with api.events(handle) as events:
+        next(events)
+    check("list_processes")
+    check("signal_process", {"signal": 18})
+    check("kill_process")
+    attach(api, handle)
+    for name in [name for name in unchecked if name not in ("revoke_session", "delete_sandbox")]:
+        check(name)
+    check("revoke_session")
+    api.wait(check("delete_sandbox")["operation_id"])
