@@ -12,9 +12,10 @@ add_executable(spaceport-agent main.c boot.c cgroup.c child.c identity.c modules
                                thrash.c ${core} ${shared} ${protocol})
 add_dependencies(spaceport-agent space_protos)
 target_compile_options(spaceport-agent PRIVATE -ffunction-sections -fdata-sections
-                       -ffile-prefix-map=${PROJECT_BINARY_DIR}=build
-                       -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.)
-target_link_options(spaceport-agent PRIVATE -static LINKER:--gc-sections,--build-id=none)
+                       -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.
+                       -ffile-prefix-map=${PROJECT_BINARY_DIR}=build)
+target_link_options(spaceport-agent PRIVATE -static LINKER:--gc-sections,--build-id=none
+                    $<$<NOT:$<CONFIG:Debug>>:-s>)
 # libevent refers to these, though not from anything that the agent calls. They would bring in NSS.
 foreach(symbol getaddrinfo getprotobynumber getservbyname)
     target_link_options(spaceport-agent PRIVATE
@@ -28,8 +29,7 @@ set_target_properties(spaceport-agent PROPERTIES
 space_executable(pack-agent services/agent SOURCES pack_agent.c LINK space_base)
 set(archive ${PROJECT_BINARY_DIR}/guest/agent.cpio)
 add_custom_command(OUTPUT ${archive}
-                   COMMAND ${CMAKE_STRIP} -o init $<TARGET_FILE:spaceport-agent>
-                   COMMAND pack-agent init ${archive}
+                   COMMAND pack-agent $<TARGET_FILE:spaceport-agent> ${archive}
                    DEPENDS spaceport-agent pack-agent)
 add_custom_target(agent-cpio ALL DEPENDS ${archive})
 

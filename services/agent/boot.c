@@ -99,9 +99,8 @@ static int mount_root(struct error *err)
 
 static int switch_root(struct error *err)
 {
-    /* The initramfs goes out of reach, but for a detached mount of its modules. */
-    AUTO_CLOSE int modules_fd =
-        open_tree(AT_FDCWD, INITRAMFS_MODULES, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    /* No path will lead to the initramfs, but its modules can be mounted by this descriptor. */
+    AUTO_CLOSE int modules_fd = open(INITRAMFS_MODULES, O_PATH | O_CLOEXEC);
     if (modules_fd < 0)
         return error_errno(err, errno, "keep the kernel's modules");
 
@@ -114,7 +113,8 @@ static int switch_root(struct error *err)
 
     if (fs_make_dirs(AT_FDCWD, MODULES_DIR, 0755, err) < 0)
         return err->code;
-    if (move_mount(modules_fd, "", AT_FDCWD, MODULES_DIR, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+    AUTO_FREE char *modules = xasprintf("/proc/self/fd/%d", modules_fd);
+    if (mount(modules, MODULES_DIR, NULL, MS_BIND, NULL) < 0)
         return error_errno(err, errno, "mount " MODULES_DIR);
     return fs_put(AT_FDCWD, "/proc/sys/kernel/modprobe", "/proc/1/exe", err);
 }

@@ -28,7 +28,7 @@ static size_t released_count;
 static bool untidy;
 static struct waitq became_untidy;
 
-/* An empty workload is frozen in name only, which spares a create the thaw. */
+/* Leaving an empty cgroup as it is spares a create the thaw. */
 static bool frozen, frozen_in_kernel;
 static struct waitq thawed;
 
