@@ -19,3 +19,6 @@ if(SPACE_TESTS)
     space_executable(swap_drive tests SOURCES tests/swap_drive.c drivers/firecracker.c
                      LINK vm_manager_formats space_settings)
 endif()
+space_test(test_vm_input SOURCES tests/test_vm_input.c LINK vm_manager_formats)
+space_test(test_jail SOURCES tests/test_jail.c helper/jail.c LINK space_settings)
+space_fuzzer(fuzz_vm_input SOURCES tests/fuzz_vm_input.c LINK vm_manager_formats)

@@ -115,7 +115,7 @@ def survive(stack, sandbox, victim, moments):
     counter = Reader(stack, sandbox, COUNTER)
     chance = random.Random(victim)
     stop = []
-    phases = dict(create=0, command=0, delete=0)
+    phases = {"create": 0, "command": 0, "delete": 0}
     with ThreadPoolExecutor(3) as threads:
         counted = threads.submit(counter.finish)
         workers = [threads.submit(churn, stack, stop, phases) for _ in range(2)]

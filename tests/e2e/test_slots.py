@@ -8,7 +8,7 @@ import textwrap
 from collections import Counter
 
 from harness import eventually, host
-from harness.node import vm_of
+from harness.vms import Vm
 
 DATA_HOST, DATA_GUEST = "10.11.0.1", "10.11.0.2"
 CONTROL_HOST, CONTROL_GUEST = "10.12.0.1", "10.12.0.2"
@@ -44,7 +44,7 @@ def verdicts(stack, number):
 
 
 def slot_of(stack, sandbox):
-    vm = vm_of(stack, sandbox)
+    vm = Vm.of(stack, sandbox).id
     [number] = [number for number, holder in holders(stack).items() if holder == vm]
     return number
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import BIN_DIR, eventually, host
-from harness.node import vm_of
+from harness.vms import Vm
 
 MIB = 1 << 20
 
@@ -34,7 +34,7 @@ def test_templates_and_snapshots_are_sealed_even_against_root(stack, sandbox):
 
 def test_disks_share_the_templates_blocks(stack, sandbox):
     [image] = store_dir(stack).glob("templates/*/rootfs.ext4")
-    disk = store_dir(stack) / "vms" / vm_of(stack, sandbox) / "disk"
+    disk = store_dir(stack) / "vms" / Vm.of(stack, sandbox).id / "disk"
     usage = subprocess.run(
         ["btrfs", "filesystem", "du", "--raw", disk], capture_output=True, check=True, text=True
     )

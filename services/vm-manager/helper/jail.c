@@ -5,6 +5,7 @@
 #include "settings/settings.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -53,6 +54,11 @@ int jail_open(const struct helper_vm *vm, const char *path, int flags, struct er
     return fs_open_beneath(pool_fd, whole, flags, 0, err);
 }
 
+static bool is_a_vms_file(const char *path)
+{
+    return text_after(path, "vms/") && !strstr(path, "..");
+}
+
 static int link_file(int store_fd, const char *path, int root_fd, enum jail_file file, uid_t uid,
                      struct error *err)
 {
@@ -64,8 +70,7 @@ static int link_file(int store_fd, const char *path, int root_fd, enum jail_file
     struct stat store, status;
     bool own = file < JAIL_OWN_FILES;
     if (fstat(store_fd, &store) < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
-        status.st_uid != store.st_uid ||
-        (own && (status.st_nlink != 1 || !text_after(path, "vms/"))))
+        status.st_uid != store.st_uid || (own && (status.st_nlink != 1 || !is_a_vms_file(path))))
         return error_set(err, ERR_FORBIDDEN, "%s cannot be a VM's %s", path, file_names[file]);
 
     if (linkat(fd, "", root_fd, file_names[file], AT_EMPTY_PATH) < 0 ||

@@ -103,7 +103,13 @@ def assert_nothing_leaked(stack: Stack) -> None:
             " count(*) FILTER (WHERE state = 'failed' AND runtime IS NOT NULL) FROM sandboxes"
         )[0]
         vms = int(running) + int(metric(stack, "vm-manager", "space_warm_vms"))
-        wanted = dict(vmms=vms, cgroups=vms, jails=vms, disks=vms + int(failed), slots=vms)
+        wanted = {
+            "vmms": vms,
+            "cgroups": vms,
+            "jails": vms,
+            "disks": vms + int(failed),
+            "slots": vms,
+        }
         seen = holdings(stack)
         return seen == wanted
 

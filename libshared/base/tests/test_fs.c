@@ -1,0 +1,77 @@
+#include "base/fs.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+static char dir[] = "/tmp/spaceport-fs-XXXXXX";
+static struct error err;
+
+static int enter_scratch(UNUSED void **state)
+{
+    return mkdtemp(dir) ? chdir(dir) : -1;
+}
+
+static int remove_scratch(UNUSED void **state)
+{
+    return fs_remove_tree(AT_FDCWD, dir, &err);
+}
+
+static void a_replaced_file_reads_back_within_its_limit(UNUSED void **state)
+{
+    assert_int_equal(fs_replace(AT_FDCWD, "file", "old", 3, 0600, FS_CACHED, &err), 0);
+    assert_int_equal(fs_replace(AT_FDCWD, "file", "newer", 5, 0666, FS_SYNCED, &err), 0);
+    struct stat status;
+    assert_int_equal(stat("file", &status), 0);
+    assert_int_equal(status.st_mode & 0777, 0666);
+    assert_int_not_equal(access("file.tmp", F_OK), 0);
+
+    AUTO_BUF struct buf text = {0};
+    assert_int_equal(fs_read(AT_FDCWD, "file", 5, &text, &err), 0);
+    assert_string_equal(text.data, "newer");
+    assert_int_equal(fs_read(AT_FDCWD, "file", 4, &text, &err), ERR_TOO_LARGE);
+    assert_int_equal(fs_read(AT_FDCWD, "/dev/zero", KIB(64), &text, &err), ERR_TOO_LARGE);
+    assert_int_equal(fs_read(AT_FDCWD, "none", 5, &text, &err), ERR_NOT_FOUND);
+}
+
+static void symlinks_lead_nowhere(UNUSED void **state)
+{
+    assert_int_equal(fs_make_dirs(AT_FDCWD, "outside/kept", 0700, &err), 0);
+    assert_int_equal(fs_make_dirs(AT_FDCWD, "tree/a/b", 0700, &err), 0);
+    assert_int_equal(symlink("../../outside", "tree/a/link"), 0);
+
+    AUTO_CLOSE int tree_fd = open("tree", O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int inner_fd = fs_open_beneath(tree_fd, "a/b", O_RDONLY, 0, &err);
+    assert_true(inner_fd >= 0);
+    assert_true(fs_open_beneath(tree_fd, "a/link/kept", O_RDONLY, 0, &err) < 0);
+    assert_true(fs_open_beneath(tree_fd, "../outside", O_RDONLY, 0, &err) < 0);
+    assert_true(fs_open_beneath(tree_fd, dir, O_RDONLY, 0, &err) < 0);
+
+    assert_int_equal(fs_remove_tree(AT_FDCWD, "tree", &err), 0);
+    assert_int_equal(fs_remove_tree(AT_FDCWD, "tree/a", &err), 0);
+    assert_int_not_equal(access("tree", F_OK), 0);
+    assert_int_equal(access("outside/kept", F_OK), 0);
+}
+
+static void a_lock_has_one_holder(UNUSED void **state)
+{
+    int fd = fs_lock(AT_FDCWD, "lock", 0, &err);
+    assert_true(fd >= 0);
+    assert_int_equal(fs_lock(AT_FDCWD, "lock", 20, &err), ERR_BUSY);
+    close_fd(&fd);
+    AUTO_CLOSE int again = fs_lock(AT_FDCWD, "lock", 0, &err);
+    assert_true(again >= 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_replaced_file_reads_back_within_its_limit),
+        cmocka_unit_test(symlinks_lead_nowhere),
+        cmocka_unit_test(a_lock_has_one_holder),
+    };
+    return cmocka_run_group_tests(tests, enter_scratch, remove_scratch);
+}

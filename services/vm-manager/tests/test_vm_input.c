@@ -1,0 +1,120 @@
+#include "agent_reply.h"
+#include "base/text.h"
+#include "guest/frame.h"
+#include "guest/link.h"
+#include "record.h"
+#include "tests/peer.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+static struct error err;
+
+/* As format 1 writes it. Every later release must read this. */
+static const char record_1[] =
+    "{\"version\":1,\"generation\":3,\"vm\":{\"id\":\"01a2ac58-ebd4-777d-9533-2bfb1ce6f821\","
+    "\"runtime\":\"firecracker\",\"vmm_version\":\"Firecracker v1.16.1\",\"boot_digest\":\"ab\","
+    "\"slot\":7,\"epoch\":2,\"template_digest\":"
+    "\"0134aefa576eb5d3fac58b397b55ba004e61dd9db0469e0eaa7f263c26c69662\",\"vcpus\":2,"
+    "\"memory_mib\":512,\"disk_mib\":8192,\"tracks_dirty_pages\":true,"
+    "\"capture_unfinished\":false,\"failure\":\"\"}}";
+
+static int parse(const char *text, struct record *record)
+{
+    return record_parse(text, strlen(text), record, &err);
+}
+
+static void records_keep_their_format(UNUSED void **state)
+{
+    struct record record;
+    assert_int_equal(parse(record_1, &record), 0);
+    assert_true(!record.deleted && record.vm.slot == 7 && record.vm.shape.vcpus == 2);
+    AUTO_FREE char *text = record_format(&record);
+    assert_string_equal(text, record_1);
+
+    assert_int_equal(parse("{\"version\":1,\"generation\":4}", &record), 0);
+    assert_true(record.deleted && record.generation == 4);
+    assert_int_equal(parse("{\"version\":2}", &record), ERR_UNSUPPORTED);
+    assert_int_equal(parse("{\"version\":1,\"generation\":4,\"vm\":{}}", &record), ERR_INVALID);
+}
+
+static void the_console_keeps_the_end_however_it_arrives(UNUSED void **state)
+{
+    static char all[KIB(400)];
+    static struct console console;
+    unsigned seed = 1;
+    for (size_t i = 0; i < sizeof(all); i++)
+        all[i] = (char)('a' + rand_r(&seed) % 26);
+    for (size_t done = 0; done < sizeof(all) - KIB(20);) {
+        size_t length = (size_t)rand_r(&seed) % (rand_r(&seed) % 8 ? 900 : KIB(20));
+        console_append(&console, all + done, length);
+        done += length;
+        assert_int_equal(console.length, MIN(done, CONSOLE_TAIL_BYTES));
+        assert_memory_equal(console.tail, all + done - console.length, console.length);
+    }
+
+    static const char end[] = "\r\n[1.0] Kernel panic - \x1b[2Jno\0more\r\nCall trace\r\n";
+    console_append(&console, end, sizeof(end) - 1);
+    char line[100];
+    assert_true(console_explain(&console, line, sizeof(line)));
+    assert_string_equal(line, "Kernel panic - ?[2Jno?more");
+}
+
+static void a_guest_cannot_pose_as_the_platform(UNUSED void **state)
+{
+    Guest__Error error = GUEST__ERROR__INIT;
+    error.message = "bad\n\xff";
+    error.reason = "x\r\ny";
+    Guest__Reply reply = GUEST__REPLY__INIT;
+    reply.result_case = GUEST__REPLY__RESULT_ERROR;
+    reply.error = &error;
+    char *codes[] = {"stale", "unavailable", "unauthorized", "conflict", "ok", ""};
+    for (size_t i = 0; i < ARRAY_LEN(codes); i++) {
+        error.code = codes[i];
+        assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_DONE, &err), ERR_PROTOCOL);
+    }
+    error.code = "not_found";
+    assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_DONE, &err), ERR_NOT_FOUND);
+    assert_string_equal(err.message, "bad??");
+    assert_string_equal(err.reason, "");
+}
+
+static int read_oversized_frame(UNUSED void *arg)
+{
+    AUTO_CLOSE int peer_fd = -1;
+    AUTO_CLOSE int fd = peer_saying("\xff\xff\xff\xff", 4, &peer_fd);
+    AUTO_MESSAGE Guest__Reply *reply = NULL;
+    return frame_read(fd, &guest__reply__descriptor, &reply, NO_DEADLINE, &err);
+}
+
+static void a_guests_lengths_are_bounded(UNUSED void **state)
+{
+    assert_int_equal(loop_run(read_oversized_frame, NULL), ERR_PROTOCOL);
+
+    Guest__Output output = GUEST__OUTPUT__INIT;
+    Guest__ProcessEvent event = GUEST__PROCESS_EVENT__INIT;
+    event.kind_case = GUEST__PROCESS_EVENT__KIND_OUTPUT;
+    event.output = &output;
+    Guest__Reply reply = GUEST__REPLY__INIT;
+    reply.result_case = GUEST__REPLY__RESULT_EVENT;
+    reply.event = &event;
+    output.data.len = GUEST_OUTPUT_MAX_BYTES;
+    assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_EVENT, &err), 0);
+    assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_DONE, &err), ERR_PROTOCOL);
+    output.data.len++;
+    assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_EVENT, &err), ERR_PROTOCOL);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(records_keep_their_format),
+        cmocka_unit_test(the_console_keeps_the_end_however_it_arrives),
+        cmocka_unit_test(a_guest_cannot_pose_as_the_platform),
+        cmocka_unit_test(a_guests_lengths_are_bounded),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
