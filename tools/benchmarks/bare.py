@@ -4,12 +4,13 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchmarks import host, qemu
+from benchmarks import firecracker, host, qemu
 from benchmarks.stack import Stack
 
 # By runtime. Each takes the command line of a VMM that vm-manager has restored, and a directory
 # with "disk", "state" and "mapped-memory". It returns the seconds to the agent's first reply.
 RESTORERS: dict[str, Callable[[Sequence[str], Path, host.Settle], float]] = {
+    "firecracker": firecracker.restore,
     "qemu-emulated": qemu.restore,
 }
 

@@ -14,6 +14,7 @@ LINK_HEADER = Path(__file__).resolve().parents[2] / "libshared/guest/link.h"
 LINK = dict(re.findall(r'^#define LINK_(\w+) "?([^"\s]+)', LINK_HEADER.read_text(), re.MULTILINE))
 
 TUNSETIFF = 0x400454CA
+TUNSETPERSIST = 0x400454CB
 TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # IFF_TAP | IFF_NO_PI | IFF_VNET_HDR
 
 # protos/guest.proto: Request{version: 1, epoch: 2**62, ping: {}}, and the tag of Reply.done.
@@ -37,6 +38,17 @@ def tap(link: str) -> Iterator[int]:
         )
         host.run("ip", "-batch", "-", stdin=steps)
         yield device.fileno()
+
+
+@contextlib.contextmanager
+def unattached_tap(link: str) -> Iterator[None]:
+    """The same, for a VMM that opens the tap by name."""
+    with tap(link) as descriptor:
+        fcntl.ioctl(descriptor, TUNSETPERSIST, 1)
+    try:
+        yield
+    finally:
+        host.run("ip", "link", "delete", LINK[f"{link}_TAP"])
 
 
 def ping() -> None:
