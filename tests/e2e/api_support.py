@@ -86,11 +86,15 @@ def tenant_with_cleanup(stack):
         tenant.api.delete(sandbox["id"])
 
 
+def api_environment(stack):
+    environ = Path(f"/proc/{stack.pid('api')}/environ").read_text()
+    return dict(entry.split("=", 1) for entry in environ.split("\0") if entry)
+
+
 @contextlib.contextmanager
 def replica(stack, log_dir, ready=True, **settings):
     """A client of one more api process on the stack's databases, with settings of its own."""
-    environ = Path(f"/proc/{stack.pid('api')}/environ").read_text()
-    env = dict(entry.split("=", 1) for entry in environ.split("\0") if entry)
+    env = api_environment(stack)
     addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
     env["SPACE_API_ADDRESS"], env["SPACE_DATA_PLANE_ADDRESS"] = addresses
     env["SPACE_METRICS_ADDRESS"] = ""

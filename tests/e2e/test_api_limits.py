@@ -6,10 +6,21 @@ import json
 import re
 import socket
 import struct
+import tempfile
+from pathlib import Path
 
 import pytest
 
-from api_support import MISSING, SSE, attach, connect, flat_error, nested_error, replica
+from api_support import (
+    MISSING,
+    SSE,
+    api_environment,
+    attach,
+    connect,
+    flat_error,
+    nested_error,
+    replica,
+)
 from harness import eventually
 from harness.api import Response
 
@@ -162,6 +173,35 @@ def test_without_its_database_the_api_says_so(stack, tmp_path):
         response = api.request("POST", "/v1/sandboxes", MISSING)
         flat_error(response, 503, "service_unavailable")
         assert int(response.headers["Retry-After"]) >= 1
+
+
+def test_an_open_stream_outlasts_the_database(stack, sandbox, tmp_path):
+    # The replica alone loses PostgreSQL, which it reaches through a link.
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory).chmod(0o755)
+        link = Path(directory, "postgres")
+        link.symlink_to(stack.run_dir / "postgres")
+        url = f"{api_environment(stack)['SPACE_DATABASE_URL']} host={link} application_name=cut"
+        with replica(stack, tmp_path, database_url=url, redis_address="unix:/none") as api:
+            handle = api.command(sandbox, ["sh", "-c", "until test -e go; do sleep 1; done; echo"])
+            with api.events(handle) as events:
+                link.unlink()
+                stack.sql(
+                    "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
+                    "WHERE application_name = 'cut'"
+                )
+                flat_error(api.request("GET", "/v1/sandboxes"), 503, "service_unavailable")
+                nested_error(attach(api, handle), 503, "service_unavailable")
+                stack.api.run(sandbox, "sleep 2; touch go")
+                assert [event.type for event in events][2:] == [
+                    "stdout",
+                    "process_exited",
+                    "closed",
+                ]
+
+            link.symlink_to(stack.run_dir / "postgres")
+            path = f"/v1/sandboxes/{sandbox}/sessions/{handle['session_id']}"
+            eventually(lambda: api.request("GET", path).expect(200)["state"] == "closed")
 
 
 def test_metrics_count_requests_by_route(stack):
