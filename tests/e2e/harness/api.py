@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from harness.waiting import eventually
+from harness.waiting import SLOWNESS, eventually
 
 TIMEOUT_S = 120
 FINAL_STATES = ("succeeded", "failed", "canceled", "expired")
@@ -101,7 +101,7 @@ def _send(
     method: str, base: str, path: str, headers: Mapping[str, str], body: bytes | None = None
 ) -> http.client.HTTPResponse:
     """The response keeps the socket open until it is closed itself."""
-    connection = http.client.HTTPConnection(urlsplit(base).netloc, timeout=TIMEOUT_S)
+    connection = http.client.HTTPConnection(urlsplit(base).netloc, timeout=TIMEOUT_S * SLOWNESS)
     try:
         try:
             connection.request(method, path, body, dict(headers))

@@ -17,7 +17,7 @@ from typing import Any
 
 from harness import host
 from harness.api import Api
-from harness.waiting import eventually
+from harness.waiting import SLOWNESS, eventually
 
 REPO_DIR = Path(__file__).resolve().parents[3]
 BUILD_DIR = Path(os.environ.get("SPACE_TEST_BUILD") or REPO_DIR / "build").resolve()
@@ -39,7 +39,7 @@ HOST_SETTINGS = (
     "SPACE_BOOT_TIMEOUT_S",
 )
 
-COMMAND_TIMEOUT_S = 400
+COMMAND_TIMEOUT_S = 400 * SLOWNESS
 SANITIZER_REPORT = re.compile(r"ERROR: \w+Sanitizer|Sanitizer has encountered|: runtime error: ")
 
 # Below the ephemeral range, so that no client's socket takes one while its stack is down.
