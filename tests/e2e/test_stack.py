@@ -323,7 +323,7 @@ def test_a_directory_on_btrfs_needs_no_loop_device(stack, new_stack):
 )
 def test_a_bad_setting_is_refused_before_anything_is_made(new_stack, name, value, hint):
     stack = new_stack(start=False)
-    assert hint in refusal(stack, env={name: value})
+    assert hint in refusal(stack, env={name: value, "SPACE_RUNTIME": "qemu"})
     assert not stack.dir.exists()
 
 

@@ -4,13 +4,15 @@ space_library(space_stack_core
               LINK space_base space_settings PkgConfig::jansson)
 
 space_library(space_stack
-              SOURCES checks.c checks_kernel.c checks_runtime.c doctor.c down.c options.c pool.c
-                      provision.c ready.c rundir.c status.c up.c
+              SOURCES checks.c checks_kernel.c checks_production.c checks_runtime.c doctor.c down.c
+                      elf_file.c host.c options.c pool.c provision.c ready.c rundir.c status.c up.c
               LINK space_stack_core space_client)
 
 space_program(spaceport-supervisor SOURCES supervisor.c LINK space_stack_core)
 
 space_test(test_stack_options SOURCES tests/test_options.c LINK space_stack)
 space_test(test_stack_files SOURCES tests/test_files.c LINK space_stack)
+space_test(test_stack_runtime SOURCES tests/test_runtime.c LINK space_stack)
+space_fuzzer(fuzz_stack_elf SOURCES tests/fuzz_elf.c LINK space_stack)
 space_fuzzer(fuzz_stack_options SOURCES tests/fuzz_options.c LINK space_stack)
 space_fuzzer(fuzz_stack_state SOURCES tests/fuzz_state.c LINK space_stack)

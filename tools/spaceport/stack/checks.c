@@ -167,5 +167,6 @@ void checks_run(const struct stack *stack, uint64_t pool_bytes, struct findings 
         check_program("mkfs.btrfs", "apt-get install btrfs-progs", out);
     checks_kernel(uses_image, out);
     check_room(stack, out);
-    checks_runtime(out);
+    AUTO_CLOSE int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    checks_runtime(&(struct host){root_fd, DIR_PATH(stack, "vm-manager/runtime-probe.json")}, out);
 }

@@ -1,6 +1,7 @@
 /* What a host needs. `doctor` shows every finding, and `up` refuses to start on a failure. */
 #pragma once
 
+#include "host.h"
 #include "layout.h"
 
 enum verdict {
@@ -32,4 +33,5 @@ void checks_run(const struct stack *stack, uint64_t pool_bytes, struct findings 
 
 /* The parts of checks_run() that have files of their own. */
 void checks_kernel(bool needs_loop, struct findings *out);
-void checks_runtime(struct findings *out);
+void checks_runtime(const struct host *host, struct findings *out);
+void checks_production(const struct host *host, struct findings *out);
