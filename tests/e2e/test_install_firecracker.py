@@ -121,3 +121,32 @@ def test_a_malformed_checksum_is_refused(mirror):
     mirror.publish()
     assert "64 hexadecimal digits" in mirror.install("none").stderr
     assert mirror.installed() == {}
+
+
+@pytest.mark.parametrize(
+    ("flags", "present", "variables", "wanted"),
+    [
+        ("fpu vmx", None, {}, True),
+        ("svm fpu", "1.9.0", {}, True),
+        ("svm fpu", VERSION, {}, False),
+        ("fpu svm_lock", None, {}, False),
+        ("vmx", None, {"SPACE_RUNTIME": "qemu"}, False),
+        ("vmx", None, {"SPACE_FIRECRACKER_BIN": "/their/own"}, False),
+    ],
+)
+def test_quickstart_installs_it_only_where_it_is_of_use(
+    tmp_path, flags, present, variables, wanted
+):
+    (tmp_path / "cpuinfo").write_text(f"flags\t\t: {flags}\n")
+    mirror = Mirror(tmp_path, None)
+    # Programs that say no version stand for none, and hide any that this machine has.
+    mirror.preinstall(present or "")
+    script = """mount --bind cpuinfo /proc/cpuinfo && source "$0" || exit
+        if wants_firecracker; then echo True; else echo False; fi"""
+    said = subprocess.check_output(
+        ["unshare", "--mount", "bash", "-c", script, REPO_DIR / "tools/lib/firecracker.sh"],
+        cwd=tmp_path,
+        env={"PATH": f"{mirror.target}:{os.environ['PATH']}", **variables},
+        text=True,
+    )
+    assert said == f"{wanted}\n"

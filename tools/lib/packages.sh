@@ -8,9 +8,10 @@ build_packages=(
     libmnl-dev libnftnl-dev libpq-dev libprotobuf-c-dev libseccomp-dev libssl-dev
     llhttp
 )
-run_packages=(btrfs-progs postgresql qemu-system-x86 redis-server)
+run_packages=(btrfs-progs curl postgresql qemu-system-x86 redis-server)
 test_packages=(
-    clang clang-rt clang-tidy curl iproute2 libcmocka-dev nftables procps python3-venv runc shellcheck
+    clang clang-rt clang-tidy iproute2 libcmocka-dev nftables procps python3-venv runc shellcheck
+    xfsprogs
 )
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }
