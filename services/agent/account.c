@@ -46,12 +46,12 @@ static bool find_user(char *passwd, const char *name, struct account *ret)
         char *fields[PASSWD_FIELDS];
         uint64_t uid, gid;
         if (!strstr(line, name) || !split(line, fields, PASSWD_FIELDS) ||
-            !text_equal(fields[PASSWD_NAME], name) ||
+            !(text_equal(fields[PASSWD_NAME], name) || text_equal(fields[PASSWD_UID], name)) ||
             !text_to_u64(fields[PASSWD_UID], ID_MAX, &uid) ||
             !text_to_u64(fields[PASSWD_GID], ID_MAX, &gid))
             continue;
         *ret = (struct account){
-            .name = xstrdup(name),
+            .name = xstrdup(fields[PASSWD_NAME]),
             .home = xstrdup(*fields[PASSWD_HOME] ? fields[PASSWD_HOME] : "/"),
             .shell = xstrdup(*fields[PASSWD_SHELL] ? fields[PASSWD_SHELL] : "/bin/sh"),
             .uid = (uid_t)uid,

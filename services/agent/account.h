@@ -14,7 +14,8 @@ struct account {
     size_t group_count;
 };
 
-/* Fails with ERR_INVALID for an unknown user. There is always a "root". */
+/* `name` may also be a uid. Fails with ERR_INVALID for an unknown user. There is always a
+ * "root". */
 int account_find(const char *name, struct account *ret, struct error *err);
 
 /* The same from the files' texts, which are cut up and may be NULL. Skips malformed lines. */

@@ -179,6 +179,7 @@ def test_cwd_env_and_user(new_guest):
     assert guest.text(["pwd"], cwd="/tmp") == "/tmp"
     assert guest.text(["pwd"], cwd="sub") == "/home/user/sub"
     assert guest.text("id -u; pwd", user="root").split() == ["0", "/root"]
+    assert guest.text("id -u; echo $USER", user="0").split() == ["0", "root"]
     assert guest.text("id -u; pwd", user="nobody").split() == ["65534", "/"]
     assert guest.text(["sudo", "id", "-u"]) == "0"
 

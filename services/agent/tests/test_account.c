@@ -32,6 +32,16 @@ static void a_user_gets_each_of_its_groups_once(UNUSED void **state)
     assert_int_equal(account.groups[1], 27);
 }
 
+static void a_uid_names_its_account(UNUSED void **state)
+{
+    const char *passwd = "near:x:70:7::/:\nuser:x:7:8::/:\n";
+    AUTO(account_free) struct account account = {0};
+    assert_int_equal(parse(passwd, "", "8", &account), ERR_INVALID);
+    assert_int_equal(parse(passwd, "sudo:x:27:user\n", "7", &account), 0);
+    assert_string_equal(account.name, "user");
+    assert_int_equal(account.group_count, 2);
+}
+
 static void files_edited_by_hand_work(UNUSED void **state)
 {
     AUTO(account_free) struct account account = {0};
@@ -82,6 +92,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_user_gets_each_of_its_groups_once),
+        cmocka_unit_test(a_uid_names_its_account),
         cmocka_unit_test(files_edited_by_hand_work),
         cmocka_unit_test(a_malformed_line_never_means_root),
         cmocka_unit_test(root_needs_no_files),
