@@ -23,6 +23,7 @@ struct verb {
     const char *operands;
     struct syntax syntax;
     const char *notes;
+    const char *hint; /* follows a mistake in its command line */
 };
 
 static verb_fn verb_settings, verb_version;
@@ -42,7 +43,7 @@ static const struct verb verbs[] = {
      "Run a command in a new sandbox, then delete the sandbox",
      .run = verb_run,
      " [--] COMMAND [ARG...]",
-     {SANDBOX_OPTIONS | COMMAND_OPTIONS | TAKES(KEEP) | TAKES(DIR), 0, 0, true},
+     {SANDBOX_OPTIONS | COMMAND_OPTIONS | TAKES(KEEP) | TAKES(RM) | TAKES(DIR), 0, 0, true},
      command_notes},
     {"create",
      "Create a sandbox and print its id",
@@ -54,7 +55,7 @@ static const struct verb verbs[] = {
      "List sandboxes",
      .run = verb_ls,
      "",
-     {TAKES(FILTER) | LIST_OPTIONS | TAKES(DIR), 0, 0, false},
+     {TAKES(ALL) | TAKES(FILTER) | LIST_OPTIONS | TAKES(DIR), 0, 0, false},
      NULL},
     {"inspect",
      "Print a sandbox as JSON",
@@ -73,7 +74,7 @@ static const struct verb verbs[] = {
      .run = verb_ps,
      " SANDBOX",
      {LIST_OPTIONS | TAKES(DIR), 1, 1, false},
-     NULL},
+     .hint = "`spaceport ls` lists the sandboxes. "},
     {"output",
      "Replay and follow a command's output, and exit with its code",
      .run = verb_output,
@@ -85,7 +86,7 @@ static const struct verb verbs[] = {
      .run = verb_kill,
      " SANDBOX PROCESS",
      {TAKES(SIGNAL) | TAKES(DIR), 2, 2, false},
-     NULL},
+     .hint = "`spaceport rm` ends a whole sandbox. "},
     {"rm",
      "Delete sandboxes",
      .run = verb_rm,
@@ -194,8 +195,8 @@ static const struct verb *find_verb(int argc, char **argv, int *words)
 static const char *suggest_verb(const char *word)
 {
     static const char *const habits[][2] = {
-        {"list", "ls"},       {"delete", "rm"}, {"remove", "rm"}, {"logs", "output"},
-        {"attach", "output"}, {"start", "up"},  {"stop", "down"}, {"keys", "key ls"},
+        {"list", "ls"},     {"delete", "rm"},     {"remove", "rm"},
+        {"logs", "output"}, {"attach", "output"}, {"keys", "key ls"},
     };
     for (size_t i = 0; i < ARRAY_LEN(habits); i++)
         if (text_equal(word, habits[i][0]))
@@ -206,11 +207,26 @@ static const char *suggest_verb(const char *word)
     return NULL;
 }
 
+/* Words for which the nearest verb would mislead: `down` ends every sandbox. */
+static const char *explain_verb(const char *word)
+{
+    static const char *const explanations[][2] = {
+        {"key", "`key` is followed by create, ls or rm"},
+        {"start", "there is no `start`: `create` makes a sandbox, and `up` starts the platform"},
+        {"stop", "there is no `stop`: `rm` deletes a sandbox, and `down` stops the whole platform"},
+        {"cp", "there is no `cp`: read a file with `spaceport exec SANDBOX cat FILE`"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(explanations); i++)
+        if (text_equal(word, explanations[i][0]))
+            return explanations[i][1];
+    return NULL;
+}
+
 static int refuse_verb(const char *word)
 {
-    const char *suggestion = suggest_verb(word);
-    if (text_equal(word, "key"))
-        print_notice("`key` is followed by create, ls or rm");
+    const char *explanation = explain_verb(word), *suggestion = suggest_verb(word);
+    if (explanation)
+        print_notice("%s", explanation);
     else if (word[0] == '-')
         print_notice("the verb comes first, then options such as %s; see `spaceport help`", word);
     else if (suggestion)
@@ -234,7 +250,7 @@ static int run_verb(const struct verb *verb, int argc, char **argv)
     if (args_parse(&verb->syntax, argc, argv, &args, &err) < 0) {
         print_notice("%s", err.message);
         print_usage(verb, stderr);
-        fprintf(stderr, "See `spaceport help %s`.\n", verb->name);
+        fprintf(stderr, "%sSee `spaceport help %s`.\n", verb->hint ?: "", verb->name);
         return EXIT_OURS;
     }
     if (args_get(&args, OPTION_HELP)) {

@@ -77,7 +77,7 @@ static int check_counts(const struct syntax *syntax, const struct args *args, st
 int args_parse(const struct syntax *syntax, int argc, char **argv, struct args *args,
                struct error *err)
 {
-    struct option longs[OPTION_COUNT + 1] = {0};
+    struct option longs[OPTION_COUNT + 2] = {0};
     size_t long_count = 0;
     AUTO_BUF struct buf letters = {0};
     buf_puts(&letters, "-"); /* report operands in order, as option 1 */
@@ -86,6 +86,8 @@ int args_parse(const struct syntax *syntax, int argc, char **argv, struct args *
             continue;
         int has_arg = options[id].value ? required_argument : no_argument;
         longs[long_count++] = (struct option){options[id].name, has_arg, NULL, LONG_OPTION + id};
+        if (id == OPTION_CWD) /* docker's name for it */
+            longs[long_count++] = (struct option){"workdir", has_arg, NULL, LONG_OPTION + id};
         if (options[id].letter)
             buf_printf(&letters, "%c%s", options[id].letter, has_arg ? ":" : "");
     }
@@ -105,8 +107,10 @@ int args_parse(const struct syntax *syntax, int argc, char **argv, struct args *
             add_word(&args->operands, optarg);
         }
     }
-    for (int i = optind; i < argc; i++)
-        add_word(syntax->has_command ? &args->command : &args->operands, argv[i]);
+    for (int i = optind; i < argc; i++) {
+        bool is_command = syntax->has_command && args->operands.count == syntax->operands_max;
+        add_word(is_command ? &args->command : &args->operands, argv[i]);
+    }
     return check_counts(syntax, args, err);
 }
 

@@ -16,6 +16,8 @@
     X(USER, "user", 'u', "NAME", "the guest account (default: user)")                          \
     X(TIMEOUT, "timeout", 0, "TIME", "kill the command after 30s, 5m, ...; exits with 124")    \
     X(KEEP, "keep", 0, NULL, "keep the sandbox afterwards")                                    \
+    X(RM, "rm", 0, NULL, "delete the sandbox afterwards, which is the default")                \
+    X(ALL, "all", 'a', NULL, "list sandboxes in any state, which is the default")              \
     X(DETACH, "detach", 'd', NULL, "print the process's id and leave it running")              \
     X(FILTER, "filter", 'f', "KEY=VALUE",                                                      \
       "state=, template=, name= or label=KEY[=VALUE]; repeatable")                             \

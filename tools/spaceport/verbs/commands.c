@@ -33,6 +33,8 @@ int verb_run(struct client *client, const struct args *args, struct error *err)
 {
     char id[ID_SIZE];
     AUTO_JSON json_t *body = NULL;
+    if (args_get(args, OPTION_KEEP) && args_get(args, OPTION_RM))
+        return error_set(err, ERR_INVALID, "give --keep or --rm, not both");
     if (request_command(args, &body, err) < 0 || signals_catch(client, err) < 0 ||
         sandbox_create(client, args, id, err) < 0)
         return error_failure(err->code);

@@ -23,7 +23,8 @@ static int parse(char *line, struct args *args, struct error *err)
 static void the_options_of_a_command_are_its_own(UNUSED void **state)
 {
     char lines[][48] = {"exec -e A=1 box --env=B ls -d --help",
-                        "exec box -eA=1 -e B -- ls -d --help"};
+                        "exec box -eA=1 -e B -- ls -d --help",
+                        "exec -eA=1 -e B -- box ls -d --help"};
     for (size_t i = 0; i < ARRAY_LEN(lines); i++) {
         AUTO(args_free) struct args args = {0};
         struct error err;
@@ -47,7 +48,7 @@ static void mistakes_are_named(UNUSED void **state)
         {"exec box -e", "--env needs a value"},
         {"exec --detach=yes box ls", "--detach takes no value"},
         {"exec box", "the command to run is missing"},
-        {"exec -- ls", "an argument is missing"},
+        {"exec --", "an argument is missing"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         AUTO(args_free) struct args args = {0};
