@@ -66,6 +66,8 @@ def run(sandbox_id: str, command: list[str]) -> int:
                 output.flush()
             elif event["type"] == "process_exited":
                 return int(event["exit_code"])
+            elif event["type"] == "error":
+                sys.exit(f"the stream failed: {event['message']}")
     sys.exit("the stream ended before the command did")
 
 
@@ -75,10 +77,11 @@ def main() -> int:
             sys.exit(f'{name} is not set; first: eval "$(sudo build/bin/spaceport env)"')
 
     created = call("POST", "/v1/sandboxes", {"template": "seed"})
-    wait(created)
     try:
+        wait(created)
         return run(created["sandbox_id"], ["python3", "-c", "print('6 * 7 =', 6 * 7)"])
     finally:
+        # Even a sandbox that failed to start is listed until it is deleted.
         wait(call("DELETE", f"/v1/sandboxes/{created['sandbox_id']}"))
 
 

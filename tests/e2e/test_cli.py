@@ -86,7 +86,7 @@ def fake_api():
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
 
-        do_POST = do_GET
+        do_POST = do_DELETE = do_GET
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.replies = [], []
@@ -115,6 +115,11 @@ def test_every_verb_has_help():
         (["craete"], "did you mean `spaceport create`"),
         (["logs"], "did you mean `spaceport output`"),
         (["key"], "create, ls or rm"),
+        (["stop", "box"], "`rm` deletes a sandbox"),
+        (["cp", "a", "b"], "there is no `cp`"),
+        (["ps"], "`spaceport ls` lists the sandboxes"),
+        (["kill", "box"], "`spaceport rm` ends a whole sandbox"),
+        (["run", "--rm", "--keep", "true"], "not both"),
         (["create", "--memroy", "1G"], "did you mean --memory"),
         (["create", "--memory", "lots"], "--memory: 'lots' is not a size"),
         (["create", "--cpus", "0.5"], "--cpus"),
@@ -175,6 +180,11 @@ def test_run_prints_the_output_and_leaves_nothing(stack, name):
     result = stack.cli("run", "--name", name, "--", "python3", "-c", "print(6*7)")
     assert (result.stdout, result.stderr) == (b"42\n", b"")
     assert ids_named(stack, name) == []
+
+
+def test_dockers_spellings_work(stack, name):
+    assert text(stack, "run", "--rm", "--name", name, "--workdir", "/etc", "pwd") == "/etc"
+    assert text(stack, "ls", "-aq", "-f", f"name={name}") == ""
 
 
 def test_run_can_keep_the_sandbox(stack, name):
@@ -364,3 +374,16 @@ def test_the_example(stack):
     example = [sys.executable, REPO_DIR / "examples" / "first_sandbox.py"]
     assert subprocess.check_output(example, env=stack.env, timeout=120) == b"6 * 7 = 42\n"
     assert text(stack, "ls", "-q") == before
+
+
+def test_the_example_deletes_a_sandbox_that_failed_to_start(fake_api):
+    failed = {"kind": "create_sandbox", "state": "failed", "terminal_error": "no memory"}
+    fake_api.replies += [
+        (202, {"sandbox_id": "sbx_1", "operation": failed}),
+        (202, {"operation": {"state": "succeeded"}}),
+    ]
+    env = dict.fromkeys(["SPACE_API_URL", "SPACE_DATA_PLANE_URL", "SPACE_API_TOKEN"], fake_api.url)
+    example = [sys.executable, REPO_DIR / "examples" / "first_sandbox.py"]
+    result = subprocess.run(example, env=env, capture_output=True, timeout=60)
+    assert result.returncode == 1 and b"no memory" in result.stderr
+    assert [request.command for request in fake_api.requests] == ["POST", "DELETE"]
