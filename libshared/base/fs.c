@@ -1,6 +1,7 @@
 #include "base/fs.h"
 
 #include "base/clock.h"
+#include "base/id.h"
 #include "base/text.h"
 
 #include <dirent.h>
@@ -16,6 +17,7 @@
 #include <unistd.h>
 
 #define TREE_DEPTH_MAX 64
+#define TREE_PASSES_MAX 1000
 
 int fs_read(int dir_fd, const char *path, size_t max_bytes, struct buf *out, struct error *err)
 {
@@ -126,28 +128,39 @@ int fs_open_beneath(int dir_fd, const char *path, int flags, mode_t mode, struct
     return fd < 0 ? error_errno(err, errno, "open %s", path) : fd;
 }
 
-static int remove_entry(int parent_fd, const char *name, int depth, struct error *err)
+/* What lies deeper than TREE_DEPTH_MAX is moved up into top_fd, the tree's own directory, and
+ * removed from there. So no tree is too deep for the stack or for the descriptors. */
+static int remove_entry(int top_fd, int parent_fd, const char *name, int depth, struct error *err)
 {
     if (unlinkat(parent_fd, name, 0) == 0 || errno == ENOENT)
         return 0;
     if (errno != EISDIR)
         return error_errno(err, errno, "remove %s", name);
-    if (depth > TREE_DEPTH_MAX)
-        return error_set(err, ERR_TOO_LARGE, "remove %s: nested too deeply", name);
+    if (depth > TREE_DEPTH_MAX) {
+        char moved[UUID_SIZE];
+        uuid_generate(moved);
+        return renameat(parent_fd, name, top_fd, moved) < 0
+                   ? error_errno(err, errno, "move %s", name)
+                   : 0;
+    }
 
     AUTO_CLOSE int fd = open_resolved(parent_fd, name, O_RDONLY | O_DIRECTORY, 0,
                                       RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
     if (fd < 0)
         return error_errno(err, errno, "enter %s", name);
-    AUTO(fs_names_free) struct fs_names list = {0};
-    if (fs_list(fd, ".", &list, err) < 0)
-        return error_wrap(err, "%s", name);
-    for (size_t i = 0; i < list.count; i++)
-        if (remove_entry(fd, list.names[i], depth + 1, err) < 0)
+    for (int pass = 0; pass < TREE_PASSES_MAX; pass++) {
+        AUTO(fs_names_free) struct fs_names list = {0};
+        if (fs_list(fd, ".", &list, err) < 0)
             return error_wrap(err, "%s", name);
-    if (unlinkat(parent_fd, name, AT_REMOVEDIR) < 0 && errno != ENOENT)
-        return error_errno(err, errno, "remove %s", name);
-    return 0;
+        for (size_t i = 0; i < list.count; i++)
+            if (remove_entry(depth == 0 ? fd : top_fd, fd, list.names[i], depth + 1, err) < 0)
+                return error_wrap(err, "%s", name);
+        if (unlinkat(parent_fd, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
+            return 0;
+        if (errno != ENOTEMPTY || depth > 0 || list.count == 0)
+            break;
+    }
+    return error_errno(err, errno, "remove %s", name);
 }
 
 int fs_remove_tree(int dir_fd, const char *path, struct error *err)
@@ -157,7 +170,7 @@ int fs_remove_tree(int dir_fd, const char *path, struct error *err)
     AUTO_CLOSE int parent_fd = openat(dir_fd, dirname(parent), O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (parent_fd < 0)
         return errno == ENOENT ? 0 : error_errno(err, errno, "remove %s", path);
-    return remove_entry(parent_fd, basename(name), 0, err);
+    return remove_entry(-1, parent_fd, basename(name), 0, err);
 }
 
 static int compare_names(const void *a, const void *b)

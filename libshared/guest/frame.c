@@ -23,14 +23,20 @@ int frame_write(int fd, const void *message, int64_t deadline, struct error *err
 int frame_read(int fd, const ProtobufCMessageDescriptor *type, void *ret, int64_t deadline,
                struct error *err)
 {
+    return frame_read_within(fd, GUEST_FRAME_MAX_BYTES, type, ret, deadline, err);
+}
+
+int frame_read_within(int fd, size_t max_bytes, const ProtobufCMessageDescriptor *type, void *ret,
+                      int64_t deadline, struct error *err)
+{
     uint32_t prefix;
     int result = io_read_exact(fd, &prefix, sizeof(prefix), deadline, err);
     if (result < 0)
         return result;
     size_t length = be32toh(prefix);
-    if (length > GUEST_FRAME_MAX_BYTES)
-        return error_set(err, ERR_PROTOCOL, "a frame of %zu bytes is over the limit of %d", length,
-                         GUEST_FRAME_MAX_BYTES);
+    if (length > max_bytes)
+        return error_set(err, ERR_PROTOCOL, "a frame of %zu bytes is over the limit of %zu", length,
+                         max_bytes);
 
     AUTO_FREE uint8_t *body = xmalloc(length);
     result = io_read_exact(fd, body, length, deadline, err);

@@ -12,3 +12,6 @@ int frame_write(int fd, const void *message, int64_t deadline, struct error *err
  * long or malformed. Yields. */
 int frame_read(int fd, const ProtobufCMessageDescriptor *type, void *ret, int64_t deadline,
                struct error *err);
+/* The same, with a lower limit than GUEST_FRAME_MAX_BYTES. */
+int frame_read_within(int fd, size_t max_bytes, const ProtobufCMessageDescriptor *type, void *ret,
+                      int64_t deadline, struct error *err);

@@ -82,12 +82,18 @@ static int record_status(const Node__Status *status, struct error *err)
 
 static int handle_status(const Node__Status *status, int64_t *next_sync, struct error *err)
 {
+    if (repair_failures(status, err) < 0)
+        return error_failure(err->code);
     if (clock_ms() >= *next_sync) {
-        if (sync_templates_and_pools(err) < 0 || repair_node(status->node_id, err) < 0)
-            return error_failure(err->code);
+        int result = sync_templates_and_pools(err) ?: repair_node(status->node_id, err);
+        /* Once connected, the node can serve from its pools while its store is away. */
+        if (result < 0 && !scheduler.node_id[0])
+            return result;
+        if (result < 0)
+            log_warn("cannot compare the node with the database", LOG_ERROR(err));
         *next_sync = deadline_in(SYNC_PERIOD_MS);
     }
-    if (repair_failures(status, err) < 0 || record_status(status, err) < 0)
+    if (record_status(status, err) < 0)
         return error_failure(err->code);
 
     if (!text_equal(scheduler.node_id, status->node_id)) {

@@ -72,14 +72,15 @@ static int delete_unwanted(const char *held, struct error *err)
 int repair_node(const char *node_id, struct error *err)
 {
     /* Only a sandbox that was running before the node was asked, and is unchanged since, must be
-     * in its answer. */
+     * in its answer. Those of a node that it has replaced count too. */
     AUTO_ROWS PGresult *before = NULL;
     AUTO_MESSAGE Node__SandboxList *list = NULL;
     if (db_query(
             scheduler.db,
             "SELECT coalesce(jsonb_object_agg(id, generation), '{}') AS running FROM sandboxes "
-            "WHERE node_id = $1 AND state = 'running'",
-            DB_ARGS(node_id), &before, err) < 0 ||
+            "WHERE state = 'running' AND (node_id = $1"
+            "  OR node_id IN (SELECT id FROM nodes WHERE address = $2))",
+            DB_ARGS(node_id, settings.vm_manager_address), &before, err) < 0 ||
         rpc_call(scheduler.vm_manager, "List", NULL, &list, deadline_in(30000), err) < 0)
         return error_failure(err->code);
 

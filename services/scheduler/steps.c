@@ -6,8 +6,8 @@
 
 #include <string.h>
 
-/* The first create of a size boots a guest. A call that times out is simply made again. */
-#define NODE_TIMEOUT_MS 120000
+/* The node bounds its own steps, and its error says more than a timeout here would. */
+#define NODE_TIMEOUT_MS 900000
 
 static int node_is_away(struct error *err)
 {

@@ -6,7 +6,7 @@ space_library(vm_manager_formats
 target_include_directories(vm_manager_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 space_program(spaceport-vm-manager
-              SOURCES agent.c base.c drivers/firecracker.c drivers/qemu.c host.c main.c memory.c
+              SOURCES agent.c base.c capacity.c drivers/firecracker.c drivers/qemu.c host.c main.c
                       methods.c node.c pool.c runtime.c sandbox.c snapshot.c sweep.c vm.c
               LINK vm_manager_formats space_crypto space_privsep space_service)
 

@@ -38,7 +38,8 @@ static int read_reply(const struct vm_link *link, Guest__Reply__ResultCase expec
                       Guest__Reply **ret, int64_t deadline, struct error *err)
 {
     AUTO_MESSAGE Guest__Reply *reply = NULL;
-    if (frame_read(link->fd, &guest__reply__descriptor, &reply, deadline, err) < 0)
+    if (frame_read_within(link->fd, agent_reply_max_bytes(expected), &guest__reply__descriptor,
+                          &reply, deadline, err) < 0)
         return unreachable(err);
     int result = agent_reply_check(reply, expected, err);
     if (result == 0 && ret)

@@ -20,6 +20,8 @@ struct base {
     int64_t used_unix_ms;
     unsigned users;
     struct lock building;
+    unsigned builds;      /* that have ended */
+    struct error failure; /* of the last one; its code is 0 if it succeeded */
     LIST_ENTRY(base) link;
 };
 
@@ -88,14 +90,14 @@ static int list_stored(struct error *err)
     return 0;
 }
 
-/* The caller is one of its users. */
-static void discard(struct base *base)
+/* Unless it has been built again since `builds`. The caller is one of its users. */
+static void discard(struct base *base, unsigned builds)
 {
     struct error err;
     if (lock_acquire(&base->building, NO_DEADLINE) < 0)
         return;
-    base->exists = false;
-    if (snapshot_delete(base->id, &err) < 0)
+    base->exists &= base->builds != builds;
+    if (!base->exists && snapshot_delete(base->id, &err) < 0)
         log_warn("cannot delete a base snapshot", LOG_TEXT("snapshot", base->id), LOG_ERROR(&err));
     lock_release(&base->building);
 }
@@ -113,7 +115,7 @@ static void evict_least_used(void)
         if (count <= settings.base_snapshots_max || !oldest)
             return;
         oldest->users++;
-        discard(oldest);
+        discard(oldest, oldest->builds);
         put_back(oldest);
     }
 }
@@ -150,6 +152,23 @@ static int build(struct base *base, const struct shape *shape, struct error *err
     return 0;
 }
 
+/* Those who waited for a build that failed share its failure, instead of each booting in turn. */
+static int ensure_built(struct base *base, const struct shape *shape, struct error *err)
+{
+    unsigned builds = base->builds;
+    if (lock_acquire(&base->building, NO_DEADLINE) < 0)
+        return wait_error(err, ERR_CANCELED, "wait for a base snapshot");
+    if (!base->exists && (base->builds == builds || base->failure.code == 0)) {
+        base->failure.code = build(base, shape, &base->failure);
+        base->builds++;
+    }
+    lock_release(&base->building);
+    if (base->exists)
+        return 0;
+    *err = base->failure;
+    return error_failure(err->code);
+}
+
 /* Hand *ret to put_back() afterwards. */
 static int take_base(const struct shape *shape, struct base **ret, struct error *err)
 {
@@ -172,13 +191,7 @@ static int take_base(const struct shape *shape, struct base **ret, struct error 
     text_copy(base->boot_digest, sizeof(base->boot_digest), store->boot_digest);
     base->users++;
     base->used_unix_ms = clock_unix_ms();
-    int result = lock_acquire(&base->building, NO_DEADLINE);
-    if (result < 0) {
-        result = wait_error(err, result, "wait for a base snapshot");
-    } else {
-        result = base->exists ? 0 : build(base, shape, err);
-        lock_release(&base->building);
-    }
+    int result = ensure_built(base, shape, err);
     if (result < 0) {
         put_back(base);
         return result;
@@ -209,6 +222,7 @@ int base_restore(const struct shape *shape, struct vm **ret, struct error *err)
         int result = take_base(shape, &base, err);
         if (result < 0)
             return result;
+        unsigned builds = base->builds;
         result = gate_enter(&bases.restores, 2 * node.host.cpu_count, err);
         if (result == 0) {
             result = start_vm(base, shape, true, ret, err);
@@ -219,7 +233,7 @@ int base_restore(const struct shape *shape, struct vm **ret, struct error *err)
         if (again)
             log_warn("a restore has failed", LOG_TEXT("snapshot", base->id), LOG_ERROR(err));
         if (again && attempt == 2)
-            discard(base);
+            discard(base, builds);
         put_back(base);
         if (!again)
             return result;

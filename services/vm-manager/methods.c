@@ -2,7 +2,7 @@
 
 #include "agent.h"
 #include "base/text.h"
-#include "memory.h"
+#include "capacity.h"
 #include "node.h"
 #include "pool.h"
 #include "sandbox.h"
@@ -61,7 +61,7 @@ static int send_status(struct rpc_exchange *exchange, struct error *err)
     status.state = pools.ready && node.driver ? "ready" : "starting";
     status.problem = (char *)pools.problem;
     status.memory_limit_mib = node_memory_limit_mib();
-    status.memory_committed_mib = memory_committed_mib();
+    status.memory_committed_mib = capacity_committed_mib();
     status.sandbox_count = failed.seen - failed.count;
     status.warm_count = pools.warm_count;
     status.n_failed = failed.count;

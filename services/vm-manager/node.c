@@ -3,6 +3,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "settings/settings.h"
+#include "sweep.h"
 
 #include <string.h>
 
@@ -16,6 +17,13 @@ int node_load_id(struct error *err)
     AUTO_BUF struct buf stored = {0};
     int result = fs_read(node.state_fd, ID_FILE, KIB(1), &stored, err);
     if (result == ERR_NOT_FOUND) {
+        /* With no records, every VM and disk in the pool would be taken for garbage. */
+        if (sweep_sees_jails())
+            return error_set(
+                err, ERR_PRECONDITION,
+                "SPACE_VM_STATE_DIR=%s is new, but the pool has VMs. Name the directory that has "
+                "their records; or, to give them up, write a new UUID to " ID_FILE " in it",
+                settings.vm_state_dir);
         uuid_generate(node.id);
         return fs_replace(node.state_fd, ID_FILE, node.id, strlen(node.id), 0600, FS_SYNCED, err);
     }

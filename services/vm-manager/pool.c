@@ -6,7 +6,7 @@
 #include "base.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "memory.h"
+#include "capacity.h"
 #include "metrics/metrics.h"
 #include "node.h"
 
@@ -120,7 +120,7 @@ static int wake_vm(struct pool *pool, uint32_t index, struct error *err)
 static int tend(struct pool *pool, struct error *err)
 {
     /* Pools use only memory that no sandbox was promised, and give it up when one is. */
-    bool over_limit = memory_committed_mib() + pools.warm_mib > node_memory_limit_mib();
+    bool over_limit = capacity_committed_mib() + pools.warm_mib > node_memory_limit_mib();
     for (uint32_t i = pool->count; i-- > 0;) {
         if (pool->vms[i]->ended || i >= pool->target || over_limit) {
             vm_destroy(take_vm(pool, i));
@@ -142,7 +142,7 @@ static int tend(struct pool *pool, struct error *err)
         return result ?: 1;
     }
     if (pool->count < pool->target &&
-        memory_check(pools.warm_mib + pool->shape.memory_mib, err) == 0)
+        capacity_check_memory(pools.warm_mib + pool->shape.memory_mib, err) == 0)
         return add_vm(pool, err) ?: 1;
     return 0;
 }

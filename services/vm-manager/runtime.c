@@ -42,8 +42,9 @@ static char *describe_conditions(bool works)
     AUTO_BUF struct buf boot_id = {0};
     if (!works)
         fs_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KIB(1), &boot_id, &ignored);
-    return xasprintf("%s; %s; %s; %s; %.36s", node.vmm_version.text, node.host.kernel,
-                     node.host.cpu_model, settings.guest_boot_args, buf_text(&boot_id));
+    return xasprintf("%s; %s; %s; %s; %d; %.36s", node.vmm_version.text, node.host.kernel,
+                     node.host.cpu_model, settings.guest_boot_args,
+                     works ? 0 : (int)settings.probe_timeout_s, buf_text(&boot_id));
 }
 
 /* Returns 0 or the failure that was remembered, or 1 if nothing applies. */
@@ -112,13 +113,16 @@ static int probe_kvm(struct error *err)
 
     /* Only the VM's own failure is an answer. A store that is away or full says nothing of KVM. */
     log_info("booting a guest, to see whether KVM works");
-    for (unsigned tries = 0; (result = boot_a_guest(err)) < 0 && !vm_failed_to_start(err);
+    for (unsigned tries = 0;
+         (result = boot_a_guest(err)) < 0 && (error_is_transient(result) || result == ERR_CAPACITY);
          tries++) {
         if (tries % 300 == 50)
             log_warn("cannot try KVM yet", LOG_ERROR(err));
         if (coro_sleep(200) < 0)
             return wait_error(err, ERR_CANCELED, "try KVM");
     }
+    if (result < 0 && !vm_failed_to_start(err))
+        return result;
     if (result < 0)
         result = error_set(err, ERR_UNSUPPORTED, "no guest boots on this KVM: %s", err->message);
     remember_probe(result < 0 ? err : NULL);

@@ -3,7 +3,7 @@
  * /dev/kvm can open, and even make VMs, on a host where no guest ever reaches user space. So
  * Firecracker is chosen only once a guest has booted under it. The answer is remembered in
  * SPACE_VM_STATE_DIR/runtime-probe.json, until Firecracker, the host's kernel or its CPU changes; a
- * failure also until the host reboots. */
+ * failure also until the host reboots or the deadline changes. */
 #pragma once
 
 #include "drivers/vmm.h"

@@ -5,7 +5,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "memory.h"
+#include "capacity.h"
 #include "metrics/metrics.h"
 #include "node.h"
 #include "pool.h"
@@ -23,6 +23,7 @@
  * would find it and delete it again. */
 #define TOMBSTONE_MS 600000
 #define SYNC_DELAY_MS 100
+#define THAW_RETRY_MS 5000
 
 METRIC_GAUGE(running_count, "space_sandboxes_running", "Sandboxes whose VM is running.");
 
@@ -99,7 +100,7 @@ static void release_memory(struct sandbox *sandbox, const struct vm *vm)
     if (!sandbox->memory_committed)
         return;
     sandbox->memory_committed = false;
-    memory_release(vm->identity.shape.memory_mib);
+    capacity_release(vm->identity.shape.memory_mib);
     metric_add(&running_count, -1);
 }
 
@@ -137,6 +138,8 @@ static int begin_change(const char *id, uint64_t generation, struct sandbox **re
     if (!uuid_is_valid(id))
         return error_set(err, ERR_INVALID, "malformed sandbox id");
     struct sandbox *sandbox = find(id) ?: add(id);
+    /* Raised before the wait, so that those who are waiting and are superseded do nothing. */
+    sandbox->generation = MAX(sandbox->generation, generation);
     sandbox->users++;
     if (lock_acquire(&sandbox->changing, NO_DEADLINE) < 0) {
         sandbox->users--;
@@ -146,7 +149,6 @@ static int begin_change(const char *id, uint64_t generation, struct sandbox **re
     if (generation < sandbox->generation)
         return error_set(err, ERR_STALE, "generation %" PRIu64 " is behind %" PRIu64, generation,
                          sandbox->generation);
-    sandbox->generation = generation;
     return 0;
 }
 
@@ -175,7 +177,7 @@ static int start_vm(const struct shape *shape, const char *snapshot_id, const ch
 static int create(struct sandbox *sandbox, const struct shape *shape, const char *snapshot_id,
                   const char *hostname, struct error *err)
 {
-    int result = memory_commit(shape->memory_mib, err);
+    int result = capacity_check_disk(err) ?: capacity_commit(shape->memory_mib, err);
     if (result < 0)
         return result;
     pool_create_begins();
@@ -183,7 +185,7 @@ static int create(struct sandbox *sandbox, const struct shape *shape, const char
     pool_create_ends();
     if (result < 0) {
         vm_destroy(take(&sandbox->vm));
-        memory_release(shape->memory_mib);
+        capacity_release(shape->memory_mib);
         return result;
     }
     own(sandbox);
@@ -208,12 +210,21 @@ int sandbox_create(const char *id, uint64_t generation, const struct shape *shap
     return result;
 }
 
-static void thaw(struct sandbox *sandbox)
+/* For a sandbox that a capture may have left paused or frozen. The argument is its id. */
+static void keep_thawing(void *arg)
 {
-    struct error err;
-    if (!sandbox->vm->ended && snapshot_thaw(sandbox->vm, &err) < 0 && err.code != ERR_CANCELED)
-        log_warn("cannot resume a sandbox after a capture", LOG_TEXT("sandbox", sandbox->id),
+    AUTO_FREE char *id = arg;
+    for (int64_t pause_ms = 0; coro_sleep(pause_ms) == 0; pause_ms = THAW_RETRY_MS) {
+        struct error err;
+        struct vm *vm = NULL;
+        AUTO(end_change) struct sandbox *sandbox = NULL;
+        /* Thawing is right under any generation, so it claims none. */
+        if (begin_change(id, 0, &sandbox, &err) == ERR_CANCELED ||
+            sandbox_find_vm(id, &vm, &err) < 0 || snapshot_thaw(vm, &err) == 0)
+            return;
+        log_warn("cannot resume a sandbox after a capture", LOG_TEXT("sandbox", id),
                  LOG_ERROR(&err));
+    }
 }
 
 int sandbox_capture(const char *id, uint64_t generation, const char *snapshot_id, bool full,
@@ -231,26 +242,26 @@ int sandbox_capture(const char *id, uint64_t generation, const char *snapshot_id
     full |= sandbox->capture_unfinished;
     sandbox->capture_unfinished = true;
     result = save(sandbox, err) ?: snapshot_take(vm, snapshot_id, full ? SNAPSHOT_FULL : 0, err);
-    thaw(sandbox);
-    if (result < 0 || coro_is_canceled())
+    struct error thaw_err;
+    if (snapshot_thaw(vm, &thaw_err) < 0) {
+        group_spawn(&sandboxes.thaws, keep_thawing, xstrdup(id));
+        return result
+                   ?: error_set(err, ERR_UNAVAILABLE, "the sandbox has not resumed yet: %s",
+                                thaw_err.message);
+    }
+    if (result < 0)
         return result;
     sandbox->capture_unfinished = false;
     return save(sandbox, err);
 }
 
-/* For a capture that an earlier vm-manager did not see to its end. */
-static void thaw_adopted(void *arg)
-{
-    const struct sandbox *adopted = arg;
-    struct error err;
-    AUTO(end_change) struct sandbox *sandbox = NULL;
-    if (begin_change(adopted->id, adopted->generation, &sandbox, &err) != ERR_CANCELED && sandbox &&
-        sandbox->vm)
-        thaw(sandbox);
-}
-
 int sandbox_delete(const char *id, uint64_t generation, struct error *err)
 {
+    /* A capture that is stuck in the VMM would hold the delete up. */
+    const struct sandbox *busy = find(id);
+    if (busy && busy->vm && busy->changing.held && generation >= busy->generation)
+        vm_kill(busy->vm);
+
     AUTO(end_change) struct sandbox *sandbox = NULL;
     int result = begin_change(id, generation, &sandbox, err);
     if (result < 0)
@@ -326,13 +337,15 @@ static int load(const char *id, struct error *err)
     if (!record.vm.driver)
         return error_set(err, ERR_UNSUPPORTED, "this release has no runtime %s", record.runtime);
 
-    sandbox->vm = vm_adopt(&record.vm);
+    result = vm_adopt(&record.vm, &sandbox->vm, err);
+    if (result < 0)
+        return result;
     if (!sandbox->vm->ended) {
-        memory_recommit(record.vm.shape.memory_mib);
+        capacity_recommit(record.vm.shape.memory_mib);
         own(sandbox);
         sandbox->capture_unfinished = record.capture_unfinished;
         if (record.capture_unfinished)
-            group_spawn(&sandboxes.thaws, thaw_adopted, sandbox);
+            group_spawn(&sandboxes.thaws, keep_thawing, xstrdup(id));
     } else if (record.failure[0]) {
         text_copy(sandbox->vm->failure, sizeof(sandbox->vm->failure), record.failure);
     }

@@ -24,6 +24,7 @@ static int seal(const struct vm *vm, const char *snapshot_id, bool is_base, int6
     info.boot_digest = (char *)identity->boot_digest;
     info.runtime = (char *)identity->driver->runtime;
     info.vmm_version = (char *)identity->vmm_version.text;
+    info.machine_revision = identity->driver->revision;
     info.cpu_model = node.host.cpu_model;
     info.tsc_khz = node.host.tsc_khz;
     info.host_kernel = node.host.kernel;
@@ -72,6 +73,10 @@ static int check_restorable(const Store__SnapshotInfo *info, const struct shape 
         return error_reason(err, ERR_PRECONDITION, "snapshot_not_restorable",
                             "it needs %s on %s, and this node has %s on %s", info->vmm_version,
                             info->cpu_model, node.vmm_version.text, node.host.cpu_model);
+    if (info->machine_revision != node.driver->revision)
+        return error_reason(err, ERR_PRECONDITION, "snapshot_not_restorable",
+                            "it needs the devices of machine revision %u, and this release has %u",
+                            info->machine_revision, node.driver->revision);
     return 0;
 }
 

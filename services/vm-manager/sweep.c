@@ -47,6 +47,18 @@ static bool has_jail(const char *vm_id)
     return false;
 }
 
+bool sweep_sees_jails(void)
+{
+    for (enum vmm_kind kind = 0; kind < VMM_KIND_COUNT; kind++) {
+        struct error ignored;
+        AUTO_FREE char *path = jails_path(kind);
+        AUTO(fs_names_free) struct fs_names jails = {0};
+        if (fs_list(AT_FDCWD, path, &jails, &ignored) == 0 && jails.count > 0)
+            return true;
+    }
+    return false;
+}
+
 /* Each of these goes on past a failure, and reports the last. */
 
 static int sweep_jails(enum vmm_kind kind, struct error *err)

@@ -246,9 +246,9 @@ int vm_start(const struct vm_identity *wanted, const char *snapshot_id, int64_t 
     vm->identity.tracks_dirty_pages = !settings.full_snapshots;
 
     const struct vmm_driver *driver = wanted->driver;
-    int result = make_jail(vm, snapshot_id, err);
+    int result = make_jail(vm, snapshot_id, err) ?: launch(vm, snapshot_id != NULL, err);
     int64_t deadline = deadline_in(timeout_ms);
-    if (result == 0 && (launch(vm, snapshot_id != NULL, err) < 0 || start_watching(vm, err) < 0 ||
+    if (result == 0 && (start_watching(vm, err) < 0 ||
                         (snapshot_id ? driver->restore : driver->boot)(vm, deadline, err) < 0 ||
                         agent_wait(vm, deadline, err) < 0))
         result = start_failed(vm, err);
@@ -262,18 +262,22 @@ int vm_start(const struct vm_identity *wanted, const char *snapshot_id, int64_t 
     return 0;
 }
 
-struct vm *vm_adopt(const struct vm_identity *identity)
+int vm_adopt(const struct vm_identity *identity, struct vm **ret, struct error *err)
 {
-    struct error err;
     struct vm *vm = vm_new(identity);
-    vm->console_fd = helper_open(vm, HELPER_OPEN_CONSOLE, &err);
-    if (start_watching(vm, &err) < 0) {
+    vm->console_fd = helper_open(vm, HELPER_OPEN_CONSOLE, err);
+    int result = start_watching(vm, err);
+    if (result == ERR_NOT_FOUND) {
         vm->ended = true;
         text_copy(vm->failure, sizeof(vm->failure),
                   "the VM ended while vm-manager was not running; the host or the stack may have "
                   "been shut down");
+    } else if (result < 0) {
+        vm_abandon(vm);
+        return result;
     }
-    return vm;
+    *ret = vm;
+    return 0;
 }
 
 static int set_paused(struct vm *vm, bool paused, struct error *err)
@@ -310,13 +314,18 @@ void vm_abandon(struct vm *vm)
     vm_unref(vm);
 }
 
+void vm_kill(struct vm *vm)
+{
+    mark_ended(vm);
+    helper_kill(vm);
+}
+
 void vm_destroy(struct vm *vm)
 {
     if (!vm)
         return;
     bool shielded = coro_shield(true);
-    mark_ended(vm);
-    helper_kill(vm);
+    vm_kill(vm);
     if (vm->pid_fd >= 0 && coro_wait_fd(vm->pid_fd, WAIT_READ, deadline_in(EXIT_TIMEOUT_MS)) < 0)
         log_warn("a killed VMM is slow to end", LOG_TEXT("vm", vm->identity.id));
     coro_shield(shielded);

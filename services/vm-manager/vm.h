@@ -58,12 +58,14 @@ bool vm_failed_to_start(const struct error *err);
 
 /* Takes over a VM that an earlier vm-manager started. If it is no longer running, it has ended
  * with a failure. Yields. */
-struct vm *vm_adopt(const struct vm_identity *identity);
+int vm_adopt(const struct vm_identity *identity, struct vm **ret, struct error *err);
 
 /* Both do nothing if the VM is in that state already. They yield. */
 int vm_pause(struct vm *vm, struct error *err);
 int vm_resume(struct vm *vm, struct error *err);
 
+/* Ends the VMM, so that calls to it fail. vm_destroy() must still follow. Yields. */
+void vm_kill(struct vm *vm);
 /* Ends the VMM and waits for that. All the rest, disk included, is released in the background.
  * Accepts NULL. */
 void vm_destroy(struct vm *vm);

@@ -174,3 +174,15 @@ def test_attach_waits_for_a_create_but_not_for_ever(stack, tmp_path):
     assert response.headers["Retry-After"] == "2"
     assert sse_fields(attach(stack.api, handle), "event") == PLAIN_RUN
     stack.api.delete(accepted["sandbox_id"])
+
+
+def test_a_deleted_sandbox_leaves_no_variable_in_the_database(stack):
+    sandbox = stack.api.create(env={"KEY": "a-sandbox-secret"})
+    stack.api.command(sandbox, ["true"], env={"KEY": "a-command-secret"})
+    stored = (
+        "SELECT env::text FROM sandboxes WHERE env::text LIKE '%a-sandbox-secret%' UNION ALL "
+        "SELECT command::text FROM sessions WHERE command::text LIKE '%a-command-secret%'"
+    )
+    assert len(stack.sql(stored)) == 2
+    stack.api.delete(sandbox)
+    assert stack.sql(stored) == []

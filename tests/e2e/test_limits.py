@@ -23,7 +23,7 @@ def stack():
         "SPACE_DEFAULT_MEMORY_MIB": MEMORY_MIB,
         "SPACE_DEFAULT_DISK_MIB": DISK_MIB,
         "SPACE_NODE_MEMORY_MIB": 4 * MEMORY_MIB,
-        "SPACE_WARM_POOL_SIZE": 0,
+        "SPACE_WARM_POOL_SIZE": 1,
         "SPACE_POOL_RESERVE_MIB": 128,
         "SPACE_DISK_MIB_PER_S": DISK_MIB_PER_S,
         "SPACE_NETWORK_MIB_PER_S": NETWORK_MIB_PER_S,
@@ -134,6 +134,7 @@ def test_with_no_memory_left_a_create_fails_clearly(stack, neighbour_answers):
 
 
 def test_with_no_disk_left_a_create_fails_clearly(stack, sandbox, neighbour_answers):
+    eventually(lambda: metric(stack, "vm-manager", "space_warm_vms") == 1, 120)
     with pool_filled(stack, leave_mib=0):
         code, error = refused_create(stack)
         assert (code, error["reason"]) == ("capacity_unavailable", "disk_full")

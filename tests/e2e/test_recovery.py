@@ -206,3 +206,27 @@ def test_a_vm_that_dies_while_vm_manager_is_away_is_found_failed(stack, sandbox)
     eventually(lambda: stack.api.request("GET", path).json["state"] == "failed", PATIENCE_S)
     stack.wait_ready()
     assert_nothing_leaked(stack)
+
+
+def test_without_its_records_vm_manager_refuses_to_start(stack, sandbox):
+    state = stack.dir / "vm-manager"
+    vmm = Vm.of(stack, sandbox).pid
+    (state / "node-id").rename(state / "aside")
+    try:
+        stack.kill("vm-manager")
+        eventually(lambda: "but the pool has VMs" in stack.log("vm-manager"))
+    finally:
+        (state / "aside").rename(state / "node-id")
+    stack.wait_ready()
+    assert Vm.of(stack, sandbox).pid == vmm
+    assert stack.api.run(sandbox, "echo alive").stdout == b"alive\n"
+
+
+def test_a_later_releases_database_is_refused(stack):
+    stack.sql("INSERT INTO schema_migrations (version, name) VALUES (9999, 'later')")
+    try:
+        stack.kill("scheduler")
+        eventually(lambda: "run the release that wrote it" in stack.log("scheduler"))
+    finally:
+        stack.sql("DELETE FROM schema_migrations WHERE version = 9999")
+    stack.wait_ready()

@@ -77,7 +77,14 @@ def test_where_no_guest_boots_the_node_says_so_and_remembers(new_stack, tmp_path
 
 @pytest.mark.skipif(RUNTIME != "firecracker", reason="NOT RUN on QEMU: it needs a KVM that works")
 def test_where_a_guest_boots_firecracker_is_chosen_and_remembered(new_stack):
-    stack = new_stack({"SPACE_RUNTIME": "auto", "SPACE_FULL_SNAPSHOTS": 1})
+    stack = new_stack(
+        {
+            "SPACE_RUNTIME": "auto",
+            "SPACE_FULL_SNAPSHOTS": 1,
+            "SPACE_DEFAULT_MEMORY_MIB": 128,
+            "SPACE_WARM_POOL_SIZE": 0,
+        }
+    )
     assert stack.status()["runtime"] == "firecracker"
     assert remembered(stack)["works"] is True
     assert 'kind="full",result="ok"' in stack.metrics("vm-manager")

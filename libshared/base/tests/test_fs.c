@@ -56,6 +56,16 @@ static void symlinks_lead_nowhere(UNUSED void **state)
     assert_int_equal(access("outside/kept", F_OK), 0);
 }
 
+static void no_tree_is_too_deep_to_remove(UNUSED void **state)
+{
+    AUTO_BUF struct buf path = {0};
+    for (int i = 0; i < 500; i++)
+        buf_puts(&path, "d/");
+    assert_int_equal(fs_make_dirs(AT_FDCWD, path.data, 0700, &err), 0);
+    assert_int_equal(fs_remove_tree(AT_FDCWD, "d", &err), 0);
+    assert_int_not_equal(access("d", F_OK), 0);
+}
+
 static void a_lock_has_one_holder(UNUSED void **state)
 {
     int fd = fs_lock(AT_FDCWD, "lock", 0, &err);
@@ -71,6 +81,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_replaced_file_reads_back_within_its_limit),
         cmocka_unit_test(symlinks_lead_nowhere),
+        cmocka_unit_test(no_tree_is_too_deep_to_remove),
         cmocka_unit_test(a_lock_has_one_holder),
     };
     return cmocka_run_group_tests(tests, enter_scratch, remove_scratch);

@@ -18,6 +18,16 @@ CREATE TABLE sessions (
 CREATE INDEX sessions_by_sandbox ON sessions (sandbox_id, id);
 CREATE INDEX sessions_by_expiry ON sessions (expires_at);
 
+-- A command that never started may hold secrets, which must not outlive its sandbox.
+CREATE FUNCTION forget_commands() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE sessions SET command = NULL WHERE sandbox_id = NEW.id AND command IS NOT NULL;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER sandbox_deleted AFTER UPDATE OF state ON sandboxes
+    FOR EACH ROW WHEN (NEW.state = 'deleted') EXECUTE FUNCTION forget_commands();
+
 CREATE TABLE attach_tokens (
     token_hash text PRIMARY KEY,
     session_id uuid NOT NULL REFERENCES sessions ON DELETE CASCADE,

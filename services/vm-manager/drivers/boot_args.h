@@ -1,4 +1,5 @@
 #pragma once
 
-/* The guest kernel's command line under every VMM. A panic or a reboot ends the VMM. */
-#define BOOT_ARGS "console=ttyS0 quiet reboot=k panic=-1"
+/* The guest kernel's command line under every VMM. A panic reboots the guest, and each driver adds
+ * the kind of reboot that ends its VMM. */
+#define BOOT_ARGS "console=ttyS0 quiet panic=-1"

@@ -118,7 +118,7 @@ static int put(const struct firecracker_api *api, const char *path, json_t *body
 static int firecracker_boot(struct vm *vm, int64_t deadline, struct error *err)
 {
     const struct shape *shape = &vm->identity.shape;
-    AUTO_FREE char *boot_args = xasprintf(BOOT_ARGS " %s", settings.guest_boot_args);
+    AUTO_FREE char *boot_args = xasprintf(BOOT_ARGS " reboot=k %s", settings.guest_boot_args);
     AUTO_API struct firecracker_api api = {.fd = -1};
     if (open_api(vm, &api, deadline, err) < 0 ||
         put(&api, "/machine-config",

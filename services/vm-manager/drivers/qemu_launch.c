@@ -100,8 +100,8 @@ static int qemu_exec(const struct helper_launch *launch, struct error *err)
         launch->restore ? "mem-path=mapped-memory,share=off" : "mem-path=memory,share=on");
     AUTO_FREE char *memory = xasprintf("%uM", launch->memory_mib);
     AUTO_FREE char *vcpus = xasprintf("%u", launch->vcpus);
-    AUTO_FREE char *boot_args = xasprintf(BOOT_ARGS " " EMULATION_BOOT_ARGS " %s", launch->tsc_khz,
-                                          settings.guest_boot_args);
+    AUTO_FREE char *boot_args = xasprintf(BOOT_ARGS " reboot=t " EMULATION_BOOT_ARGS " %s",
+                                          launch->tsc_khz, settings.guest_boot_args);
     AUTO_FREE char *drive = xasprintf(
         "id=disk,if=none,format=raw,file=disk,file.locking=off,discard=unmap,werror=report,"
         "throttling.bps-total=%zu,throttling.iops-total=%" PRId64,

@@ -152,8 +152,12 @@ static int open_member(const char *name, long pid, int (*opener)(long pid))
 
 static int open_first(const char *name, int (*opener)(long pid), struct error *err)
 {
+    errno = 0;
     AUTO_FREE char *pids = get_text(PIDS, name, "cgroup.procs");
     int fd = open_member(name, strtol(pids, NULL, 10), opener);
+    /* A VM that is taken for dead is killed, so a shortage must not look like that. */
+    if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+        return error_errno(err, errno, "find the VMM");
     return fd >= 0 ? fd : error_set(err, ERR_NOT_FOUND, "the VMM is not running");
 }
 

@@ -104,6 +104,9 @@ static void a_guests_lengths_are_bounded(UNUSED void **state)
     output.data.len = GUEST_OUTPUT_MAX_BYTES;
     assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_EVENT, &err), 0);
     assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_DONE, &err), ERR_PROTOCOL);
+    output.base.n_unknown_fields = 1000;
+    assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_EVENT, &err), ERR_PROTOCOL);
+    output.base.n_unknown_fields = 0;
     output.data.len++;
     assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_EVENT, &err), ERR_PROTOCOL);
 }

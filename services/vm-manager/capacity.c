@@ -1,9 +1,12 @@
-#include "memory.h"
+#include "capacity.h"
 
 #include "metrics/metrics.h"
 #include "node.h"
+#include "settings/settings.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <sys/statvfs.h>
 
 #define HOST_FLOOR_MIB 256
 
@@ -19,7 +22,21 @@ static void set_committed(uint64_t size_mib)
     node_changed();
 }
 
-int memory_check(uint64_t more_mib, struct error *err)
+int capacity_check_disk(struct error *err)
+{
+    struct statvfs pool;
+    if (statvfs(settings.pool_dir, &pool) < 0)
+        return error_errno(err, errno, "examine %s", settings.pool_dir);
+    uint64_t free_mib = (uint64_t)pool.f_bavail * pool.f_frsize / MIB(1);
+    if (free_mib < (uint64_t)settings.pool_reserve_mib)
+        return error_reason(err, ERR_CAPACITY, "disk_full",
+                            "not enough disk on the node: %" PRIu64 " MiB are free, and %" PRId64
+                            " MiB are kept in reserve; delete a sandbox",
+                            free_mib, settings.pool_reserve_mib);
+    return 0;
+}
+
+int capacity_check_memory(uint64_t more_mib, struct error *err)
 {
     uint64_t limit_mib = node_memory_limit_mib();
     if (committed_mib + more_mib > limit_mib)
@@ -35,25 +52,25 @@ int memory_check(uint64_t more_mib, struct error *err)
     return 0;
 }
 
-int memory_commit(uint64_t size_mib, struct error *err)
+int capacity_commit(uint64_t size_mib, struct error *err)
 {
-    int result = memory_check(size_mib, err);
+    int result = capacity_check_memory(size_mib, err);
     if (result == 0)
-        memory_recommit(size_mib);
+        capacity_recommit(size_mib);
     return result;
 }
 
-void memory_recommit(uint64_t size_mib)
+void capacity_recommit(uint64_t size_mib)
 {
     set_committed(committed_mib + size_mib);
 }
 
-void memory_release(uint64_t size_mib)
+void capacity_release(uint64_t size_mib)
 {
     set_committed(committed_mib - size_mib);
 }
 
-uint64_t memory_committed_mib(void)
+uint64_t capacity_committed_mib(void)
 {
     return committed_mib;
 }
