@@ -84,7 +84,7 @@ void units_inherit_env(unsigned programs, struct words *env)
     for (char **entry = environ; *entry; entry++) {
         AUTO_FREE char *name = name_of(*entry);
         if (text_equal(name, "ASAN_OPTIONS") || text_equal(name, "LSAN_OPTIONS") ||
-            text_equal(name, "UBSAN_OPTIONS") ||
+            text_equal(name, "UBSAN_OPTIONS") || text_equal(name, "OPENSSL_ia32cap") ||
             ((settings_readers(name) & programs) && !units_decide_setting(name)))
             words_add(env, "%s", *entry);
     }

@@ -37,7 +37,7 @@ int unit_prepare(const struct stack *stack, enum unit_id unit, struct command *c
                  struct error *err);
 
 /* Adds what the caller's environment has for these programs: their settings, apart from those that
- * the stack decides, the PATH and the sanitizers' options. */
+ * the stack decides, the PATH, the sanitizers' options and OpenSSL's mask of CPU features. */
 void units_inherit_env(unsigned programs, struct words *env);
 /* Whether the stack decides this setting, whatever the user says. */
 bool units_decide_setting(const char *name);
