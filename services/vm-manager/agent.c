@@ -120,7 +120,7 @@ int agent_attach(struct vm *vm, Guest__Attach *attach,
     for (bool exited = false; result == 0 && !exited; deadline = NO_DEADLINE) {
         AUTO_MESSAGE Guest__Reply *reply = NULL;
         result = read_reply(&link, GUEST__REPLY__RESULT_EVENT, &reply, deadline, err);
-        if (result < 0)
+        if (result != 0)
             break;
         exited = reply->event->kind_case == GUEST__PROCESS_EVENT__KIND_EXITED;
         result = deliver(reply->event, arg, err);

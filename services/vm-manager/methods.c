@@ -107,7 +107,7 @@ static int create(struct rpc_exchange *exchange, const void *message, struct err
     int result = shape_from_message(request->shape, &shape, err)
                      ?: sandbox_create(request->sandbox_id, request->generation, &shape,
                                        request->snapshot_id, request->hostname, &sandbox, err);
-    if (result < 0)
+    if (result != 0)
         return result;
     Node__Sandbox reply = describe(sandbox);
     return rpc_reply(exchange, &reply);
@@ -171,8 +171,8 @@ static int list_processes(struct rpc_exchange *exchange, const void *message, st
     AUTO_MESSAGE Guest__Reply *reply = NULL;
     int result = find_vm(request->sandbox_id, request->list, &vm, err)
                      ?: agent_list_processes(vm, request->list, &reply, err);
-    return result < 0 ? agent_result(request->sandbox_id, result, err)
-                      : rpc_reply(exchange, reply->processes);
+    return result != 0 ? agent_result(request->sandbox_id, result, err)
+                       : rpc_reply(exchange, reply->processes);
 }
 
 const struct rpc_method vm_manager_methods[] = {

@@ -323,9 +323,11 @@ static int load(const char *id, struct error *err)
     int result = fs_read(sandboxes.dir_fd, id, KIB(64), &text, err)
                      ?: record_parse(buf_text(&text), text.length, &record, err);
     /* A power cut can leave an empty file, and then the VM is gone too. */
-    if (result == ERR_INVALID && text.length == 0)
-        return unlinkat(sandboxes.dir_fd, id, 0), 0;
-    if (result < 0)
+    if (result == ERR_INVALID && text.length == 0) {
+        unlinkat(sandboxes.dir_fd, id, 0);
+        return 0;
+    }
+    if (result != 0)
         return result;
 
     struct sandbox *sandbox = add(id);

@@ -85,7 +85,7 @@ int snapshot_restore(const char *snapshot_id, const struct shape *shape, struct 
 {
     AUTO_MESSAGE Store__SnapshotList *list = NULL;
     int result = node_wait_for_runtime(err) ?: snapshot_list(&list, err);
-    if (result < 0)
+    if (result != 0)
         return result;
     const Store__SnapshotInfo *info = NULL;
     for (size_t i = 0; i < list->n_snapshots; i++)

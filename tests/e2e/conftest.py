@@ -62,7 +62,8 @@ def managed_stack(
 def first_stack() -> Iterator[Stack]:
     """A stack that was up once and is down. The others start as copies of it, which spares each
     one initdb, the import of the images and the boot of a guest."""
-    with managed_stack() as first:
+    # With a size the pool is an image, which can be copied, even where /var/tmp is on btrfs.
+    with managed_stack(args=["--pool-size", "32G"]) as first:
         first.up()
         first.down()
         yield first

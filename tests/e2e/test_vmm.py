@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from conftest import managed_stack
 from harness import BUILD_DIR, RUNTIME, eventually
 from harness.host import process_status
 from harness.vms import Vm, assert_nothing_leaked
@@ -81,17 +82,16 @@ def test_the_vmm_sees_only_its_own_files(stack, sandbox):
 
 
 @pytest.fixture(scope="class")
-def twenty(stack):
+def twenty(first_stack):
     """Idle sandboxes that have each run a command."""
-    sandboxes = []
-    try:
+    with managed_stack({"SPACE_NODE_MEMORY_MIB": 20 * 512, "SPACE_WARM_POOL_SIZE": 0}) as stack:
+        stack.copy_from(first_stack)
+        stack.up()
+        sandboxes = []
         for _ in range(20):
             sandboxes.append(stack.api.create())
             assert stack.api.run(sandboxes[-1], "echo hi").stdout == b"hi\n"
         yield [Vm.of(stack, sandbox) for sandbox in sandboxes]
-    finally:
-        for sandbox in sandboxes:
-            stack.api.delete(sandbox)
 
 
 class TestTwentySandboxes:

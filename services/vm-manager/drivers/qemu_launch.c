@@ -107,6 +107,7 @@ static int qemu_exec(const struct helper_launch *launch, struct error *err)
         "throttling.bps-total=%zu,throttling.iops-total=%" PRId64,
         MIB(settings.disk_mib_per_s), settings.disk_ops_per_s);
 
+    // NOLINTBEGIN(bugprone-suspicious-missing-comma): values are joined to their options
     /* clang-format off */
     const char *argv[] = {
         program, "-name", vm->id, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
@@ -127,6 +128,7 @@ static int qemu_exec(const struct helper_launch *launch, struct error *err)
         NULL,
     };
     /* clang-format on */
+    // NOLINTEND(bugprone-suspicious-missing-comma)
     return launch_exec(argv, err);
 }
 
