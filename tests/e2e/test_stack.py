@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BIN_DIR, BUILD_DIR, SERVICES, UNITS, eventually, free_port, host
+from harness import BIN_DIR, BUILD_DIR, RUNTIME, SERVICES, UNITS, VMM, eventually, free_port, host
 
 SMALL = {"SPACE_WARM_POOL_SIZE": 0}
 SOME_USER = 64000
@@ -48,7 +48,7 @@ def read_until(process, text):
 def test_status_lists_every_unit_and_the_runtime(stack):
     status = stack.status()
     assert status["state"] == "running"
-    assert status["runtime"] == "qemu-emulated"
+    assert status["runtime"] == RUNTIME
     assert [(unit["name"], unit["state"]) for unit in status["services"]] == [
         (name, "running") for name in UNITS
     ]
@@ -183,7 +183,7 @@ def test_whatever_is_killed_comes_back(new_stack):
 
     for victim in ("supervisor", "postgres", "vm-manager", "gateway"):
         stack.kill(victim)
-    assert "qemu" in " ".join(stack.processes().values())
+    assert VMM in " ".join(stack.processes().values())
     assert b"cannot say how many" in stack.down().stderr
     assert Path("/proc/sysvipc/shm").read_text() == segments
 
@@ -365,7 +365,9 @@ def test_a_node_that_cannot_boot_a_guest_fails_up_with_its_problem(new_stack, tm
         (tmp_path / name).symlink_to(BUILD_DIR / "guest" / name)
     (tmp_path / "vmlinux").write_text("not a kernel\n")
     stack = new_stack(start=False)
-    last_line = refusal(stack, env={"SPACE_IMAGE_DIR": tmp_path}).splitlines()[-1]
+    # Under Firecracker the probe fails first, and the node does not start at all.
+    settings = {"SPACE_IMAGE_DIR": tmp_path, "SPACE_RUNTIME": "qemu"}
+    last_line = refusal(stack, env=settings).splitlines()[-1]
     assert "did not become ready" in last_line
     assert "kernel" in last_line
     stack.refresh()

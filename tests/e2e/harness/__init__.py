@@ -1,7 +1,17 @@
 """What end-to-end tests use to run a real stack and talk to it."""
 
 from harness.api import Api, Event, EventStream, Response, Result
-from harness.stack import BIN_DIR, BUILD_DIR, REPO_DIR, RUNTIME, SERVICES, UNITS, Stack, free_port
+from harness.stack import (
+    BIN_DIR,
+    BUILD_DIR,
+    REPO_DIR,
+    RUNTIME,
+    SERVICES,
+    UNITS,
+    VMM,
+    Stack,
+    free_port,
+)
 from harness.waiting import eventually
 
 __all__ = [
@@ -11,6 +21,7 @@ __all__ = [
     "RUNTIME",
     "SERVICES",
     "UNITS",
+    "VMM",
     "Api",
     "Event",
     "EventStream",
