@@ -60,6 +60,10 @@ def remembered(stack):
     return json.loads((stack.dir / "vm-manager/runtime-probe.json").read_text())
 
 
+@pytest.mark.skipif(
+    "SPACE_TEST_LAB" in os.environ,
+    reason="NOT RUN in the lab: it falls back to QEMU, and emulation inside emulation is too slow",
+)
 @pytest.mark.skipif(not os.path.exists("/dev/kvm"), reason="NOT RUN: there is no /dev/kvm to try")
 def test_where_no_guest_boots_the_node_says_so_and_remembers(new_stack, tmp_path):
     stack = new_stack({"SPACE_RUNTIME": "auto", **installed(tmp_path)}, start=False)
