@@ -244,7 +244,7 @@ def test_ctrl_c_takes_a_foreground_stack_down(new_stack, first_stack):
             read_until(up, "Ctrl-C")
             stack.refresh()
             stack.kill("supervisor")
-            read_until(up, "security boundary")
+            read_until(up, "Sandboxes run in")
             assert stack.api.run(stack.api.create(), "true").exit_code == 0
         finally:
             up.send_signal(signal.SIGINT)

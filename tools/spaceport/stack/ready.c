@@ -227,6 +227,8 @@ int ready_wait(const struct stack *stack, const struct startup *startup, struct 
     if (text_equal(probe.runtime, "qemu-emulated"))
         say("Sandboxes run in QEMU's software emulation, which is slow and is not a security "
             "boundary.");
+    else
+        say("Sandboxes run in Firecracker.");
     return fs_replace(AT_FDCWD, RUN_PATH(stack, "runtime"), probe.runtime, strlen(probe.runtime),
                       0644, FS_CACHED, err);
 }
