@@ -53,7 +53,7 @@ def test_status_lists_every_unit_and_the_runtime(stack):
         (name, "running") for name in UNITS
     ]
     assert set(pids(stack).values()) <= set(stack.processes())
-    assert b"not a security boundary" in stack.cli("status").stdout
+    assert (b"not a security boundary" in stack.cli("status").stdout) == (VMM == "qemu")
 
 
 def test_env_gives_a_shell_a_working_key(stack):
