@@ -249,7 +249,7 @@ def test_background_children_outlive_their_command_and_may_write(guest):
     eventually(lambda: guest.count("sleep 603") == 0)
     eventually(lambda: "Z" not in guest.text("ps -eo stat="))
     # Only the cgroup of the command that looks, and the one made ahead, remain.
-    eventually(lambda: int(guest.text("ls -d /sys/fs/cgroup/workload/*/ | wc -l")) <= 2)
+    eventually(lambda: int(guest.text("set -- /sys/fs/cgroup/workload/*/; echo $#")) <= 2)
 
 
 def test_a_child_that_never_stops_writing_does_not_delay_the_exit(guest):

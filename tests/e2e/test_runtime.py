@@ -80,7 +80,7 @@ def test_where_no_guest_boots_the_node_says_so_and_remembers(new_stack, tmp_path
 
 
 @pytest.mark.skipif(RUNTIME != "firecracker", reason="NOT RUN on QEMU: it needs a KVM that works")
-def test_where_a_guest_boots_firecracker_is_chosen_and_remembered(new_stack):
+def test_where_a_guest_boots_firecracker_is_chosen_and_remembered(new_stack, first_stack):
     stack = new_stack(
         {
             "SPACE_RUNTIME": "auto",
@@ -92,7 +92,6 @@ def test_where_a_guest_boots_firecracker_is_chosen_and_remembered(new_stack):
     assert stack.status()["runtime"] == "firecracker"
     assert remembered(stack)["works"] is True
     assert 'kind="full",result="ok"' in stack.metrics("vm-manager")
-    stack.kill("vm-manager")
-    stack.wait_ready()
-    assert probes(stack) == 1
+    # This stack is a copy of the first, and so starts with its answer.
+    assert (probes(first_stack), probes(stack)) == (1, 0)
     assert stack.cli("run", "--", "echo", "hi").stdout == b"hi\n"
