@@ -241,7 +241,12 @@ char *fs_beside_program(const char *name)
 
 char *fs_find_program(const char *name)
 {
-    AUTO_FREE char *path = xstrdup(getenv("PATH") ?: "/usr/local/bin:/usr/bin:/bin");
+    return fs_find_program_in(getenv("PATH") ?: "/usr/local/bin:/usr/bin:/bin", name);
+}
+
+char *fs_find_program_in(const char *directories, const char *name)
+{
+    AUTO_FREE char *path = xstrdup(directories);
     char *rest = path;
     for (const char *dir; (dir = strsep(&rest, ":"));) {
         AUTO_FREE char *candidate = xasprintf("%s/%s", dir, name);

@@ -53,3 +53,5 @@ int fs_lock(int dir_fd, const char *path, int64_t timeout_ms, struct error *err)
 char *fs_beside_program(const char *name);
 /* The path of a program on the PATH, or NULL. The caller frees it. */
 char *fs_find_program(const char *name);
+/* The same, in a list of directories that has the form of a PATH. */
+char *fs_find_program_in(const char *directories, const char *name);

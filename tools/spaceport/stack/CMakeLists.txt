@@ -1,7 +1,7 @@
 # What the supervisor shares with the verbs. It needs neither libcurl nor gRPC.
 space_library(space_stack_core
               SOURCES cgroup.c layout.c logs.c owners.c postgres.c process.c roster.c state.c units.c
-              LINK space_base space_settings PkgConfig::jansson)
+              LINK space_base space_json space_settings)
 
 space_library(space_stack
               SOURCES checks.c checks_kernel.c checks_production.c checks_runtime.c doctor.c down.c

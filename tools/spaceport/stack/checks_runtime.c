@@ -116,7 +116,7 @@ static void check_vmm_program(struct program *program, const char *partner, stru
 /* vm-manager's answer (services/vm-manager/runtime.h), or NULL if it has none that still holds. */
 static json_t *recall_probe(const struct host *host, const char *firecracker_version)
 {
-    AUTO_VALUE json_t *probe = json_load_file(host->probe_path, 0, NULL);
+    AUTO_JSON json_t *probe = json_load_file(host->probe_path, 0, NULL);
     const char *conditions = json_string_value(json_object_get(probe, "conditions"));
     if (!conditions || json_integer_value(json_object_get(probe, "version")) != PROBE_VERSION)
         return NULL;
@@ -170,7 +170,7 @@ static enum outlook check_kvm(const struct host *host, const char *firecracker_v
     if (fd < 0)
         return explain_closed_kvm(errno, has_flag, out);
 
-    AUTO_VALUE json_t *probe = recall_probe(host, firecracker_version);
+    AUTO_JSON json_t *probe = recall_probe(host, firecracker_version);
     if (json_is_true(json_object_get(probe, "works"))) {
         findings_add(out, "kvm", VERDICT_OK, NULL, "a guest has booted on it");
         return OUTLOOK_PROVED;

@@ -16,7 +16,7 @@ static void print_json(const struct findings *findings, bool ok)
                                                 "status", verdict_names[finding->verdict], "detail",
                                                 finding->detail, "remedy", finding->remedy));
     }
-    AUTO_VALUE json_t *report = json_pack("{s:b, s:o}", "ok", ok, "checks", checks);
+    AUTO_JSON json_t *report = json_pack("{s:b, s:o}", "ok", ok, "checks", checks);
     json_dumpf(report, stdout, JSON_INDENT(2));
     putchar('\n');
 }

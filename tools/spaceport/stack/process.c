@@ -182,13 +182,7 @@ char *program_search_path(void)
 char *program_find(const char *name)
 {
     AUTO_FREE char *directories = program_search_path();
-    char *rest = directories;
-    for (const char *directory; (directory = strsep(&rest, ":"));) {
-        AUTO_FREE char *path = xasprintf("%s/%s", directory, name);
-        if (*directory == '/' && access(path, X_OK) == 0)
-            return take(&path);
-    }
-    return NULL;
+    return fs_find_program_in(directories, name);
 }
 
 int process_open(pid_t pid)

@@ -43,8 +43,8 @@ static int log_in(struct probe *probe, struct error *err)
 {
     AUTO_CLIENT struct client *anyone = client_new(probe->access.api_url, NULL, NULL);
     AUTO_BUF struct buf password = {0};
-    AUTO_VALUE json_t *body = NULL;
-    AUTO_VALUE json_t *session = NULL;
+    AUTO_JSON json_t *body = NULL;
+    AUTO_JSON json_t *session = NULL;
     if (fs_read(AT_FDCWD, DIR_PATH(probe->stack, "admin-password"), KIB(4), &password, err) >= 0 &&
         password.length)
         body = json_pack("{s:s, s:s}", "email", "root@local", "password", text_trim(password.data));
@@ -69,9 +69,9 @@ static int make_key(struct probe *probe, struct error *err)
                          "password of root@local",
                          probe->stack->dir);
     AUTO_FREE char *path = xasprintf("/admin/api/v1/orgs/%s/api-keys", probe->org);
-    AUTO_VALUE json_t *body =
+    AUTO_JSON json_t *body =
         json_pack("{s:s, s:[s, s]}", "name", "local stack", "allowed_surfaces", "native", "ecw");
-    AUTO_VALUE json_t *reply = NULL;
+    AUTO_JSON json_t *reply = NULL;
     if (client_call(probe->admin, "POST", path, body, &reply, err) < 0)
         return error_wrap(err, "make an API key");
     text_copy(probe->access.token, sizeof(probe->access.token), field(reply, "secret"));
@@ -114,7 +114,7 @@ static int probe_once(struct probe *probe, int64_t since_unix_ms, struct error *
         return error_failure(err->code);
     probe->api_answered = true;
 
-    AUTO_VALUE json_t *nodes = NULL;
+    AUTO_JSON json_t *nodes = NULL;
     if (list_nodes(probe, &nodes, err) < 0)
         return error_wrap(err, "list the nodes");
     char since[RFC3339_SIZE];

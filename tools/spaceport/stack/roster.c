@@ -30,7 +30,7 @@ struct roster roster_read(const struct stack *stack)
 {
     struct roster roster = {0};
     struct error ignored;
-    AUTO_VALUE json_t *object = NULL;
+    AUTO_JSON json_t *object = NULL;
     if (state_read(RUN_PATH(stack, "roster.json"), &object, &ignored) < 0)
         return roster;
 

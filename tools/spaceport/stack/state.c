@@ -17,7 +17,7 @@ int state_parse(char *text, json_t **ret, struct error *err)
 {
     /* jansson's message quotes the text, which may be a secret. */
     json_error_t problem;
-    AUTO_VALUE json_t *object = json_loads(text_trim(text), JSON_REJECT_DUPLICATES, &problem);
+    AUTO_JSON json_t *object = json_loads(text_trim(text), JSON_REJECT_DUPLICATES, &problem);
     if (!object)
         return error_set(err, ERR_PROTOCOL, "malformed JSON in line %d", problem.line);
     json_int_t version = json_integer_value(json_object_get(object, "version"));
@@ -43,7 +43,7 @@ int state_read(const char *path, json_t **ret, struct error *err)
 int state_write(const char *path, json_t *object, mode_t mode, enum fs_durability durability,
                 struct error *err)
 {
-    AUTO_VALUE json_t *file = json_pack("{s:i}", "version", STATE_VERSION);
+    AUTO_JSON json_t *file = json_pack("{s:i}", "version", STATE_VERSION);
     json_object_update_new(file, object);
     AUTO_FREE char *dump = json_dumps(file, JSON_INDENT(2));
     AUTO_FREE char *text = xasprintf("%s\n", dump);
@@ -87,7 +87,7 @@ int config_decode(json_t *object, struct config *ret, struct error *err)
 int config_load(struct stack *stack, struct error *err)
 {
     const char *path = DIR_PATH(stack, "stack.json");
-    AUTO_VALUE json_t *object = NULL;
+    AUTO_JSON json_t *object = NULL;
     int rc = state_read(path, &object, err);
     if (rc < 0)
         return rc;
@@ -112,7 +112,7 @@ int secrets_load(struct stack *stack, struct error *err)
 {
     const char *path = DIR_PATH(stack, "secrets.json");
     struct secrets *secrets = &stack->secrets;
-    AUTO_VALUE json_t *object = NULL;
+    AUTO_JSON json_t *object = NULL;
     int rc = state_read(path, &object, err);
     if (rc < 0)
         return rc;
@@ -181,7 +181,7 @@ int stack_read_access(const char *dir, struct stack_access *ret, struct error *e
             return error_set(err, ERR_FORBIDDEN,
                              "the key of the stack in %s is closed to this user; use sudo", dir);
     }
-    AUTO_VALUE json_t *object = NULL;
+    AUTO_JSON json_t *object = NULL;
     int rc = state_read(path, &object, err);
     if (rc < 0)
         return rc;

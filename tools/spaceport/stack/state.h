@@ -5,15 +5,7 @@
 #include "base/fs.h"
 #include "layout.h"
 #include "stack.h"
-
-#include <jansson.h>
-
-static inline void json_release(json_t **value)
-{
-    json_decref(*value);
-}
-
-#define AUTO_VALUE AUTO(json_release)
+#include "json/json.h"
 
 /* `text` is changed in place. */
 int state_parse(char *text, json_t **ret, struct error *err);

@@ -94,7 +94,7 @@ static int run_status(const struct options *options, struct error *err)
                          option);
 
     struct roster roster = roster_read(&stack);
-    AUTO_VALUE json_t *report = describe(&stack, &roster);
+    AUTO_JSON json_t *report = describe(&stack, &roster);
     if (options->json) {
         json_dumpf(report, stdout, JSON_INDENT(2));
         putchar('\n');

@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *text = xstrndup(size ? (const char *)data : "", size);
     struct error err;
-    AUTO_VALUE json_t *object = NULL;
+    AUTO_JSON json_t *object = NULL;
     if (state_parse(text, &object, &err) < 0)
         return 0;
 
