@@ -12,7 +12,8 @@ enum {
     FOR_STORE = 1 << 3,
     FOR_GATEWAY = 1 << 4,
     FOR_CLI = 1 << 5,
-    FOR_SERVICES = FOR_API | FOR_SCHEDULER | FOR_VM_MANAGER | FOR_STORE | FOR_GATEWAY,
+    FOR_BROKER = 1 << 6,
+    FOR_SERVICES = FOR_API | FOR_SCHEDULER | FOR_VM_MANAGER | FOR_STORE | FOR_GATEWAY | FOR_BROKER,
 };
 
 /* A row is SETTING(field, name, programs, type, default, help), and a type is one of:
