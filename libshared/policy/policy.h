@@ -11,8 +11,8 @@
  */
 #pragma once
 
-#include "json/json.h"
 #include "policy/host.h"
+#include "json/json.h"
 
 /* The operator's part: SPACE_EGRESS_PROFILES, SPACE_EGRESS_DENY, SPACE_EGRESS_TLS_EXEMPT and
  * SPACE_GATEWAY_PRIVATE_CIDRS. */

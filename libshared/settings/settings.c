@@ -158,8 +158,8 @@ void settings_help(unsigned programs, struct buf *out)
 
 static void describe_readers(unsigned programs, struct buf *out)
 {
-    static const char *const names[] = {"api",   "scheduler", "vm-manager",
-                                        "store", "gateway",   "CLI"};
+    static const char *const names[] = {"api",     "scheduler", "vm-manager", "store",
+                                        "gateway", "CLI",       "broker"};
     const char *separator = "";
     if ((programs & FOR_SERVICES) == FOR_SERVICES) {
         buf_puts(out, "all services");

@@ -21,10 +21,10 @@ struct flow {
  * guest has claimed in it. Records no event, and does not yield. */
 void flow_check(struct flow *flow, const char *name, struct verdict *ret);
 
-/* Connects to what flow_check() has allowed for `name`: that name as the gateway resolves it, or the
- * flow's address if that is what was allowed. Each address is checked just before it is dialled;
- * if none may be, it fails with ERR_FORBIDDEN and *refusal says why. Returns a non-blocking socket,
- * to be closed with flow_hang_up(). Yields. */
+/* Connects to what flow_check() has allowed for `name`: that name as the gateway resolves it, or
+ * the flow's address if that is what was allowed. Each address is checked just before it is
+ * dialled; if none may be, it fails with ERR_FORBIDDEN and *refusal says why. Returns a
+ * non-blocking socket, to be closed with flow_hang_up(). Yields. */
 int flow_dial(struct flow *flow, const char *name, struct verdict *refusal, struct error *err);
 void flow_hang_up(struct flow *flow, int *fd);
 

@@ -11,6 +11,6 @@ int proxy_load(struct error *err);
 void proxy_start(struct rpc_channel *broker);
 void proxy_stop(void);
 
-/* Serves a flow, allowed or not, until it ends or is canceled, and reports each decision. The caller
- * closes flow->fd. Yields. */
+/* Serves a flow, allowed or not, until it ends or is canceled, and reports each decision. The
+ * caller closes flow->fd. Yields. */
 void proxy_serve(struct flow *flow);
