@@ -7,11 +7,17 @@ static bool same_id(const char *a, const char *b)
     return a && b && text_equal(a, b);
 }
 
+static bool has_snapshot(const struct claim *claim, const char *id)
+{
+    return same_id(claim->snapshot_id, id) || same_id(claim->copy_id, id);
+}
+
 static bool is_contested(const struct claims *claims, const struct claim *claim)
 {
     const struct claim *other;
     LIST_FOREACH(other, &claims->held, link) {
-        if (same_id(other->vm_id, claim->vm_id) || same_id(other->snapshot_id, claim->snapshot_id))
+        if (same_id(other->vm_id, claim->vm_id) || has_snapshot(other, claim->snapshot_id) ||
+            has_snapshot(other, claim->copy_id))
             return true;
     }
     return false;

@@ -9,13 +9,13 @@ struct claims {
     struct waitq released;
 };
 
-/* On a VM, a snapshot or both; an id that is not claimed is NULL. Both are taken at once, so
+/* On a VM and up to two snapshots; an id that is not claimed is NULL. All are taken at once, so
  * claims cannot deadlock. It borrows the ids. */
 struct claim {
-    const char *vm_id, *snapshot_id;
+    const char *vm_id, *snapshot_id, *copy_id;
     LIST_ENTRY(claim) link;
 };
 
-/* Yields while another claim has either id. */
+/* Yields while another claim has any of the ids. */
 int claims_acquire(struct claims *claims, struct claim *claim, struct error *err);
 void claims_release(struct claims *claims, struct claim *claim);

@@ -80,6 +80,8 @@ static int create_vm(struct rpc_exchange *exchange, const void *message, struct 
     struct call call = {.work = create_vm_work, .request = request, .claim.vm_id = request->vm_id};
     if (request->source_case == STORE__CREATE_VM_REQUEST__SOURCE_SNAPSHOT_ID)
         call.claim.snapshot_id = request->snapshot_id;
+    else if (request->disk_snapshot_id[0])
+        call.claim.snapshot_id = request->disk_snapshot_id;
     return perform(exchange, call, err);
 }
 
@@ -124,6 +126,36 @@ static int create_snapshot(struct rpc_exchange *exchange, const void *message, s
     return perform(exchange, call, err);
 }
 
+static int copy_disk_work(void *arg)
+{
+    struct call *call = arg;
+    return snapshots_copy_disk(server.pool, call->request, &call->reply.snapshot, call->err);
+}
+
+static int copy_disk(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Store__CopyDiskRequest *request = message;
+    struct call call = {
+        .work = copy_disk_work,
+        .request = request,
+        .claim = {.snapshot_id = request->source_id, .copy_id = request->snapshot_id},
+    };
+    return perform(exchange, call, err);
+}
+
+static int get_snapshot_work(void *arg)
+{
+    struct call *call = arg;
+    return snapshots_get(server.pool, call->claim.snapshot_id, &call->reply.snapshot, call->err);
+}
+
+static int get_snapshot(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Store__SnapshotRequest *request = message;
+    struct call call = {.work = get_snapshot_work, .claim.snapshot_id = request->snapshot_id};
+    return perform(exchange, call, err);
+}
+
 static int list_snapshots_work(void *arg)
 {
     struct call *call = arg;
@@ -156,6 +188,8 @@ static const struct rpc_method methods[] = {
     {.name = "DeleteVm", .handle = delete_vm},
     {.name = "ListVms", .handle = list_vms},
     {.name = "CreateSnapshot", .handle = create_snapshot},
+    {.name = "CopyDisk", .handle = copy_disk},
+    {.name = "GetSnapshot", .handle = get_snapshot},
     {.name = "ListSnapshots", .handle = list_snapshots},
     {.name = "DeleteSnapshot", .handle = delete_snapshot},
     {0},

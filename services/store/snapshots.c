@@ -29,23 +29,38 @@ int snapshots_open(const struct pool *pool, const char *id, struct error *err)
     if (snapshots_check_id(id, err) < 0)
         return err->code;
     int fd = sealed_open(pool->fd, KIND, id, err);
-    return fd == ERR_NOT_FOUND ? error_set(err, ERR_NOT_FOUND, "this node has no snapshot %s", id)
-                               : fd;
+    if (fd == ERR_NOT_FOUND)
+        return error_reason(err, fd, "snapshot_not_local", "this node has no snapshot %s", id);
+    return fd;
 }
 
-static int read_meta(const struct pool *pool, const char *id, Store__Snapshot **ret,
-                     struct error *err)
+size_t snapshots_file_count(const Store__Snapshot *snapshot)
+{
+    return snapshot->info && snapshot->info->disk_only ? VM_DISK + 1 : VM_FILE_COUNT;
+}
+
+int snapshots_get(const struct pool *pool, const char *id, Store__Snapshot **ret, struct error *err)
 {
     AUTO_CLOSE int dir_fd = snapshots_open(pool, id, err);
     if (dir_fd < 0)
         return dir_fd;
-    if (record_read(dir_fd, "meta", &store__snapshot__descriptor, ret, err) < 0)
+    AUTO_MESSAGE Store__Snapshot *snapshot = NULL;
+    if (record_read(dir_fd, "meta", &store__snapshot__descriptor, &snapshot, err) < 0)
         return error_wrap(err, "snapshot %s", id);
+
+    snapshot->size_bytes = 0;
+    for (size_t i = 0; i < snapshots_file_count(snapshot); i++) {
+        struct stat file;
+        if (fstatat(dir_fd, vm_files[i], &file, 0) < 0)
+            return error_errno(err, errno, "examine the %s of snapshot %s", vm_files[i], id);
+        snapshot->size_bytes += (uint64_t)file.st_blocks * S_BLKSIZE;
+    }
+    *ret = take(&snapshot);
     return 0;
 }
 
 struct capture {
-    int vm_fd;
+    int from_fd;
     Store__Snapshot meta;
 };
 
@@ -53,19 +68,31 @@ struct capture {
 static int fill_snapshot(int dir_fd, const void *arg, struct error *err)
 {
     const struct capture *capture = arg;
-    for (size_t i = 0; i < VM_FILE_COUNT; i++) {
+    for (size_t i = 0; i < snapshots_file_count(&capture->meta); i++) {
         AUTO_CLOSE int fd =
-            files_clone(capture->vm_fd, vm_files[i], dir_fd, vm_files[i], 0444, err);
+            files_clone(capture->from_fd, vm_files[i], dir_fd, vm_files[i], 0444, err);
         if (fd < 0)
             return fd;
     }
     return record_write(dir_fd, "meta", &capture->meta, err);
 }
 
+static int make(const struct pool *pool, const char *id, int from_fd, Store__SnapshotInfo *info,
+                Store__Snapshot **ret, struct error *err)
+{
+    struct capture capture = {.from_fd = from_fd, .meta = STORE__SNAPSHOT__INIT};
+    capture.meta.snapshot_id = (char *)id;
+    capture.meta.info = info;
+    capture.meta.created_unix_ms = clock_unix_ms();
+    if (sealed_make(pool->fd, KIND, id, fill_snapshot, &capture, err) < 0)
+        return err->code;
+    return snapshots_get(pool, id, ret, err);
+}
+
 int snapshots_create(const struct pool *pool, const Store__CreateSnapshotRequest *request,
                      Store__Snapshot **ret, struct error *err)
 {
-    int result = read_meta(pool, request->snapshot_id, ret, err);
+    int result = snapshots_get(pool, request->snapshot_id, ret, err);
     if (result != ERR_NOT_FOUND)
         return result;
     if (!request->info || !request->info->shape)
@@ -74,13 +101,25 @@ int snapshots_create(const struct pool *pool, const Store__CreateSnapshotRequest
     if (vm_fd < 0)
         return vm_fd;
 
-    struct capture capture = {.vm_fd = vm_fd, .meta = STORE__SNAPSHOT__INIT};
-    capture.meta.snapshot_id = request->snapshot_id;
-    capture.meta.info = request->info;
-    capture.meta.created_unix_ms = clock_unix_ms();
-    if (sealed_make(pool->fd, KIND, request->snapshot_id, fill_snapshot, &capture, err) < 0)
-        return err->code;
-    return read_meta(pool, request->snapshot_id, ret, err);
+    return make(pool, request->snapshot_id, vm_fd, request->info, ret, err);
+}
+
+int snapshots_copy_disk(const struct pool *pool, const Store__CopyDiskRequest *request,
+                        Store__Snapshot **ret, struct error *err)
+{
+    int result = snapshots_get(pool, request->snapshot_id, ret, err);
+    if (result != ERR_NOT_FOUND)
+        return result;
+    AUTO_MESSAGE Store__Snapshot *source = NULL;
+    AUTO_CLOSE int source_fd = snapshots_open(pool, request->source_id, err);
+    if (source_fd < 0 || snapshots_get(pool, request->source_id, &source, err) < 0)
+        return error_failure(err->code);
+    if (!source->info)
+        return error_set(err, ERR_INTERNAL, "snapshot %s has no info", request->source_id);
+
+    source->info->disk_only = true;
+    source->info->is_base = false;
+    return make(pool, request->snapshot_id, source_fd, source->info, ret, err);
 }
 
 int snapshots_delete(const struct pool *pool, const char *id, struct error *err)
@@ -104,7 +143,7 @@ int snapshots_list(const struct pool *pool, Store__SnapshotList **ret, struct er
     store__snapshot_list__init(list);
     list->snapshots = xcalloc(ids.count + 1, sizeof(Store__Snapshot *));
     for (size_t i = 0; i < ids.count; i++) {
-        int result = read_meta(pool, ids.names[i], &list->snapshots[list->n_snapshots], err);
+        int result = snapshots_get(pool, ids.names[i], &list->snapshots[list->n_snapshots], err);
         if (result == 0)
             list->n_snapshots++;
         else if (result == ERR_CAPACITY)

@@ -10,6 +10,14 @@ int snapshots_check_id(const char *id, struct error *err);
 /* The caller owns *ret, which describes the existing snapshot if there is one. */
 int snapshots_create(const struct pool *pool, const Store__CreateSnapshotRequest *request,
                      Store__Snapshot **ret, struct error *err);
+/* The same, from the disk of another snapshot. */
+int snapshots_copy_disk(const struct pool *pool, const Store__CopyDiskRequest *request,
+                        Store__Snapshot **ret, struct error *err);
+/* The caller owns *ret. Fails with ERR_NOT_FOUND, reason "snapshot_not_local". */
+int snapshots_get(const struct pool *pool, const char *id, Store__Snapshot **ret,
+                  struct error *err);
+/* How many of vm_files it has. */
+size_t snapshots_file_count(const Store__Snapshot *snapshot);
 int snapshots_delete(const struct pool *pool, const char *id, struct error *err);
 /* The caller owns *ret. A snapshot whose metadata cannot be read is logged and left out. */
 int snapshots_list(const struct pool *pool, Store__SnapshotList **ret, struct error *err);

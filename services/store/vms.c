@@ -2,6 +2,7 @@
  *
  *     snapshot <id>
  *     boot <template digest> <memory MiB> <disk MiB> <boot digest>
+ *     boot disk:<snapshot id> <memory MiB> <disk MiB> <boot digest>
  *
  * A symlink appears with its text in one step, even across a power cut, and needs no sync. */
 #include "vms.h"
@@ -61,7 +62,10 @@ static char *origin_for(const Store__CreateVmRequest *request, const char *boot_
 {
     if (!boots(request))
         return xasprintf("snapshot %s", request->snapshot_id);
-    return xasprintf("boot %s %u %u %s", request->boot->template_digest, request->boot->memory_mib,
+    bool saved = request->disk_snapshot_id[0];
+    return xasprintf("boot %s%s %u %u %s", saved ? "disk:" : "",
+                     saved ? request->disk_snapshot_id : request->boot->template_digest,
+                     request->boot->memory_mib,
                      request->boot->disk_mib, boot_digest);
 }
 
@@ -69,6 +73,8 @@ static int check_request(const Store__CreateVmRequest *request, struct error *er
 {
     if (vms_check_id(request->vm_id, err) < 0)
         return err->code;
+    if (request->disk_snapshot_id[0] && !boots(request))
+        return error_set(err, ERR_INVALID, "a snapshot's disk needs a shape to boot");
     if (request->source_case == STORE__CREATE_VM_REQUEST__SOURCE_SNAPSHOT_ID)
         return snapshots_check_id(request->snapshot_id, err);
     if (!boots(request) || !request->boot)
@@ -78,19 +84,30 @@ static int check_request(const Store__CreateVmRequest *request, struct error *er
     return 0;
 }
 
-static int fill_to_boot(const struct pool *pool, const Common__Shape *shape, int dir_fd,
+static int open_image(const struct pool *pool, const Store__CreateVmRequest *request,
+                      struct error *err)
+{
+    if (!request->disk_snapshot_id[0])
+        return templates_open(pool, request->boot->template_digest, err);
+    AUTO_CLOSE int fd = snapshots_open(pool, request->disk_snapshot_id, err);
+    return fd < 0 ? fd : fs_open_beneath(fd, vm_files[VM_DISK], O_RDONLY, 0, err);
+}
+
+static int fill_to_boot(const struct pool *pool, const Store__CreateVmRequest *request, int dir_fd,
                         struct error *err)
 {
-    AUTO_CLOSE int image_fd = templates_open(pool, shape->template_digest, err);
+    const Common__Shape *shape = request->boot;
+    const char *source = request->disk_snapshot_id[0] ? "snapshot" : "template";
+    AUTO_CLOSE int image_fd = open_image(pool, request, err);
     if (image_fd < 0)
         return image_fd;
     struct stat image;
     if (fstat(image_fd, &image) < 0)
-        return error_errno(err, errno, "examine the template");
+        return error_errno(err, errno, "examine the %s", source);
     if (MIB(shape->disk_mib) < (size_t)image.st_size)
         return error_set(err, ERR_INVALID,
-                         "a disk of %u MiB is too small: the template needs %zu MiB",
-                         shape->disk_mib, ((size_t)image.st_size + MIB(1) - 1) / MIB(1));
+                         "a disk of %u MiB is too small: the %s needs %zu MiB",
+                         shape->disk_mib, source, ((size_t)image.st_size + MIB(1) - 1) / MIB(1));
 
     AUTO_CLOSE int disk = files_clone_fd(image_fd, dir_fd, vm_files[VM_DISK], VM_FILE_MODE, err);
     if (disk < 0 || files_resize(disk, MIB(shape->disk_mib), err) < 0)
@@ -108,6 +125,10 @@ static int fill_to_restore(const struct pool *pool, const Store__CreateVmRequest
     AUTO_CLOSE int snapshot_fd = snapshots_open(pool, request->snapshot_id, err);
     if (snapshot_fd < 0)
         return snapshot_fd;
+    if (faccessat(snapshot_fd, vm_files[VM_MEMORY], F_OK, 0) < 0 && errno == ENOENT)
+        return error_reason(err, ERR_PRECONDITION, "snapshot_disk_only",
+                            "snapshot %s has no memory, so it can only be booted",
+                            request->snapshot_id);
     for (size_t i = 0; i < VM_FILE_COUNT; i++) {
         AUTO_CLOSE int fd =
             files_clone(snapshot_fd, vm_files[i], dir_fd, vm_files[i], VM_FILE_MODE, err);
@@ -123,7 +144,7 @@ static int fill(const struct pool *pool, const Store__CreateVmRequest *request, 
     AUTO_CLOSE int dir_fd = files_make_dir(pool->fd, path, err);
     if (dir_fd < 0)
         return dir_fd;
-    int result = boots(request) ? fill_to_boot(pool, request->boot, dir_fd, err)
+    int result = boots(request) ? fill_to_boot(pool, request, dir_fd, err)
                                 : fill_to_restore(pool, request, dir_fd, err);
     if (result < 0)
         return result;
