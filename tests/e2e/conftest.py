@@ -53,7 +53,7 @@ def managed_stack(
     finally:
         live_stacks.remove(stack)
         try:
-            stack.down()
+            stack.down("--discard")
         finally:
             shutil.rmtree(parent)
 

@@ -79,4 +79,4 @@ def running(build_dir: Path, directory: Path, port: int, warm_target: int) -> It
         host.run(program, "up", "--detach", *options, env=env)
         yield Stack(program, directory, warm_target)
     finally:
-        host.run(program, "down", "--dir", directory)
+        host.run(program, "down", "--discard", "--dir", directory)

@@ -113,8 +113,9 @@ class Stack:
     def copy_from(self, other: "Stack") -> None:
         """Fills the directory from a stack that is down. The copy gets its own key and logs."""
         self.dir.mkdir(0o711)
-        names = ["stack.json", "secrets.json", "admin-password", "postgres", "vm-manager"]
-        sources = [other.dir / name for name in names] + list(other.dir.glob("pool.img"))
+        sources = [
+            path for path in other.dir.iterdir() if path.name not in ("access.json", "logs", "pool")
+        ]
         subprocess.run(["cp", "-a", "--reflink=auto", *sources, self.dir], check=True)
 
     def up(self, check: bool = True) -> "subprocess.CompletedProcess[bytes]":
@@ -139,9 +140,12 @@ class Stack:
             self.token = self.env["SPACE_API_TOKEN"] = access["token"]
             self.api = Api(self.api_url, self.data_plane_url, self.token)
 
-    def down(self) -> "subprocess.CompletedProcess[bytes]":
-        """Fails if a service hangs, anything is left, or a log holds a sanitizer's report."""
-        result = self.cli("down")
+    def down(self, *args: object) -> "subprocess.CompletedProcess[bytes]":
+        """Suspends what runs, unless `args` has "--discard".
+
+        Fails if a service hangs, anything is left, or a log holds a sanitizer's report.
+        """
+        result = self.cli("down", *args)
         hung = re.search(r"warning: (\S+) did not stop.*", result.stderr.decode(errors="replace"))
         assert not hung, f"{hung[0]}\n{self.log(hung[1])[-2000:]}"
         assert not self.remains(), f"left on the host: {self.remains()}"
@@ -150,6 +154,12 @@ class Stack:
             report = SANITIZER_REPORT.search(text)
             assert not report, f"{path.name}:\n{text[max(report.start() - 200, 0) :][:8000]}"
         return result
+
+    def wipe_pool(self) -> None:
+        """Of a stack that is down. Its next `up` makes an empty one of the same size."""
+        image = self.dir / "pool.img"
+        self.args += ["--pool-size", f"{image.stat().st_size >> 20}M"]
+        image.unlink()
 
     def remains(self) -> dict[str, object]:
         """What the stack has on the host, by kind. Empty when it is down."""

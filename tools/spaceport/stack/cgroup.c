@@ -163,3 +163,14 @@ bool cgroup_exists(const char *name)
 {
     return visit_subtree(name, count_one) > 0;
 }
+
+static size_t count_members(const char *path)
+{
+    AUTO(pids_free) struct pids members = read_members(path);
+    return members.count;
+}
+
+bool cgroup_is_empty(const char *name)
+{
+    return visit_subtree(name, count_members) == 0;
+}

@@ -23,4 +23,5 @@ int cgroup_open_process(const char *name, pid_t pid);
 
 int cgroup_kill(const char *name, struct error *err);
 int cgroup_destroy(const char *name, struct error *err);
+bool cgroup_is_empty(const char *name);
 bool cgroup_exists(const char *name);

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "cgroup.h"
-#include "options.h"
+#include "park.h"
 #include "pool.h"
 #include "postgres.h"
 #include "roster.h"
@@ -15,6 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define DEFAULT_TIMEOUT_S 300
 #define LOCK_TIMEOUT_MS 900000
 #define SUPERVISOR_GRACE_MS 60000
 
@@ -79,16 +80,55 @@ static void announce_losses(struct stack *stack)
     AUTO_BUF struct buf result = {0};
     uint64_t count;
     if (!stack->has_config || secrets_load(stack, &ignored) < 0 ||
-        postgres_query(stack, "SELECT count(*) FROM sandboxes WHERE state = 'running'", &result,
-                       &ignored) < 0 ||
+        postgres_query(stack,
+                       "SELECT count(*) FROM sandboxes WHERE state NOT IN "
+                       "('suspended', 'stopped', 'failed', 'deleting', 'deleted')",
+                       &result, &ignored) < 0 ||
         !result.length || !text_to_u64(text_trim(result.data), INT32_MAX, &count))
-        say("Ending any running sandboxes; the database cannot say how many there are.");
+        say("Ending any running sandboxes unsaved; the database cannot say how many there are.");
     else if (count)
-        say("Ending %d running sandbox%s, which will show as failed after the next `up`.",
+        say("Ending %d running sandbox%s unsaved, which will show as failed after the next `up`.",
             (int)count, count == 1 ? "" : "es");
 }
 
-int stack_take_down(struct stack *stack, struct error *err)
+/* Whether the sandboxes could come back: not if the stack's directory has been deleted, nor if it
+ * never came up or is past saving them. */
+static bool has_future(const struct stack *stack)
+{
+    return stack->has_config && rundir_is_usable(stack);
+}
+
+static int save_sandboxes(struct stack *stack, const struct options *options, struct error *err)
+{
+    if (options->discard || !has_future(stack)) {
+        announce_losses(stack);
+        return 0;
+    }
+    bool stores_objects = true;
+    int rc = secrets_load(stack, err);
+    if (rc == 0)
+        rc = park_sandboxes(stack, options->timeout_s ?: DEFAULT_TIMEOUT_S, &stores_objects, err);
+    if (rc == 0 && !stores_objects) {
+        struct error ignored;
+        stack->config.objects[0] = '\0';
+        config_save(stack, &ignored);
+    }
+    if (rc == 0 || (rc != ERR_CANCELED && cgroup_is_empty(stack->vm_cgroup)))
+        return 0;
+    if (rc != ERR_CANCELED && options->force) {
+        say("warning: %s", err->message);
+        announce_losses(stack);
+        return 0;
+    }
+    if (path_exists(RUN_PATH(stack, PARKING_FILE)))
+        park_undo(stack);
+    AUTO_FREE char *option = dir_option(stack->dir);
+    say("The stack stays up. To end what cannot be suspended: sudo spaceport down%s --force",
+        option);
+    return rc;
+}
+
+int stack_take_down(struct stack *stack, const struct options *options, struct error *err)
 {
     /* A directory that is gone or read-only must not keep its stack up. */
     AUTO_CLOSE int lock = stack->has_config ? stack_lock(stack, err) : -1;
@@ -99,8 +139,7 @@ int stack_take_down(struct stack *stack, struct error *err)
             stack->dir);
         return 0;
     }
-    announce_losses(stack);
-    if (stack_remove_remains(stack, err) < 0)
+    if (save_sandboxes(stack, options, err) < 0 || stack_remove_remains(stack, err) < 0)
         return error_failure(err->code);
     say("The stack in %s is down.", stack->dir);
     return 0;
@@ -116,16 +155,20 @@ static int run(const struct options *options, struct error *err)
     if (stack_locate(options->dir, &stack, err) < 0) {
         if (!stack.id[0])
             return error_failure(err->code);
+        /* A damaged stack.json can be mended, so the sandboxes are worth keeping. */
+        if (!options->force && !options->discard && !cgroup_is_empty(stack.vm_cgroup))
+            return error_wrap(err, "cannot suspend the sandboxes (--force ends them)");
         say("warning: %s", err->message);
     }
-    return stack_take_down(&stack, err);
+    return stack_take_down(&stack, options, err);
 }
 
 int stack_down(int argc, char **argv)
 {
     static const struct verb verb = {
-        "Stops the local stack and ends its running sandboxes. Its directory is kept, and nothing\n"
-        "else is left on the host. Needs root.",
-        OPTION_DIR, run};
+        "Suspends the running sandboxes, waits for their uploads and stops the local stack. `up`\n"
+        "wakes them again. If one cannot be suspended, the stack stays up. Its directory is kept,\n"
+        "and nothing else is left on the host. Needs root.",
+        OPTION_DIR | OPTION_FORCE | OPTION_DISCARD | OPTION_TIMEOUT, run};
     return verb_main(&verb, argc, argv);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "layout.h"
+#include "options.h"
 
 /* Keeps other `up` and `down` commands away while the returned descriptor is open. */
 int stack_lock(const struct stack *stack, struct error *err);
@@ -13,5 +14,6 @@ int stack_stop_units(const struct stack *stack, struct error *err);
 /* Leaves no process, mount, loop device, namespace or cgroup. */
 int stack_remove_remains(const struct stack *stack, struct error *err);
 
-/* All of `down`, with the lock and the messages. */
-int stack_take_down(struct stack *stack, struct error *err);
+/* All of `down`, with the lock and the messages. If a sandbox cannot be suspended, and the options
+ * do not allow for losing it, this fails and the stack stays up. */
+int stack_take_down(struct stack *stack, const struct options *options, struct error *err);

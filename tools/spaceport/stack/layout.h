@@ -1,12 +1,12 @@
 /* Where a stack keeps things.
  *
  *   DIR                       lasts; may be any path, and may be closed to all but root
- *     stack.json secrets.json access.json admin-password
- *     logs/ postgres/ vm-manager/ and either pool.img or pool/
+ *     stack.json secrets.json access.json admin-password broker.key
+ *     logs/ postgres/ vm-manager/ objects/ and either pool.img or pool/
  *   /run/spaceport/ID         a tmpfs, while the stack is up; short, and open to the services
  *     UNIT/                   its sockets
- *     pool/ data/postgres/ data/vm-manager/     mounted from DIR
- *     slots/ gateway-state/ roster.json runtime stopping
+ *     pool/ data/postgres/ data/vm-manager/ data/objects/     mounted from DIR
+ *     slots/ gateway-state/ roster.json runtime parking stopping
  *
  * ID is a hash of DIR's path. So a copy of DIR is another stack, and a stack can be taken down
  * after its DIR was deleted. */
@@ -19,12 +19,16 @@
 #define RUN_ROOT "/run/spaceport"
 #define STACK_ID_LENGTH 12
 #define STACK_DIR_MAX_BYTES (PATH_MAX - 256)
+#define OBJECTS_LOCATION_SIZE (PATH_MAX + 8)
+/* While this is in the runtime directory, `down` is suspending sandboxes and the api stays down. */
+#define PARKING_FILE "parking"
 
 /* stack.json: what `up` remembers. */
 struct config {
     char id[STACK_ID_LENGTH + 1]; /* at the last `up` */
     uint32_t uid_base;
     uint16_t api_port, data_port;
+    char objects[OBJECTS_LOCATION_SIZE]; /* see objects.h; empty if there are none */
 };
 
 /* secrets.json, which only root reads. */

@@ -21,6 +21,12 @@ static const struct flag {
     {OPTION_DATA_PORT, "--data-port", "N", "The data plane's port. Default: the last one, or 8090"},
     {OPTION_POOL_SIZE, "--pool-size", "SIZE",
      "Room for disks and snapshots, such as 50G. Default: 80% of the free space"},
+    {OPTION_MOVED, "--objects-moved", NULL,
+     "Accept another object store than the one that has the snapshots"},
+    {OPTION_FORCE, "--force", NULL, "Go on if sandboxes cannot be suspended, and end those"},
+    {OPTION_DISCARD, "--discard", NULL, "End the running sandboxes without saving them"},
+    {OPTION_TIMEOUT, "--timeout", "SECONDS",
+     "How long suspends, or uploads, may make no progress. Default: 300"},
 };
 
 static int parse_port(const char *name, const char *text, uint16_t *ret, struct error *err)
@@ -29,6 +35,16 @@ static int parse_port(const char *name, const char *text, uint16_t *ret, struct 
     if (!text_to_u64(text, UINT16_MAX, &port) || port == 0)
         return error_set(err, ERR_INVALID, "%s must be from 1 to 65535, not '%s'", name, text);
     *ret = (uint16_t)port;
+    return 0;
+}
+
+static int parse_timeout(const char *text, uint32_t *ret, struct error *err)
+{
+    uint64_t seconds;
+    if (!text_to_u64(text, TIMEOUT_MAX_S, &seconds) || seconds == 0)
+        return error_set(err, ERR_INVALID, "--timeout must be from 1 to %d seconds, not '%s'",
+                         TIMEOUT_MAX_S, text);
+    *ret = (uint32_t)seconds;
     return 0;
 }
 
@@ -66,6 +82,17 @@ static int set_option(const struct flag *flag, const char *value, struct options
     case OPTION_DETACH:
         options->detach = true;
         return 0;
+    case OPTION_MOVED:
+        options->objects_moved = true;
+        return 0;
+    case OPTION_FORCE:
+        options->force = true;
+        return 0;
+    case OPTION_DISCARD:
+        options->discard = true;
+        return 0;
+    case OPTION_TIMEOUT:
+        return parse_timeout(value, &options->timeout_s, err);
     case OPTION_PORT:
         return parse_port(flag->name, value, &options->port, err);
     case OPTION_DATA_PORT:
@@ -120,7 +147,7 @@ static void print_help(const struct verb *verb, const char *name)
     for (size_t i = 0; i < ARRAY_LEN(flags); i++) {
         AUTO_FREE char *usage = xasprintf("%s %s", flags[i].name, flags[i].value ?: "");
         if (flags[i].id & verb->options)
-            printf("  %-18s%s\n", usage, flags[i].help);
+            printf("  %-19s%s\n", usage, flags[i].help);
     }
 }
 

@@ -5,6 +5,7 @@
 
 #define POOL_MIN_BYTES ((uint64_t)1 << 30)
 #define POOL_MAX_BYTES ((uint64_t)1 << 50)
+#define TIMEOUT_MAX_S 86400
 
 enum {
     OPTION_DIR = 1 << 0,
@@ -13,12 +14,17 @@ enum {
     OPTION_PORT = 1 << 3,
     OPTION_DATA_PORT = 1 << 4,
     OPTION_POOL_SIZE = 1 << 5,
+    OPTION_MOVED = 1 << 6,
+    OPTION_FORCE = 1 << 7,
+    OPTION_DISCARD = 1 << 8,
+    OPTION_TIMEOUT = 1 << 9,
 };
 
 /* NULL or 0 where not given. */
 struct options {
     const char *dir;
-    bool help, json, detach;
+    bool help, json, detach, objects_moved, force, discard;
+    uint32_t timeout_s;
     uint16_t port, data_port;
     uint64_t pool_bytes;
 };

@@ -14,7 +14,7 @@
 
 #define VERSIONS_DIR "/usr/lib/postgresql"
 #define SETUP_TIMEOUT_MS 300000
-#define QUERY_TIMEOUT_MS 3000
+#define QUERY_TIMEOUT_MS 15000
 
 static bool has_server(uint64_t version)
 {
@@ -149,7 +149,7 @@ int postgres_prepare(const struct stack *stack, struct command *command, struct 
               /* Parameters hold sandboxes' environments. */
               "--log_parameter_max_length=0", "--log_error_verbosity=terse");
     words_add(args, "--hba_file=%s", rules_path);
-    words_add(args, "--max_connections=%d", (int)(2 * settings.database_connections + 32));
+    words_add(args, "--max_connections=%d", (int)(3 * settings.database_connections + 32));
     return 0;
 }
 

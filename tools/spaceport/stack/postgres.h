@@ -18,5 +18,5 @@ bool postgres_has_cluster(const struct stack *stack);
 int postgres_create_cluster(const struct stack *stack, struct error *err);
 /* See unit_prepare(). */
 int postgres_prepare(const struct stack *stack, struct command *command, struct error *err);
-/* Appends the result as psql prints it, bare. Gives up after a few seconds. */
+/* Appends the result as psql prints it, bare. Gives up after 15 s. */
 int postgres_query(const struct stack *stack, const char *sql, struct buf *out, struct error *err);

@@ -1,6 +1,7 @@
 #include "provision.h"
 
 #include "base/text.h"
+#include "objects.h"
 #include "options.h"
 #include "owners.h"
 #include "pool.h"
@@ -30,7 +31,8 @@ int provision_check_dir(const struct stack *stack, struct error *err)
                          "%s is not empty, and other users can write to it; name a new directory",
                          stack->dir);
 
-    static const char *const ours[] = {"access.json", "logs",         "pool",      "pool.img",
+    static const char *const ours[] = {"access.json", "broker.key",   "logs",
+                                       "objects",     "pool",         "pool.img",
                                        "postgres",    "secrets.json", "vm-manager"};
     for (size_t i = 0; i < ARRAY_LEN(ours); i++)
         if (path_exists(DIR_PATH(stack, "%s", ours[i])))
@@ -71,6 +73,11 @@ int provision_stack(struct stack *stack, uint64_t pool_bytes, struct error *err)
     bool is_new = !stack->has_config;
     bool is_copy = !is_new && !text_equal(config->id, stack->id);
     bool shifts = is_copy || (!is_new && owners_block_is_taken(stack, config->uid_base));
+    if (is_copy && config->objects[0] && !text_equal(config->objects, OBJECTS_EMBEDDED))
+        say("warning: this directory was copied or moved. If its original is still in use, each "
+            "will delete snapshots that the other needs from %s.",
+            config->objects);
+    objects_location(config->objects);
     if (is_new || shifts)
         config->uid_base = owners_pick_block(stack);
     text_copy(config->id, sizeof(config->id), stack->id);

@@ -39,6 +39,7 @@ struct roster roster_read(const struct stack *stack)
         if_alive(stack, SUPERVISOR, (pid_t)json_integer_value(json_object_get(object, SUPERVISOR)));
     for (enum unit_id unit = 0; unit < UNIT_COUNT; unit++) {
         struct roster_entry *entry = &roster.units[unit];
+        roster.is_outdated |= !json_object_get(object, units[unit].name);
         json_unpack(json_object_get(object, units[unit].name), "{s:i, s:i, s:i}", "pid",
                     &entry->pid, "ends", &entry->ends, "last_status", &entry->last_status);
         entry->pid = if_alive(stack, units[unit].name, entry->pid);
@@ -48,7 +49,8 @@ struct roster roster_read(const struct stack *stack)
 
 void roster_stop_units(const struct stack *stack, const struct roster *roster)
 {
-    for (int unit = UNIT_COUNT - 1; unit >= 0; unit--) {
+    for (size_t i = 0; i < UNIT_COUNT; i++) {
+        enum unit_id unit = units_stop_order[i];
         AUTO_CLOSE int pidfd =
             cgroup_open_process(UNIT_CGROUP(stack, units[unit].name), roster->units[unit].pid);
         /* After SIGTERM, PostgreSQL would wait for its clients to leave. */

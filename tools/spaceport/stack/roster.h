@@ -12,6 +12,7 @@ struct roster_entry {
 struct roster {
     pid_t supervisor;
     int64_t started_unix_ms;
+    bool is_outdated; /* it lacks a unit, so an earlier release wrote it */
     struct roster_entry units[UNIT_COUNT];
 };
 

@@ -15,11 +15,14 @@
 
 #define BUSY_TIMEOUT_MS 2000
 
-static int bind_data(const struct stack *stack, const char *name, struct error *err)
+static int bind_data(const struct stack *stack, const char *name, uint32_t owner, unsigned mode,
+                     struct error *err)
 {
     const char *source = DIR_PATH(stack, "%s", name);
     const char *target = RUN_PATH(stack, "data/%s", name);
-    if (path_make_dir(target, 0, 0700, err) < 0)
+    if (path_is_same_file(source, target))
+        return 0;
+    if (path_make_dir(source, owner, mode, err) < 0 || path_make_dir(target, 0, 0700, err) < 0)
         return error_failure(err->code);
     if (mount(source, target, NULL, MS_BIND, NULL) < 0)
         return error_errno(err, errno, "mount %s", source);
@@ -36,16 +39,19 @@ int rundir_create(const struct stack *stack, struct error *err)
         return error_errno(err, errno, "mount a tmpfs on %s", stack->run_dir);
     if (symlink(stack->dir, RUN_PATH(stack, "dir")) < 0)
         return error_errno(err, errno, "link %s/dir", stack->run_dir);
+    return rundir_furnish(stack, err);
+}
 
+int rundir_furnish(const struct stack *stack, struct error *err)
+{
     for (enum unit_id unit = 0; unit < UNIT_COUNT; unit++)
         if (path_make_dir(RUN_PATH(stack, "%s", units[unit].name), unit_user(stack, unit), 0750,
                           err) < 0)
             return error_failure(err->code);
     if (path_make_dir(RUN_PATH(stack, "data"), 0, 0711, err) < 0 ||
-        path_make_dir(DIR_PATH(stack, "postgres"), 0, 0711, err) < 0 ||
-        path_make_dir(DIR_PATH(stack, "vm-manager"), unit_user(stack, UNIT_VM_MANAGER), 0700, err) <
-            0 ||
-        bind_data(stack, "postgres", err) < 0 || bind_data(stack, "vm-manager", err) < 0)
+        bind_data(stack, "postgres", 0, 0711, err) < 0 ||
+        bind_data(stack, "vm-manager", unit_user(stack, UNIT_VM_MANAGER), 0700, err) < 0 ||
+        bind_data(stack, "objects", unit_user(stack, UNIT_STORE), 0700, err) < 0)
         return error_failure(err->code);
     return 0;
 }

@@ -5,6 +5,8 @@
 
 /* Makes all of it but the pool. */
 int rundir_create(const struct stack *stack, struct error *err);
+/* Adds what an earlier release did not make. */
+int rundir_furnish(const struct stack *stack, struct error *err);
 /* Says that the pool and the database are in place too. */
 int rundir_mark_complete(const struct stack *stack, struct error *err);
 /* Whether it is complete, has this DIR's data, and is not being taken down. */

@@ -80,6 +80,10 @@ int config_decode(json_t *object, struct config *ret, struct error *err)
     if (!owners_is_block(base))
         return error_set(err, ERR_PROTOCOL, "no valid \"uid_base\"");
     config.uid_base = (uint32_t)base;
+    const json_t *objects = json_object_get(object, "objects");
+    if (objects && (!json_is_string(objects) ||
+                    !text_copy(config.objects, sizeof(config.objects), json_string_value(objects))))
+        return error_set(err, ERR_PROTOCOL, "no valid \"objects\"");
     *ret = config;
     return 0;
 }
@@ -103,6 +107,8 @@ int config_save(struct stack *stack, struct error *err)
     json_t *object = json_pack("{s:s, s:I, s:i, s:i}", "id", config->id, "uid_base",
                                (json_int_t)config->uid_base, "api_port", config->api_port,
                                "data_port", config->data_port);
+    if (config->objects[0])
+        json_object_set_new(object, "objects", json_string(config->objects));
     int rc = state_write(DIR_PATH(stack, "stack.json"), object, 0644, FS_SYNCED, err);
     stack->has_config |= rc == 0;
     return rc;

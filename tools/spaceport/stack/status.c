@@ -10,7 +10,7 @@ static const char *stack_state(const struct stack *stack, const struct roster *r
 {
     if (!path_exists(stack->run_dir))
         return "down";
-    if (path_exists(RUN_PATH(stack, "stopping")))
+    if (path_exists(RUN_PATH(stack, "stopping")) || path_exists(RUN_PATH(stack, PARKING_FILE)))
         return "stopping";
     if (!roster->supervisor)
         return "unsupervised";

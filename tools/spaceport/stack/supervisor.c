@@ -27,6 +27,7 @@
 #define RESTART_DELAY_MS 20
 #define RESTART_DELAY_MAX_MS 5000
 #define LOG_CHECK_DELAY_MS 250
+#define PARKING_CHECK_DELAY_MS 100
 
 struct schedule {
     int64_t started;
@@ -73,6 +74,10 @@ static void start_unit(struct supervisor *self, enum unit_id unit)
     self->schedules[unit].start_at = NO_DEADLINE;
     if (is_stopping(self))
         return;
+    if (unit == UNIT_API && path_exists(RUN_PATH(&self->stack, PARKING_FILE))) {
+        self->schedules[unit].start_at = deadline_in(PARKING_CHECK_DELAY_MS);
+        return;
+    }
 
     struct error err;
     AUTO_COMMAND struct command command = {0};

@@ -24,6 +24,10 @@ const struct unit units[UNIT_COUNT] = {
     [UNIT_API] = {"api", FOR_API, DATABASES | BIT(UNIT_VM_MANAGER), false},
 };
 
+const enum unit_id units_stop_order[UNIT_COUNT] = {
+    UNIT_API, UNIT_SCHEDULER, UNIT_VM_MANAGER, UNIT_GATEWAY, UNIT_STORE, UNIT_REDIS, UNIT_POSTGRES,
+};
+
 uint32_t unit_user(const struct stack *stack, enum unit_id unit)
 {
     return stack->config.uid_base + 1 + unit;
@@ -51,12 +55,22 @@ static void decide_settings(const struct stack *stack, enum unit_id unit, struct
     words_add(env, "SPACE_VM_MANAGER_ADDRESS=unix:%s/vm-manager/rpc.sock", run);
     words_add(env, "SPACE_STORE_ADDRESS=unix:%s/store/rpc.sock", run);
     words_add(env, "SPACE_GATEWAY_ADDRESS=unix:%s/gateway/rpc.sock", run);
+    words_add(env, "SPACE_BROKER_ADDRESS=unix:%s/broker/rpc.sock", run);
     words_add(env, "SPACE_POOL_DIR=%s/pool", run);
     words_add(env, "SPACE_SLOT_DIR=%s/slots", run);
     words_add(env, "SPACE_GATEWAY_STATE_DIR=%s/gateway-state", run);
     words_add(env, "SPACE_VM_STATE_DIR=%s/data/vm-manager", run);
     words_add(env, "SPACE_VM_UID_BASE=%u", stack->config.uid_base + OWNERS_VM_OFFSET);
     words_add(env, "SPACE_CGROUP_NAME=%s", stack->vm_cgroup);
+}
+
+/* Those that the user may decide instead. */
+static void suggest_settings(const struct stack *stack, struct words *env)
+{
+    if (!*(getenv("SPACE_OBJECT_DIR") ?: ""))
+        words_add(env, "SPACE_OBJECT_DIR=%s/data/objects", stack->run_dir);
+    if (!*(getenv("SPACE_BROKER_KEY_FILE") ?: ""))
+        words_add(env, "SPACE_BROKER_KEY_FILE=%s/broker.key", stack->dir);
 }
 
 static char *name_of(const char *assignment)
@@ -85,7 +99,8 @@ void units_inherit_env(unsigned programs, struct words *env)
         AUTO_FREE char *name = name_of(*entry);
         if (text_equal(name, "ASAN_OPTIONS") || text_equal(name, "LSAN_OPTIONS") ||
             text_equal(name, "UBSAN_OPTIONS") || text_equal(name, "OPENSSL_ia32cap") ||
-            ((settings_readers(name) & programs) && !units_decide_setting(name)))
+            ((settings_readers(name) & programs) && *(getenv(name) ?: "") &&
+             !units_decide_setting(name)))
             words_add(env, "%s", *entry);
     }
 }
@@ -99,6 +114,7 @@ static void prepare_service(const struct stack *stack, enum unit_id unit, struct
     units_inherit_env(units[unit].settings, &command->env);
     AUTO(words_free) struct words decided = {0};
     decide_settings(stack, unit, &decided);
+    suggest_settings(stack, &decided);
     for (size_t i = 0; i < decided.count; i++) {
         AUTO_FREE char *setting = name_of(decided.items[i]);
         if (settings_readers(setting) & units[unit].settings)

@@ -24,6 +24,8 @@ struct unit {
 };
 
 extern const struct unit units[UNIT_COUNT];
+/* Callers come before those that they call. */
+extern const enum unit_id units_stop_order[UNIT_COUNT];
 
 #define SUPERVISOR "supervisor"
 

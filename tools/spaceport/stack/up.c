@@ -1,14 +1,19 @@
 /* `spaceport up` finds a stack in one of three conditions:
  *
  *   down, or half up   It clears what is left and starts afresh. A failure takes it all down again.
- *   unsupervised       It replaces the units under a new supervisor. The VMs run on, whatever
- * fails. up                 It only waits for it to be ready. */
+ *   unsupervised, or   It replaces the units under a new supervisor. The VMs run on, whatever
+ *   an older release's fails.
+ *   up                 It only waits for it to be ready.
+ *
+ * Then it wakes the sandboxes that a `down` has suspended. */
 #include "base/text.h"
 #include "cgroup.h"
 #include "checks.h"
 #include "down.h"
 #include "logs.h"
+#include "objects.h"
 #include "options.h"
+#include "park.h"
 #include "pool.h"
 #include "provision.h"
 #include "ready.h"
@@ -113,6 +118,11 @@ static int refuse_changes(const struct launch *launch, struct error *err)
     return 0;
 }
 
+static int check_objects(const struct launch *launch, struct error *err)
+{
+    return launch->options->objects_moved ? 0 : objects_check_location(&launch->stack, err);
+}
+
 static int open_logs(struct launch *launch, struct error *err)
 {
     struct startup *startup = &launch->startup;
@@ -159,8 +169,9 @@ static int start_afresh(struct launch *launch, struct error *err)
             stack_locate(launch->options->dir, stack, err) < 0)
             return error_failure(err->code);
     }
-    if (choose_ports(launch, err) < 0)
+    if (choose_ports(launch, err) < 0 || check_objects(launch, err) < 0)
         return error_failure(err->code);
+    struct config before = stack->config;
     if (provision_stack(stack, launch->options->pool_bytes, err) == 0 &&
         start_supervisor(launch, err) == 0)
         return 0;
@@ -168,7 +179,29 @@ static int start_afresh(struct launch *launch, struct error *err)
     struct error also;
     if (stack_remove_remains(stack, &also) < 0)
         say("warning: %s", also.message);
+    /* A bucket that was mistyped must not become the place of the snapshots. */
+    if (stack->has_config && !text_equal(before.objects, stack->config.objects)) {
+        struct stack saved = *stack;
+        if (config_load(&saved, &also) == 0) {
+            text_copy(saved.config.objects, sizeof(saved.config.objects), before.objects);
+            config_save(&saved, &also);
+        }
+    }
     return error_failure(err->code);
+}
+
+static int replace_units(struct launch *launch, const char *why, struct error *err)
+{
+    struct stack *stack = &launch->stack;
+    if (check_objects(launch, err) < 0)
+        return error_failure(err->code);
+    say("%s. Replacing it and the services; sandboxes keep running.", why);
+    close_fd(&launch->startup.supervisor_fd);
+    objects_location(stack->config.objects);
+    if (stack_stop_units(stack, err) < 0 || rundir_furnish(stack, err) < 0 ||
+        config_save(stack, err) < 0)
+        return error_failure(err->code);
+    return start_supervisor(launch, err);
 }
 
 static int rejoin(struct launch *launch, struct error *err)
@@ -176,13 +209,15 @@ static int rejoin(struct launch *launch, struct error *err)
     struct stack *stack = &launch->stack;
     if (refuse_changes(launch, err) < 0 || secrets_load(stack, err) < 0)
         return error_failure(err->code);
-    launch->supervisor = roster_read(stack).supervisor;
+    park_admit_requests(stack);
+    struct roster roster = roster_read(stack);
+    launch->supervisor = roster.supervisor;
     launch->startup.supervisor_fd =
         cgroup_open_process(UNIT_CGROUP(stack, SUPERVISOR), launch->supervisor);
-    if (launch->startup.supervisor_fd < 0) {
-        say("The supervisor is gone. Replacing it and the services; sandboxes keep running.");
-        return stack_stop_units(stack, err) < 0 ? err->code : start_supervisor(launch, err);
-    }
+    if (launch->startup.supervisor_fd < 0)
+        return replace_units(launch, "The supervisor is gone", err);
+    if (roster.is_outdated)
+        return replace_units(launch, "The supervisor is an earlier release's", err);
     say("The stack is up already, with the settings that it was started with.");
     launch->startup.is_ours = false;
     return open_logs(launch, err) < 0 ? err->code : ready_wait(stack, &launch->startup, err);
@@ -200,9 +235,13 @@ static int bring_up(struct launch *launch, bool only_repair, struct error *err)
     /* Whoever had the lock may have changed the config. */
     if (stack_locate(launch->options->dir, stack, err) < 0)
         return error_failure(err->code);
-    if (stack->has_config && rundir_is_usable(stack))
-        return rejoin(launch, err);
-    return only_repair ? 0 : start_afresh(launch, err);
+    bool is_up = stack->has_config && rundir_is_usable(stack);
+    if (!is_up && only_repair)
+        return 0;
+    if ((is_up ? rejoin : start_afresh)(launch, err) < 0)
+        return error_failure(err->code);
+    park_undo(stack);
+    return 0;
 }
 
 static int stay_in_foreground(struct launch *launch, struct error *err)
@@ -220,7 +259,7 @@ static int stay_in_foreground(struct launch *launch, struct error *err)
         if (poll(sources, ARRAY_LEN(sources), -1) < 0)
             continue;
         if (sources[0].revents)
-            return is_owner ? stack_take_down(&launch->stack, err) : 0;
+            return is_owner ? stack_take_down(&launch->stack, launch->options, err) : 0;
 
         waitpid(launch->supervisor, NULL, WNOHANG);
         close_fd(&startup->supervisor_fd);
@@ -228,7 +267,7 @@ static int stay_in_foreground(struct launch *launch, struct error *err)
             break;
         int rc = bring_up(launch, true, err);
         if (rc < 0)
-            return rc == ERR_CANCELED ? stack_take_down(&launch->stack, err) : rc;
+            return rc == ERR_CANCELED ? stack_take_down(&launch->stack, launch->options, err) : rc;
     }
     say("The stack has stopped.");
     return 0;
@@ -278,7 +317,9 @@ int stack_up(int argc, char **argv)
     static const struct verb verb = {
         "Runs the whole platform on this machine, listening on loopback. Needs root. Without\n"
         "--detach it stays in the foreground, and Ctrl-C takes it down. It is safe to repeat.\n"
-        "SPACE_* variables pass to the services.",
-        OPTION_DIR | OPTION_DETACH | OPTION_PORT | OPTION_DATA_PORT | OPTION_POOL_SIZE, run};
+        "It wakes the sandboxes that `down` suspended. SPACE_* variables pass to the services.",
+        OPTION_DIR | OPTION_DETACH | OPTION_PORT | OPTION_DATA_PORT | OPTION_POOL_SIZE |
+            OPTION_MOVED,
+        run};
     return verb_main(&verb, argc, argv);
 }
