@@ -98,7 +98,7 @@ def fake_api():
 
 def test_every_verb_has_help():
     overview = bare("help").stdout.decode().split("\n\n`")[0]
-    verbs = [line[2:13].strip() for line in overview.splitlines() if line.startswith("  ")]
+    verbs = [line[2:20].strip() for line in overview.splitlines() if line.startswith("  ")]
     assert {"run", "up", "key create", "version"} <= set(verbs)
     for verb in verbs:
         result = bare("help", *verb.split())
@@ -115,10 +115,23 @@ def test_every_verb_has_help():
         (["craete"], "did you mean `spaceport create`"),
         (["logs"], "did you mean `spaceport output`"),
         (["key"], "create, ls or rm"),
-        (["stop", "box"], "`rm` deletes a sandbox"),
+        (["snapshot"], "create, ls, rm or schedule"),
+        (["restore", "box"], "did you mean `spaceport wake`"),
         (["cp", "a", "b"], "there is no `cp`"),
         (["ps"], "`spaceport ls` lists the sandboxes"),
-        (["kill", "box"], "`spaceport rm` ends a whole sandbox"),
+        (["kill", "-s", "TERM", "box"], "--signal needs a PROCESS"),
+        (["fork", "-n", "0", "box"], "--count: '0' is not a whole number from 1"),
+        (["timeout", "box", "soon"], "not a duration"),
+        (["snapshot", "schedule", "--off", "--every", "1h", "box"], "not both"),
+        (["create", "--from-snapshot", "s", "--template", "seed"], "not both"),
+        (["create", "--idle-action", "stop"], "needs a time in --idle-timeout"),
+        (["create", "--idle-timeout", "1h", "--idle-action", "nap"], "'nap' is not pause"),
+        (["create", "--network", "host"], "'host' is not open, none or default"),
+        (["create", "--network", "open", "--policy", "p.json"], "not both"),
+        (["create", "--policy", "/nonexistent"], "--policy: open /nonexistent"),
+        (["create", "--policy", "/dev/zero"], "--policy"),
+        (["create", "--allow", "https://a.test/"], "give only its host"),
+        (["create", "--profile", "a\r\nX: y"], "'a??X: y' is not made of"),
         (["run", "--rm", "--keep", "true"], "not both"),
         (["create", "--memroy", "1G"], "did you mean --memory"),
         (["create", "--memory", "lots"], "--memory: 'lots' is not a size"),

@@ -1,11 +1,10 @@
-/* The spaceport command: the table of verbs, and what they all share. */
+/* The spaceport command: finding the verb, its help, and what all verbs share. */
 #include "base/text.h"
 #include "settings/settings.h"
-#include "stack/stack.h"
 #include "verbs/endpoint.h"
 #include "verbs/print.h"
 #include "verbs/signals.h"
-#include "verbs/verbs.h"
+#include "verbs/table.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,149 +12,14 @@
 #include <string.h>
 #include <unistd.h>
 
-struct verb {
-    const char *name; /* one word or two */
-    const char *summary;
-    /* Either it has a command line of its own, ... */
-    int (*main)(int argc, char **argv);
-    /* ... or it is parsed here. */
-    verb_fn *run;
-    const char *operands;
-    struct syntax syntax;
-    const char *notes;
-    const char *hint; /* follows a mistake in its command line */
-};
-
-static verb_fn verb_settings, verb_version;
-
-#define SANDBOX_OPTIONS \
-    (TAKES(NAME) | TAKES(TEMPLATE) | TAKES(CPUS) | TAKES(MEMORY) | TAKES(DISK) | TAKES(LABEL))
-#define COMMAND_OPTIONS (TAKES(ENV) | TAKES(CWD) | TAKES(USER) | TAKES(TIMEOUT))
-#define LIST_OPTIONS (TAKES(QUIET) | TAKES(JSON))
-
-static const char command_notes[] =
-    "COMMAND runs without a shell. Standard input is not forwarded yet: it reads end of file.\n"
-    "Signals are forwarded, and a second Ctrl-C kills it. The exit code is the command's, or 124\n"
-    "after --timeout, 125 if spaceport failed, 126 if it cannot be run, 127 if it is not found.\n";
-
-static const struct verb verbs[] = {
-    {"run",
-     "Run a command in a new sandbox, then delete the sandbox",
-     .run = verb_run,
-     " [--] COMMAND [ARG...]",
-     {SANDBOX_OPTIONS | COMMAND_OPTIONS | TAKES(KEEP) | TAKES(RM) | TAKES(DIR), 0, 0, true},
-     command_notes},
-    {"create",
-     "Create a sandbox and print its id",
-     .run = verb_create,
-     "",
-     {SANDBOX_OPTIONS | TAKES(ENV) | TAKES(JSON) | TAKES(DIR), 0, 0, false},
-     NULL},
-    {"ls",
-     "List sandboxes",
-     .run = verb_ls,
-     "",
-     {TAKES(ALL) | TAKES(FILTER) | LIST_OPTIONS | TAKES(DIR), 0, 0, false},
-     NULL},
-    {"inspect",
-     "Print a sandbox as JSON",
-     .run = verb_inspect,
-     " SANDBOX",
-     {TAKES(JSON) | TAKES(DIR), 1, 1, false},
-     NULL},
-    {"exec",
-     "Run a command in a sandbox",
-     .run = verb_exec,
-     " SANDBOX [--] COMMAND [ARG...]",
-     {COMMAND_OPTIONS | TAKES(DETACH) | TAKES(DIR), 1, 1, true},
-     command_notes},
-    {"ps",
-     "List the commands that run in a sandbox",
-     .run = verb_ps,
-     " SANDBOX",
-     {LIST_OPTIONS | TAKES(DIR), 1, 1, false},
-     .hint = "`spaceport ls` lists the sandboxes. "},
-    {"output",
-     "Replay and follow a command's output, and exit with its code",
-     .run = verb_output,
-     " SANDBOX PROCESS",
-     {TAKES(DIR), 2, 2, false},
-     "Ctrl-C leaves the command running.\n"},
-    {"kill",
-     "Kill a command and all that it started",
-     .run = verb_kill,
-     " SANDBOX PROCESS",
-     {TAKES(SIGNAL) | TAKES(DIR), 2, 2, false},
-     .hint = "`spaceport rm` ends a whole sandbox. "},
-    {"rm",
-     "Delete sandboxes",
-     .run = verb_rm,
-     " SANDBOX...",
-     {TAKES(FORCE) | TAKES(DIR), 1, SIZE_MAX, false},
-     NULL},
-
-    {"up", "Start the platform on this machine", .main = stack_up},
-    {"down", "Stop it", .main = stack_down},
-    {"status", "Show its services", .main = stack_status},
-    {"env", "Print the export lines that point clients at it", .main = stack_env},
-    {"doctor", "Check that this machine can run it", .main = stack_doctor},
-
-    {"login",
-     "Log in with a password and print export lines",
-     .run = verb_login,
-     " [URL]",
-     {TAKES(EMAIL) | TAKES(DATA_PLANE_URL), 0, 1, false},
-     "The password is asked for on a terminal, and read from standard input otherwise:\n"
-     "  eval \"$(spaceport login http://127.0.0.1:8080)\"\n"},
-    {"key create",
-     "Create an API key and print its secret",
-     .run = verb_key_create,
-     " NAME",
-     {TAKES(JSON) | TAKES(DIR), 1, 1, false},
-     "The secret cannot be shown again.\n"},
-    {"key ls",
-     "List API keys",
-     .run = verb_key_ls,
-     "",
-     {LIST_OPTIONS | TAKES(DIR), 0, 0, false},
-     NULL},
-    {"key rm",
-     "Revoke API keys",
-     .run = verb_key_rm,
-     " KEY...",
-     {TAKES(DIR), 1, SIZE_MAX, false},
-     NULL},
-    {"settings", "Print the reference of all settings", .run = verb_settings, .operands = ""},
-    {"version", "Print the version", .run = verb_version, .operands = ""},
-};
-
-static int verb_settings(UNUSED struct client *client, UNUSED const struct args *args,
-                         UNUSED struct error *err)
-{
-    AUTO_BUF struct buf page = {0};
-    buf_puts(&page, "# Settings\n\n"
-                    "Settings are environment variables. An empty one counts as unset. A bad value "
-                    "stops the program\nat start-up, with a message that names the setting. This "
-                    "page is the output of `spaceport settings`.\n\n");
-    settings_markdown(&page);
-    fputs(buf_text(&page), stdout);
-    return 0;
-}
-
-static int verb_version(UNUSED struct client *client, UNUSED const struct args *args,
-                        UNUSED struct error *err)
-{
-    puts("spaceport " SPACE_VERSION);
-    return 0;
-}
-
 static void print_overview(FILE *to)
 {
     AUTO_BUF struct buf text = {0};
-    buf_puts(&text, "Usage: spaceport VERB [OPTION...]\n\nRuns commands in microVM sandboxes.\n\n");
-    for (size_t i = 0; i < ARRAY_LEN(verbs); i++) {
-        bool new_group = i > 0 && !verbs[i].main != !verbs[i - 1].main;
-        buf_printf(&text, "%s  %-11s %s\n", new_group ? "\n" : "", verbs[i].name, verbs[i].summary);
+    buf_puts(&text, "Usage: spaceport VERB [OPTION...]\n\nRuns commands in microVM sandboxes.\n");
+    for (const struct verb *verb = verbs; verb->name; verb++) {
+        if (verb->heading)
+            buf_printf(&text, "\n%s:\n", verb->heading);
+        buf_printf(&text, "  %-18s %s\n", verb->name, verb->summary);
     }
     buf_puts(&text,
              "\n`spaceport help VERB` shows a verb's options. Name a sandbox by its name, its "
@@ -184,7 +48,7 @@ static void print_help(const struct verb *verb)
 static const struct verb *find_verb(int argc, char **argv, int *words)
 {
     AUTO_FREE char *pair = xasprintf("%s %s", argv[0], argc > 1 ? argv[1] : "");
-    for (size_t i = 0; i < ARRAY_LEN(verbs); i++) {
+    for (size_t i = 0; verbs[i].name; i++) {
         *words = strchr(verbs[i].name, ' ') ? 2 : 1;
         if (text_equal(verbs[i].name, *words == 2 ? pair : argv[0]))
             return &verbs[i];
@@ -195,25 +59,36 @@ static const struct verb *find_verb(int argc, char **argv, int *words)
 static const char *suggest_verb(const char *word)
 {
     static const char *const habits[][2] = {
-        {"list", "ls"},     {"delete", "rm"},     {"remove", "rm"},
-        {"logs", "output"}, {"attach", "output"}, {"keys", "key ls"},
+        {"list", "ls"},
+        {"delete", "rm"},
+        {"remove", "rm"},
+        {"logs", "output"},
+        {"attach", "output"},
+        {"keys", "key ls"},
+        {"restore", "wake"},
+        {"unpause", "resume"},
+        {"clone", "fork"},
+        {"commit", "snapshot create"},
+        {"snapshots", "snapshot ls"},
+        {"network", "egress policy"},
     };
     for (size_t i = 0; i < ARRAY_LEN(habits); i++)
         if (text_equal(word, habits[i][0]))
             return habits[i][1];
-    for (size_t i = 0; i < ARRAY_LEN(verbs); i++)
+    for (size_t i = 0; verbs[i].name; i++)
         if (args_is_typo(word, verbs[i].name))
             return verbs[i].name;
     return NULL;
 }
 
-/* Words for which the nearest verb would mislead: `down` ends every sandbox. */
+/* Words for which the nearest verb would mislead. */
 static const char *explain_verb(const char *word)
 {
     static const char *const explanations[][2] = {
         {"key", "`key` is followed by create, ls or rm"},
-        {"start", "there is no `start`: `create` makes a sandbox, and `up` starts the platform"},
-        {"stop", "there is no `stop`: `rm` deletes a sandbox, and `down` stops the whole platform"},
+        {"snapshot", "`snapshot` is followed by create, ls, rm or schedule"},
+        {"egress", "`egress` is followed by log, check, suggest or policy"},
+        {"restart", "there is no `restart`: use `stop`, then `start`"},
         {"cp", "there is no `cp`: read a file with `spaceport exec SANDBOX cat FILE`"},
     };
     for (size_t i = 0; i < ARRAY_LEN(explanations); i++)
@@ -271,6 +146,9 @@ static int run_verb(const struct verb *verb, int argc, char **argv)
     print_notice("%s", err.message);
     if (text_equal(err.reason, "no_connection"))
         print_notice("is the stack up? See `sudo spaceport status` on its machine");
+    if (text_equal(err.reason, "sandbox_not_running"))
+        print_notice("`spaceport wake` continues a paused or suspended sandbox, and `start` boots "
+                     "a stopped one");
     return EXIT_OURS;
 }
 
@@ -281,7 +159,7 @@ static int dispatch(int argc, char **argv)
         return EXIT_OURS;
     }
     if (text_equal(argv[0], "--version"))
-        return verb_version(NULL, NULL, NULL);
+        argv[0] = "version";
 
     bool wants_help =
         text_equal(argv[0], "help") || text_equal(argv[0], "--help") || text_equal(argv[0], "-h");

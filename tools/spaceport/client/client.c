@@ -70,6 +70,8 @@ struct call {
     const char *method;
     const char *url;
     const char *body;
+    const char *header;
+    const char *value;
     char key[UUID_SIZE];
     bool may_pass; /* about the latest failure */
 };
@@ -85,6 +87,8 @@ static int attempt(struct client *client, struct call *call, json_t **ret, struc
     transfer_add_header(&transfer, "Accept", "application/json");
     if (!text_equal(call->method, "GET"))
         transfer_add_header(&transfer, "Idempotency-Key", call->key);
+    if (*call->value)
+        transfer_add_header(&transfer, call->header, call->value);
     if (call->body) {
         transfer_add_header(&transfer, "Content-Type", "application/json");
         curl_easy_setopt(client->curl, CURLOPT_POSTFIELDS, call->body);
@@ -115,11 +119,19 @@ static int attempt(struct client *client, struct call *call, json_t **ret, struc
 int client_call(struct client *client, const char *method, const char *path, const json_t *body,
                 json_t **ret, struct error *err)
 {
+    return client_call_with(client, method, path, "", "", body, ret, err);
+}
+
+int client_call_with(struct client *client, const char *method, const char *path,
+                     const char *header, const char *value, const json_t *body, json_t **ret,
+                     struct error *err)
+{
     AUTO_FREE char *url = xasprintf("%s%s", client->api_url, path);
     AUTO_FREE char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
     if (body && !text)
         return error_set(err, ERR_INVALID, "the request cannot be written as JSON");
-    struct call call = {.method = method, .url = url, .body = text};
+    struct call call = {
+        .method = method, .url = url, .body = text, .header = header, .value = value};
     uuid_generate(call.key);
 
     int64_t start_ms = clock_ms();
@@ -161,7 +173,8 @@ int client_list(struct client *client, const char *path, json_t **ret, struct er
     return error_set(err, ERR_TOO_LARGE, "the list has more than %d pages", PAGES_MAX);
 }
 
-int client_await(struct client *client, const json_t *accepted, struct error *err)
+int client_await(struct client *client, const json_t *accepted,
+                 void (*watch)(const json_t *operation, void *arg), void *arg, struct error *err)
 {
     const char *id = reply_token(accepted, "operation_id");
     if (!id)
@@ -177,6 +190,8 @@ int client_await(struct client *client, const json_t *accepted, struct error *er
         if (text_equal(state, "failed") || text_equal(state, "canceled") ||
             text_equal(state, "expired"))
             return reply_operation_error(operation, err);
+        if (watch && operation)
+            watch(operation, arg);
 
         json_decref(take(&operation));
         if (client_pause(client, pause_ms, err) < 0 ||

@@ -38,19 +38,30 @@ int client_pause(struct client *client, int64_t duration_ms, struct error *err);
 int client_call(struct client *client, const char *method, const char *path, const json_t *body,
                 json_t **ret, struct error *err);
 
+/* The same with one more header, unless `value` is empty. It must be fit for a header. */
+int client_call_with(struct client *client, const char *method, const char *path,
+                     const char *header, const char *value, const json_t *body, json_t **ret,
+                     struct error *err);
+
 /* Gets every page of a collection, as one array. path may have a query. */
 int client_list(struct client *client, const char *path, json_t **ret, struct error *err);
 
-/* Waits for the operation that a 202 reply names, and fails with its error if it failed. */
-int client_await(struct client *client, const json_t *accepted, struct error *err);
+/* Waits for the operation that a 202 reply names, and fails with its error if it failed. Unless it
+ * is NULL, `watch` gets the unfinished record a few times a second. */
+int client_await(struct client *client, const json_t *accepted,
+                 void (*watch)(const json_t *operation, void *arg), void *arg, struct error *err);
 
-/* A response of the data plane. It is read from the network only as fast as the caller reads it. */
+/* A stream of events. It is read from the network only as fast as the caller reads it. */
 struct client_stream;
 
 /* url is absolute, or a path on the data plane. last_event_id may be empty. A failure that may pass
  * has a code for which error_is_transient() holds. The stream must not outlive its client. */
 int client_stream_open(struct client *client, const char *url, const char *token,
                        const char *last_event_id, struct client_stream **ret, struct error *err);
+
+/* The same for a path of the management API. */
+int client_watch_open(struct client *client, const char *path, const char *last_event_id,
+                      struct client_stream **ret, struct error *err);
 
 /* Replaces *out by the next bytes. Fails with ERR_CLOSED at the end, clean or not. After
  * ERR_CANCELED the stream can be read again. */

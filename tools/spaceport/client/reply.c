@@ -8,6 +8,12 @@ const char *reply_text(const json_t *object, const char *key)
     return json_get_text(object, key) ?: "";
 }
 
+uint64_t reply_count(const json_t *object, const char *key)
+{
+    json_int_t value = json_integer_value(json_object_get(object, key));
+    return value > 0 ? (uint64_t)value : 0;
+}
+
 const char *reply_token(const json_t *object, const char *key)
 {
     const char *text = reply_text(object, key);

@@ -8,6 +8,9 @@
 /* The string under the key, or "". */
 const char *reply_text(const json_t *object, const char *key);
 
+/* The whole number under the key if it is not negative, or 0. */
+uint64_t reply_count(const json_t *object, const char *key);
+
 /* The string under the key if it can stand in a path or a header as it is, or NULL. */
 const char *reply_token(const json_t *object, const char *key);
 

@@ -1,5 +1,7 @@
 #include "client/sse.h"
 
+#include "base/text.h"
+
 #include <string.h>
 
 static bool is_named(const char *name, size_t length, const char *wanted)
@@ -89,4 +91,16 @@ void sse_parser_free(struct sse_parser *parser)
     buf_free(&parser->data);
     buf_free(&parser->id);
     buf_free(&parser->line);
+}
+
+int sse_read_event(const struct sse_parser *parser, size_t id_max_length, json_t **ret,
+                   struct error *err)
+{
+    if (parser->id.length && !text_is_made_of(parser->id.data, TEXT_DIGITS, id_max_length))
+        return error_set(err, ERR_PROTOCOL, "the server sent a malformed event id");
+    json_t *event = json_loadb(buf_text(&parser->data), parser->data.length, 0, NULL);
+    if (!event)
+        return error_set(err, ERR_PROTOCOL, "the server sent an event that is not JSON");
+    *ret = event;
+    return 0;
 }

@@ -4,6 +4,8 @@
 
 #include "base/buf.h"
 
+#include <jansson.h>
+
 /* Of a line, and of an event's data. */
 #define SSE_MAX_BYTES MIB(4)
 
@@ -23,3 +25,8 @@ struct sse_parser {
  * event and 0 when it needs more input. Fails with ERR_TOO_LARGE. */
 int sse_parse(struct sse_parser *parser, const char **input, size_t *length, struct error *err);
 void sse_parser_free(struct sse_parser *parser);
+
+/* The delivered event's data, which the caller owns. Fails unless it is JSON, as all of the API's
+ * are, and its id is empty or a number of at most id_max_length digits. */
+int sse_read_event(const struct sse_parser *parser, size_t id_max_length, json_t **ret,
+                   struct error *err);

@@ -96,6 +96,13 @@ int client_stream_open(struct client *client, const char *url, const char *token
     return 0;
 }
 
+int client_watch_open(struct client *client, const char *path, const char *last_event_id,
+                      struct client_stream **ret, struct error *err)
+{
+    AUTO_FREE char *url = xasprintf("%s%s", client->api_url, path);
+    return client_stream_open(client, url, client->token, last_event_id, ret, err);
+}
+
 int client_stream_read(struct client_stream *stream, struct buf *out, struct error *err)
 {
     if (advance(stream, false, err) < 0)

@@ -121,7 +121,8 @@ int verb_key_ls(struct client *client, const struct args *args, struct error *er
     return 0;
 }
 
-static int remove_key(struct client *client, const char *word, struct error *err)
+static int remove_key(struct client *client, const char *word, UNUSED const void *arg,
+                      struct error *err)
 {
     char id[ID_SIZE];
     AUTO_JSON json_t *keys = NULL;
@@ -133,5 +134,5 @@ static int remove_key(struct client *client, const char *word, struct error *err
 
 int verb_key_rm(struct client *client, const struct args *args, UNUSED struct error *err)
 {
-    return verb_remove_each(client, args, remove_key);
+    return verb_each(client, args, remove_key, NULL);
 }

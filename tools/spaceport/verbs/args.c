@@ -21,7 +21,7 @@ static const struct {
 
 static bool takes(const struct syntax *syntax, int id)
 {
-    return (syntax->options | TAKES(HELP)) & (1U << id);
+    return (syntax->options | TAKES(HELP)) & (UINT64_C(1) << id);
 }
 
 static void add_word(struct words *words, const char *word)
@@ -128,6 +128,20 @@ const char *args_get(const struct args *args, enum option_id id)
     return values->count ? values->items[values->count - 1] : NULL;
 }
 
+const char *args_name(enum option_id id)
+{
+    return options[id].name;
+}
+
+int args_exclude(const struct args *args, enum option_id one, enum option_id other,
+                 struct error *err)
+{
+    if (args_get(args, one) && args_get(args, other))
+        return error_set(err, ERR_INVALID, "give --%s or --%s, not both", options[one].name,
+                         options[other].name);
+    return 0;
+}
+
 void args_help(const struct syntax *syntax, struct buf *out)
 {
     for (int id = 0; id < OPTION_COUNT; id++) {
@@ -137,7 +151,7 @@ void args_help(const struct syntax *syntax, struct buf *out)
         if (options[id].letter)
             text_format(letter, sizeof(letter), "-%c,", options[id].letter);
         AUTO_FREE char *form = xasprintf("--%s %s", options[id].name, options[id].value ?: "");
-        buf_printf(out, "  %3s %-21s %s\n", letter, form, options[id].help);
+        buf_printf(out, "  %3s %-24s %s\n", letter, form, options[id].help);
     }
 }
 

@@ -4,31 +4,54 @@
 #include "base/buf.h"
 
 /* X(id, long name, short name or 0, the value's name or NULL, help) */
-#define OPTIONS(X)                                                                             \
-    X(NAME, "name", 0, "NAME", "a name to refer to the sandbox by")                            \
-    X(TEMPLATE, "template", 0, "NAME", "the root filesystem (default: seed)")                  \
-    X(CPUS, "cpus", 0, "N", "the number of vCPUs")                                             \
-    X(MEMORY, "memory", 'm', "SIZE", "the memory, such as 512M or 2G")                         \
-    X(DISK, "disk", 0, "SIZE", "the disk size, such as 20G")                                   \
-    X(LABEL, "label", 'l', "KEY=VALUE", "add metadata; repeatable")                            \
-    X(ENV, "env", 'e', "KEY[=VALUE]", "set a variable, or pass on one of yours; repeatable")   \
-    X(CWD, "cwd", 'w', "DIR", "the working directory (default: the user's home)")              \
-    X(USER, "user", 'u', "NAME", "the guest account (default: user)")                          \
-    X(TIMEOUT, "timeout", 0, "TIME", "kill the command after 30s, 5m, ...; exits with 124")    \
-    X(KEEP, "keep", 0, NULL, "keep the sandbox afterwards")                                    \
-    X(RM, "rm", 0, NULL, "delete the sandbox afterwards, which is the default")                \
-    X(ALL, "all", 'a', NULL, "list sandboxes in any state, which is the default")              \
-    X(DETACH, "detach", 'd', NULL, "print the process's id and leave it running")              \
-    X(FILTER, "filter", 'f', "KEY=VALUE",                                                      \
-      "state=, template=, name= or label=KEY[=VALUE]; repeatable")                             \
-    X(SIGNAL, "signal", 's', "SIGNAL", "send this to the process group instead, such as TERM") \
-    X(FORCE, "force", 'f', NULL, "do not fail for a sandbox that does not exist")              \
-    X(EMAIL, "email", 0, "ADDRESS", "the account (default: root@local)")                       \
-    X(DATA_PLANE_URL, "data-plane-url", 0, "URL",                                              \
-      "the data plane, unless it is port 8090 beside 8080")                                    \
-    X(QUIET, "quiet", 'q', NULL, "print only the ids")                                         \
-    X(JSON, "json", 0, NULL, "print JSON")                                                     \
-    X(DIR, "dir", 0, "DIR", "use the local stack in DIR, whatever SPACE_API_URL says")         \
+#define OPTIONS(X)                                                                                \
+    X(NAME, "name", 0, "NAME", "a name to refer to the sandbox by")                               \
+    X(TEMPLATE, "template", 0, "NAME", "the root filesystem (default: seed)")                     \
+    X(FROM_SNAPSHOT, "from-snapshot", 0, "SNAPSHOT", "begin with a snapshot's memory and disk")   \
+    X(CPUS, "cpus", 0, "N", "the number of vCPUs")                                                \
+    X(MEMORY, "memory", 'm', "SIZE", "the memory, such as 512M or 2G")                            \
+    X(DISK, "disk", 0, "SIZE", "the disk size, such as 20G")                                      \
+    X(LABEL, "label", 'l', "KEY=VALUE", "add metadata; repeatable")                               \
+    X(UNLABEL, "unlabel", 0, "KEY", "remove metadata; repeatable")                                \
+    X(IDLE_TIMEOUT, "idle-timeout", 0, "TIME",                                                    \
+      "act after 10m, 2h, ... without access, or `never`")                                        \
+    X(IDLE_ACTION, "idle-action", 0, "ACTION", "pause, suspend (the default), stop or delete")    \
+    X(LIFECYCLE, "lifecycle", 0, "FILE", "staged idle rules, as JSON")                            \
+    X(ALLOW, "allow", 0, "RULE", "let it reach NAME, *.NAME, IP or CIDR[:PORT,...]; repeatable")  \
+    X(DENY, "deny", 0, "RULE", "never let it reach that; repeatable")                             \
+    X(NO_INTERCEPT, "no-intercept", 0, "NAME", "pass this name's TLS through unread; repeatable") \
+    X(NETWORK, "network", 0, "MODE",                                                              \
+      "open (the public internet), none, or the template's default")                              \
+    X(POLICY, "policy", 0, "FILE", "a network policy, as JSON")                                   \
+    X(PROFILE, "profile", 0, "NAME", "add one of the operator's egress profiles; repeatable")     \
+    X(NO_PROFILE, "no-profile", 0, "NAME", "leave out a default profile; repeatable")             \
+    X(ENV, "env", 'e', "KEY[=VALUE]", "set a variable, or pass on one of yours; repeatable")      \
+    X(CWD, "cwd", 'w', "DIR", "the working directory (default: the user's home)")                 \
+    X(USER, "user", 'u', "NAME", "the guest account (default: user)")                             \
+    X(TIMEOUT, "timeout", 0, "TIME", "kill the command after 30s, 5m, ...; exits with 124")       \
+    X(KEEP, "keep", 0, NULL, "keep the sandbox afterwards")                                       \
+    X(RM, "rm", 0, NULL, "delete the sandbox afterwards, which is the default")                   \
+    X(ALL, "all", 'a', NULL, "list sandboxes in any state, which is the default")                 \
+    X(DETACH, "detach", 'd', NULL, "print the process's id and leave it running")                 \
+    X(FILTER, "filter", 'f', "KEY=VALUE",                                                         \
+      "state=, template=, name= or label=KEY[=VALUE]; repeatable")                                \
+    X(SIGNAL, "signal", 's', "SIGNAL", "send this to the process group instead, such as TERM")    \
+    X(FORCE, "force", 'f', NULL, "do not fail for one that does not exist")                       \
+    X(DURABLE, "durable", 0, NULL, "also wait until it is in the object store")                   \
+    X(NO_START, "no-start", 0, NULL, "leave the sandbox suspended, or stopped")                   \
+    X(COPIES, "count", 'n', "N", "how many children, from 1 to 100 (default: 1)")                 \
+    X(EVERY, "every", 0, "TIME", "the time between snapshots (default: 1h)")                      \
+    X(KEEP_LAST, "keep-last", 0, "N", "keep the newest N (default: 24)")                          \
+    X(KEEP_DAILY, "keep-daily", 0, "N", "and one a day for N days (default: 7)")                  \
+    X(OFF, "off", 0, NULL, "take no more of them")                                                \
+    X(FOLLOW, "follow", 'f', NULL, "go on printing events as they happen")                        \
+    X(DENIED, "denied", 0, NULL, "print only what was denied")                                    \
+    X(EMAIL, "email", 0, "ADDRESS", "the account (default: root@local)")                          \
+    X(DATA_PLANE_URL, "data-plane-url", 0, "URL",                                                 \
+      "the data plane, unless it is port 8090 beside 8080")                                       \
+    X(QUIET, "quiet", 'q', NULL, "print only the ids")                                            \
+    X(JSON, "json", 0, NULL, "print JSON")                                                        \
+    X(DIR, "dir", 0, "DIR", "use the local stack in DIR, whatever SPACE_API_URL says")            \
     X(HELP, "help", 'h', NULL, "print this help")
 
 enum option_id {
@@ -38,10 +61,11 @@ enum option_id {
     OPTION_COUNT
 };
 
-#define TAKES(id) (1U << OPTION_##id)
+#define TAKES(id) (UINT64_C(1) << OPTION_##id)
+_Static_assert(OPTION_COUNT <= 64, "each option needs a bit");
 
 struct syntax {
-    unsigned options; /* TAKES(...) bits; --help is implied */
+    uint64_t options; /* TAKES(...) bits; --help is implied */
     size_t operands_min;
     size_t operands_max;
     bool has_command; /* after the operands, and not searched for options */
@@ -67,6 +91,12 @@ void args_free(struct args *args);
 
 /* The option's last value, "" for a flag, or NULL if it was not given. */
 const char *args_get(const struct args *args, enum option_id id);
+
+/* The option as it is typed, without the dashes. */
+const char *args_name(enum option_id id);
+/* Fails if both options were given. */
+int args_exclude(const struct args *args, enum option_id one, enum option_id other,
+                 struct error *err);
 
 void args_help(const struct syntax *syntax, struct buf *out);
 

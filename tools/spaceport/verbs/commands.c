@@ -33,9 +33,8 @@ int verb_run(struct client *client, const struct args *args, struct error *err)
 {
     char id[ID_SIZE];
     AUTO_JSON json_t *body = NULL;
-    if (args_get(args, OPTION_KEEP) && args_get(args, OPTION_RM))
-        return error_set(err, ERR_INVALID, "give --keep or --rm, not both");
-    if (request_command(args, &body, err) < 0 || signals_catch(client, err) < 0 ||
+    if (args_exclude(args, OPTION_KEEP, OPTION_RM, err) < 0 ||
+        request_command(args, &body, err) < 0 || signals_catch(client, err) < 0 ||
         sandbox_create(client, args, id, err) < 0)
         return error_failure(err->code);
 
@@ -89,6 +88,10 @@ int verb_kill(struct client *client, const struct args *args, struct error *err)
     int number = 0;
     if (name && units_parse_signal(name, &number, err) < 0)
         return error_wrap(err, "--signal");
+    if (args->operands.count == 1 && name)
+        return error_set(err, ERR_INVALID, "--signal needs a PROCESS; `spaceport ps` lists them");
+    if (args->operands.count == 1)
+        return verb_power_off(client, args, err);
     struct target target;
     if (resolve_target(client, args, &target, err) < 0)
         return error_failure(err->code);
@@ -107,12 +110,9 @@ static void add_command(struct table *table, const json_t *argv)
 
 int verb_ps(struct client *client, const struct args *args, struct error *err)
 {
-    char id[ID_SIZE];
-    if (resolve_sandbox(client, args->operands.items[0], id, err) < 0)
-        return error_failure(err->code);
-    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/processes", id);
+    AUTO_FREE char *path = sandbox_path(client, args->operands.items[0], "/processes", err);
     AUTO_JSON json_t *processes = NULL;
-    if (client_list(client, path, &processes, err) < 0)
+    if (!path || client_list(client, path, &processes, err) < 0)
         return error_failure(err->code);
     if (verb_print_plainly(args, processes, "process_id"))
         return 0;

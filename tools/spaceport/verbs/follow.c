@@ -115,13 +115,11 @@ static int on_exit_event(struct follower *follower, const json_t *event, struct 
 
 static int on_event(struct follower *follower, const struct sse_parser *parser, struct error *err)
 {
-    AUTO_JSON json_t *event = json_loadb(buf_text(&parser->data), parser->data.length, 0, NULL);
-    if (!event)
-        return error_set(err, ERR_PROTOCOL, "the server sent an event that is not JSON");
-    const char *id = buf_text(&parser->id);
-    if (*id && !text_is_made_of(id, TEXT_DIGITS, sizeof(follower->last_event_id) - 1))
-        return error_set(err, ERR_PROTOCOL, "the server sent a malformed event id");
+    AUTO_JSON json_t *event = NULL;
+    if (sse_read_event(parser, sizeof(follower->last_event_id) - 1, &event, err) < 0)
+        return error_failure(err->code);
 
+    const char *id = buf_text(&parser->id);
     const char *type = reply_text(event, "type");
     int result = 0;
     if (text_equal(type, "stdout")) {
@@ -179,8 +177,15 @@ static int renew(struct follower *follower, struct error *err)
         xasprintf("/v1/sandboxes/%s/sessions/%s:renew", follower->sandbox_id, follower->process_id);
     AUTO_JSON json_t *body = json_object();
     AUTO_JSON json_t *session = NULL;
-    if (client_call(follower->client, "POST", path, body, &session, err) < 0)
-        return error_failure(err->code);
+    int result = client_call(follower->client, "POST", path, body, &session, err);
+    if (result == ERR_NOT_FOUND) {
+        /* A process that came with a fork or a snapshot has no session in this sandbox yet. */
+        AUTO_FREE char *inherited = xasprintf("/v1/sandboxes/%s/processes/%s:attach",
+                                              follower->sandbox_id, follower->process_id);
+        result = client_call(follower->client, "POST", inherited, body, &session, err);
+    }
+    if (result < 0)
+        return result;
     follower->attach = json_incref(json_object_get(session, "attach"));
     return 0;
 }

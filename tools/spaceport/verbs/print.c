@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "verbs/units.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -33,6 +34,12 @@ void print_json(const json_t *value)
     putchar('\n');
 }
 
+void print_json_line(const json_t *value)
+{
+    json_dumpf(value, stdout, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
+    putchar('\n');
+}
+
 struct table table_start(const char *const *headings)
 {
     struct table table = {0};
@@ -47,6 +54,13 @@ void table_add(struct table *table, const char *text)
     text_sanitize(cell);
     table->cells = xreallocarray(table->cells, table->count + 1, sizeof(*table->cells));
     table->cells[table->count++] = cell;
+}
+
+void table_add_bytes(struct table *table, uint64_t bytes)
+{
+    char text[16];
+    units_format_bytes(bytes, text, sizeof(text));
+    table_add(table, text);
 }
 
 void table_add_age(struct table *table, const char *time)

@@ -11,6 +11,8 @@ void print_notice(const char *format, ...) PRINTF_LIKE(1);
 
 void print_line(const char *text);
 void print_json(const json_t *value);
+/* The same on one line. */
+void print_json_line(const json_t *value);
 
 /* Cells are added row by row, headings first. */
 struct table {
@@ -23,6 +25,7 @@ struct table {
 struct table table_start(const char *const *headings);
 /* An empty cell shows as "-". */
 void table_add(struct table *table, const char *text);
+void table_add_bytes(struct table *table, uint64_t bytes);
 /* Adds "5m ago" for a time in RFC 3339. */
 void table_add_age(struct table *table, const char *time);
 /* Prints the table and frees it. */

@@ -11,9 +11,11 @@
 #define PREFIX_MIN_LENGTH 4
 #define CANDIDATES_SHOWN 5
 
-const struct kind kind_sandbox = {"sandbox", "sbx_"};
-const struct kind kind_process = {"process", "proc_"};
-const struct kind kind_key = {"key", ""};
+const struct kind kind_sandbox = {"sandbox", "sbx_", "id", "name"};
+const struct kind kind_process = {"process", "proc_", "id", "name"};
+const struct kind kind_snapshot = {"snapshot", "snap_", "id", "label"};
+const struct kind kind_key = {"key", "", "id", "name"};
+static const struct kind kind_running_process = {"process", "proc_", "process_id", "name"};
 
 const char *resolve_short_id(const char *id)
 {
@@ -42,10 +44,10 @@ static int pick(const struct kind *kind, const json_t *items, const char *word, 
     AUTO_BUF struct buf shown = {0};
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *item = json_array_get(items, i);
-        const char *candidate = reply_text(item, "id");
+        const char *candidate = reply_text(item, kind->id_key);
         if (!is_full_id(kind, candidate))
             continue;
-        if (by_name ? !*word || !text_equal(reply_text(item, "name"), word)
+        if (by_name ? !*word || !text_equal(reply_text(item, kind->name_key), word)
                     : !begins_id(kind, word, candidate))
             continue;
         found = candidate;
@@ -87,10 +89,21 @@ int resolve_sandbox(struct client *client, const char *word, char id[ID_SIZE], s
     return resolve(client, &kind_sandbox, "/v1/sandboxes", word, id, err);
 }
 
+int resolve_snapshot(struct client *client, const char *word, char id[ID_SIZE], struct error *err)
+{
+    return resolve(client, &kind_snapshot, "/v1/snapshots", word, id, err);
+}
+
 int resolve_process(struct client *client, const char *sandbox_id, const char *word,
                     char id[ID_SIZE], struct error *err)
 {
     /* A process has its session's id, and only the list of sessions holds finished ones. */
     AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/sessions?kind=process", sandbox_id);
-    return resolve(client, &kind_process, path, word, id, err);
+    int result = resolve(client, &kind_process, path, word, id, err);
+    if (result != ERR_NOT_FOUND)
+        return result;
+    /* One that came with a fork or a snapshot has no session in this sandbox. */
+    AUTO_FREE char *running = xasprintf("/v1/sandboxes/%s/processes", sandbox_id);
+    struct error ignored;
+    return resolve(client, &kind_running_process, running, word, id, &ignored) == 0 ? 0 : result;
 }

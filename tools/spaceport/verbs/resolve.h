@@ -13,9 +13,11 @@
 struct kind {
     const char *noun;
     const char *prefix; /* of its ids */
+    const char *id_key;
+    const char *name_key;
 };
 
-extern const struct kind kind_sandbox, kind_process, kind_key;
+extern const struct kind kind_sandbox, kind_process, kind_snapshot, kind_key;
 
 /* Points into the id. */
 const char *resolve_short_id(const char *id);
@@ -26,5 +28,6 @@ int resolve_among(const struct kind *kind, const json_t *items, const char *word
 
 /* These ask the server unless the word is a full id. */
 int resolve_sandbox(struct client *client, const char *word, char id[ID_SIZE], struct error *err);
+int resolve_snapshot(struct client *client, const char *word, char id[ID_SIZE], struct error *err);
 int resolve_process(struct client *client, const char *sandbox_id, const char *word,
                     char id[ID_SIZE], struct error *err);

@@ -2,7 +2,9 @@
 
 #include "base/text.h"
 #include "client/reply.h"
+#include "verbs/network.h"
 #include "verbs/print.h"
+#include "verbs/progress.h"
 #include "verbs/request.h"
 #include "verbs/signals.h"
 #include "verbs/units.h"
@@ -16,7 +18,7 @@ static int delete_sandbox(struct client *client, const char *id, struct error *e
     AUTO_JSON json_t *accepted = NULL;
     if (client_call(client, "DELETE", path, NULL, &accepted, err) < 0)
         return error_failure(err->code);
-    return client_await(client, accepted, err);
+    return progress_await(client, accepted, PROGRESS_TERMINAL, "deleting", id, err);
 }
 
 bool sandbox_discard(struct client *client, const char *id)
@@ -30,19 +32,41 @@ bool sandbox_discard(struct client *client, const char *id)
     return false;
 }
 
+static int send_create(struct client *client, const struct args *args, json_t **ret,
+                       struct error *err)
+{
+    AUTO_JSON json_t *body = NULL;
+    AUTO_JSON json_t *policy = NULL;
+    AUTO_BUF struct buf profiles = {0};
+    if (request_sandbox(args, &body, err) < 0 ||
+        network_make_policy(args, NULL, &policy, err) < 0 ||
+        network_list_profiles(args, &profiles, err) < 0)
+        return error_failure(err->code);
+    if (policy)
+        json_object_set(body, "network_policy", policy);
+
+    const char *snapshot = args_get(args, OPTION_FROM_SNAPSHOT);
+    if (snapshot) {
+        char id[ID_SIZE];
+        if (resolve_snapshot(client, snapshot, id, err) < 0)
+            return error_failure(err->code);
+        json_object_set_new(body, "snapshot_id", json_string(id));
+    }
+    return client_call_with(client, "POST", "/v1/sandboxes", "X-Space-Egress-Profiles",
+                            buf_text(&profiles), body, ret, err);
+}
+
 int sandbox_create(struct client *client, const struct args *args, char id[ID_SIZE],
                    struct error *err)
 {
-    AUTO_JSON json_t *body = NULL;
     AUTO_JSON json_t *accepted = NULL;
-    if (request_sandbox(args, &body, err) < 0 ||
-        client_call(client, "POST", "/v1/sandboxes", body, &accepted, err) < 0)
+    if (send_create(client, args, &accepted, err) < 0)
         return error_failure(err->code);
     const char *made = reply_token(accepted, "sandbox_id");
     if (!made || !text_copy(id, ID_SIZE, made))
         return error_set(err, ERR_PROTOCOL, "the server's reply names no sandbox");
 
-    int result = client_await(client, accepted, err);
+    int result = progress_await(client, accepted, PROGRESS_TERMINAL, "creating", id, err);
     if (result == 0 && signals_last())
         result = error_set(err, ERR_CANCELED, "interrupted");
     if (result == 0)
@@ -51,10 +75,26 @@ int sandbox_create(struct client *client, const struct args *args, char id[ID_SI
     return error_wrap(err, "cannot create the sandbox");
 }
 
-static int get_sandbox(struct client *client, const char *id, json_t **ret, struct error *err)
+char *sandbox_path(struct client *client, const char *word, const char *suffix, struct error *err)
 {
-    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s", id);
-    return client_call(client, "GET", path, NULL, ret, err);
+    char id[ID_SIZE];
+    if (resolve_sandbox(client, word, id, err) < 0)
+        return NULL;
+    return xasprintf("/v1/sandboxes/%s%s", id, suffix);
+}
+
+int sandbox_get(struct client *client, const char *word, const char *suffix, json_t **ret,
+                struct error *err)
+{
+    AUTO_FREE char *path = sandbox_path(client, word, suffix, err);
+    return path ? client_call(client, "GET", path, NULL, ret, err) : error_failure(err->code);
+}
+
+int sandbox_post(struct client *client, const char *word, const char *suffix, const json_t *body,
+                 json_t **ret, struct error *err)
+{
+    AUTO_FREE char *path = sandbox_path(client, word, suffix, err);
+    return path ? client_call(client, "POST", path, body, ret, err) : error_failure(err->code);
 }
 
 int verb_create(struct client *client, const struct args *args, struct error *err)
@@ -67,7 +107,7 @@ int verb_create(struct client *client, const struct args *args, struct error *er
         return 0;
     }
     AUTO_JSON json_t *sandbox = NULL;
-    if (get_sandbox(client, id, &sandbox, err) < 0)
+    if (sandbox_get(client, id, "", &sandbox, err) < 0)
         return error_wrap(err, "made %s, but cannot read it", id);
     print_json(sandbox);
     return 0;
@@ -158,16 +198,15 @@ int verb_ls(struct client *client, const struct args *args, struct error *err)
 
 int verb_inspect(struct client *client, const struct args *args, struct error *err)
 {
-    char id[ID_SIZE];
     AUTO_JSON json_t *sandbox = NULL;
-    if (resolve_sandbox(client, args->operands.items[0], id, err) < 0 ||
-        get_sandbox(client, id, &sandbox, err) < 0)
+    if (sandbox_get(client, args->operands.items[0], "", &sandbox, err) < 0)
         return error_failure(err->code);
     print_json(sandbox);
     return 0;
 }
 
-static int remove_sandbox(struct client *client, const char *word, struct error *err)
+static int remove_sandbox(struct client *client, const char *word, UNUSED const void *arg,
+                          struct error *err)
 {
     char id[ID_SIZE];
     if (resolve_sandbox(client, word, id, err) < 0)
@@ -177,5 +216,5 @@ static int remove_sandbox(struct client *client, const char *word, struct error 
 
 int verb_rm(struct client *client, const struct args *args, UNUSED struct error *err)
 {
-    return verb_remove_each(client, args, remove_sandbox);
+    return verb_each(client, args, remove_sandbox, NULL);
 }

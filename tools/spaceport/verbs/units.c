@@ -85,3 +85,13 @@ void units_format_size(uint64_t mib, char *out, size_t size)
     bool whole_gib = mib > 0 && mib % 1024 == 0;
     text_format(out, size, "%" PRIu64 "%s", whole_gib ? mib / 1024 : mib, whole_gib ? "G" : "M");
 }
+
+void units_format_bytes(uint64_t bytes, char *out, size_t size)
+{
+    static const char letters[] = "BKMGTPE";
+    double value = (double)bytes;
+    size_t unit = 0;
+    for (; value >= 999.5; unit++)
+        value /= 1024;
+    text_format(out, size, "%.*f%c", unit > 0 && value < 9.95, value, letters[unit]);
+}

@@ -15,5 +15,8 @@ int units_parse_duration(const char *text, char out[DURATION_SIZE], struct error
 /* A number from 1 to 64, or a name such as "TERM" or "sigint". */
 int units_parse_signal(const char *text, int *ret, struct error *err);
 
+/* "900B", "1.5K", "230M" */
+void units_format_bytes(uint64_t bytes, char *out, size_t size);
+
 /* "512M", "8G" */
 void units_format_size(uint64_t mib, char *out, size_t size);

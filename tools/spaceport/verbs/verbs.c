@@ -3,13 +3,12 @@
 #include "client/reply.h"
 #include "verbs/print.h"
 
-int verb_remove_each(struct client *client, const struct args *args,
-                     int (*remove_one)(struct client *, const char *word, struct error *))
+int verb_each(struct client *client, const struct args *args, operand_fn *handle, const void *arg)
 {
     int exit_code = 0;
     for (size_t i = 0; i < args->operands.count; i++) {
         struct error err;
-        int result = remove_one(client, args->operands.items[i], &err);
+        int result = handle(client, args->operands.items[i], arg, &err);
         if (result == 0) {
             print_line(args->operands.items[i]);
         } else if (result != ERR_NOT_FOUND || !args_get(args, OPTION_FORCE)) {

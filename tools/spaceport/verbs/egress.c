@@ -1,0 +1,91 @@
+/* The verbs that explain a sandbox's network. */
+#include "verbs/verbs.h"
+
+#include "base/text.h"
+#include "client/reply.h"
+#include "verbs/feed.h"
+#include "verbs/print.h"
+#include "verbs/request.h"
+#include "json/json.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bool is_denied(const json_t *decision)
+{
+    return !json_is_true(json_object_get(decision, "allowed"));
+}
+
+/* The deciding rule, or the reason where there is none. */
+static const char *cause_of(const json_t *decision)
+{
+    if (*reply_text(decision, "rule"))
+        return reply_text(decision, "rule");
+    return reply_text(decision, *reply_text(decision, "message") ? "message" : "reason");
+}
+
+static void describe_decision(const json_t *event, struct buf *line)
+{
+    const char *host = reply_text(event, "host"), *method = reply_text(event, "method");
+    buf_printf(line, "%.19sZ  %-7s  %-5s  ", reply_text(event, "at"),
+               is_denied(event) ? "denied" : "allowed", reply_text(event, "protocol"));
+    if (*method)
+        buf_printf(line, "%s ", method);
+    if (strchr(host, ':'))
+        buf_printf(line, "[%s]", host);
+    else
+        buf_puts(line, *host ? host : "-");
+    if (reply_count(event, "port"))
+        buf_printf(line, ":%" PRIu64, reply_count(event, "port"));
+    buf_puts(line, reply_text(event, "path"));
+    if (reply_count(event, "count") > 1)
+        buf_printf(line, "  x%" PRIu64, reply_count(event, "count"));
+    buf_printf(line, "  (%s)", cause_of(event));
+}
+
+int verb_egress_log(struct client *client, const struct args *args, struct error *err)
+{
+    const struct feed feed = {"/egress-events", describe_decision,
+                              args_get(args, OPTION_DENIED) ? is_denied : NULL};
+    return feed_print(client, args, &feed, err);
+}
+
+int verb_egress_check(struct client *client, const struct args *args, struct error *err)
+{
+    const char *typed = args->operands.items[1];
+    AUTO_FREE char *url = xasprintf("%s%s", strstr(typed, "://") ? "" : "https://", typed);
+    AUTO_JSON json_t *body = json_object();
+    AUTO_JSON json_t *verdict = NULL;
+    if (request_set_text(body, "url", url, "the URL", err) < 0 ||
+        sandbox_post(client, args->operands.items[0], "/egress-check", body, &verdict, err) < 0)
+        return error_failure(err->code);
+    if (args_get(args, OPTION_JSON)) {
+        print_json(verdict);
+    } else {
+        AUTO_FREE char *line =
+            xasprintf("%s: %s", is_denied(verdict) ? "denied" : "allowed", cause_of(verdict));
+        print_line(line);
+    }
+    return is_denied(verdict);
+}
+
+int verb_egress_suggest(struct client *client, const struct args *args, struct error *err)
+{
+    AUTO_JSON json_t *suggestion = NULL;
+    if (sandbox_get(client, args->operands.items[0], "/egress-suggestion", &suggestion, err) < 0)
+        return error_failure(err->code);
+    const json_t *policy = json_object_get(suggestion, "policy");
+    if (!json_is_object(policy))
+        return error_set(err, ERR_PROTOCOL, "the server's reply holds no policy");
+    print_json(args_get(args, OPTION_JSON) ? suggestion : policy);
+    return 0;
+}
+
+int verb_egress_policy(struct client *client, const struct args *args, struct error *err)
+{
+    AUTO_JSON json_t *policy = NULL;
+    if (sandbox_get(client, args->operands.items[0], "/network-policy", &policy, err) < 0)
+        return error_failure(err->code);
+    print_json(policy);
+    return 0;
+}

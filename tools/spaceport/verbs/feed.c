@@ -1,0 +1,103 @@
+#include "verbs/feed.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "client/sse.h"
+#include "verbs/print.h"
+#include "verbs/verbs.h"
+#include "json/json.h"
+
+#include <stdio.h>
+
+/* How long the stream may stay away. */
+#define PATIENCE_MS 60000
+
+struct reader {
+    const struct feed *feed;
+    bool as_json;
+    char last_event_id[24];
+};
+
+static void print_event(const struct reader *reader, const json_t *event)
+{
+    if (reader->feed->wants && !reader->feed->wants(event))
+        return;
+    if (reader->as_json) {
+        print_json_line(event);
+        return;
+    }
+    AUTO_BUF struct buf line = {0};
+    reader->feed->describe(event, &line);
+    print_line(buf_text(&line));
+}
+
+static int on_event(struct reader *reader, const struct sse_parser *parser, struct error *err)
+{
+    AUTO_JSON json_t *event = NULL;
+    if (sse_read_event(parser, sizeof(reader->last_event_id) - 1, &event, err) < 0)
+        return error_failure(err->code);
+    /* What has no id is about the stream, and not one of the sandbox's events. */
+    if (parser->id.length == 0)
+        return 0;
+    print_event(reader, event);
+    text_copy(reader->last_event_id, sizeof(reader->last_event_id), parser->id.data);
+    return fflush(stdout) == 0 ? 0 : error_set(err, ERR_INTERNAL, "cannot write the output");
+}
+
+/* Only fails: with ERR_CLOSED at the end of the stream. */
+static int read_events(struct reader *reader, struct client_stream *stream, struct error *err)
+{
+    AUTO(sse_parser_free) struct sse_parser parser = {0};
+    AUTO_BUF struct buf chunk = {0};
+    while (client_stream_read(stream, &chunk, err) == 0) {
+        const char *input = chunk.data;
+        size_t length = chunk.length;
+        for (int result; (result = sse_parse(&parser, &input, &length, err)) != 0;)
+            if (result < 0 || on_event(reader, &parser, err) < 0)
+                return error_failure(err->code);
+    }
+    return error_failure(err->code);
+}
+
+static int follow_events(struct client *client, const char *path, struct reader *reader,
+                         struct error *err)
+{
+    bool was_open = false;
+    int64_t give_up_at = deadline_in(PATIENCE_MS);
+    for (int64_t pause_ms = 20;; pause_ms = MIN(pause_ms * 2, 1000)) {
+        struct client_stream *stream = NULL;
+        int result = client_watch_open(client, path, reader->last_event_id, &stream, err);
+        if (result == ERR_NOT_FOUND && was_open)
+            return 0;
+        if (result == 0) {
+            was_open = true;
+            result = read_events(reader, stream, err);
+            client_stream_close(stream);
+            give_up_at = deadline_in(PATIENCE_MS);
+        }
+        if (!was_open || (result != ERR_CLOSED && !error_is_transient(result)))
+            return result;
+        if (clock_ms() > give_up_at)
+            return error_wrap(err, "gave up on the events");
+        if (client_pause(client, pause_ms, err) < 0)
+            return error_failure(err->code);
+    }
+}
+
+int feed_print(struct client *client, const struct args *args, const struct feed *feed,
+               struct error *err)
+{
+    struct reader reader = {.feed = feed, .as_json = args_get(args, OPTION_JSON)};
+    AUTO_FREE char *path = sandbox_path(client, args->operands.items[0], feed->suffix, err);
+    if (!path)
+        return error_failure(err->code);
+    if (args_get(args, OPTION_FOLLOW))
+        return follow_events(client, path, &reader, err);
+
+    AUTO_JSON json_t *events = NULL;
+    if (client_list(client, path, &events, err) < 0)
+        return error_failure(err->code);
+    for (size_t i = 0; i < json_array_size(events); i++)
+        print_event(&reader, json_array_get(events, i));
+    return 0;
+}
