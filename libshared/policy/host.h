@@ -21,6 +21,10 @@ void ip_format(const struct ip *ip, char ret[IP_TEXT_SIZE]);
 /* `number` is in the host's byte order. */
 struct ip ip_from_v4(uint32_t number);
 bool ip_is_v4(const struct ip *ip);
+/* The IPv4 address inside a NAT64 or 6to4 one; any other address as it is. */
+struct ip ip_unwrap(const struct ip *ip);
+/* Whether the first `bits` of the 128 are the same. */
+bool ip_has_prefix(const struct ip *ip, const struct ip *prefix, unsigned bits);
 
 enum ip_class {
     IP_PUBLIC,

@@ -14,6 +14,8 @@
 #include "policy/host.h"
 #include "json/json.h"
 
+#define POLICY_RULES_MAX 10000 /* in each list */
+
 /* The operator's part: SPACE_EGRESS_PROFILES, SPACE_EGRESS_DENY, SPACE_EGRESS_TLS_EXEMPT and
  * SPACE_GATEWAY_PRIVATE_CIDRS. */
 struct platform;
@@ -28,7 +30,8 @@ int platform_choose_profiles(const struct platform *platform, const char *header
                              struct error *err);
 
 /* These check what a user wrote, and give its canonical form: of a policy, and of an array of
- * rules. An error names the place, as in "egress.allow[2].cidr". */
+ * rules. An error names the place, as in "egress.allow[2].cidr" or "[2].cidr". Its code is
+ * ERR_INVALID, with the reason "not_supported" for credential rules. */
 int policy_normalize(const json_t *input, json_t **ret, struct error *err);
 int policy_normalize_rules(const json_t *input, json_t **ret, struct error *err);
 
@@ -63,6 +66,9 @@ struct verdict {
     enum grant grant;
     /* TLS is terminated. Otherwise it passes through, and only its SNI can be checked. */
     bool intercept;
+    /* Bytes that are neither HTTP nor TLS may be relayed. Nothing in them can be checked, so a name
+     * rule allows them only on a port that it lists, and never on 80 or 443. */
+    bool opaque;
     /* A constant: "allowed", "denied", "default_allow", "default_deny", "tenant_denied",
      * "platform_denied", "blocked_address" or "private_address". */
     const char *reason;

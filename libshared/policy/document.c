@@ -1,0 +1,96 @@
+#include "policy/document.h"
+
+#include "base/text.h"
+
+#define EXEMPTIONS "tls_interception_exemptions"
+
+static bool is_word(const json_t *value, const char *word)
+{
+    return json_is_string(value) && text_equal(json_string_value(value), word);
+}
+
+static int read_egress(const json_t *egress, struct document *document, struct error *err)
+{
+    static const char *const known[] = {"default_action", "allow", "deny", NULL};
+    if (!egress)
+        return error_set(err, ERR_INVALID, "egress: required");
+    if (check_members(egress, "egress", known, err) < 0)
+        return ERR_INVALID;
+
+    const json_t *action = member_of(egress, "default_action");
+    document->default_allow = is_word(action, "allow");
+    if (!document->default_allow && !is_word(action, "deny"))
+        return error_set(err, ERR_INVALID, "egress.default_action: expected \"allow\" or \"deny\"");
+    if (rules_from_json(member_of(egress, "allow"), "egress.allow", 0, &document->allow, err) < 0)
+        return ERR_INVALID;
+    return rules_from_json(member_of(egress, "deny"), "egress.deny", 0, &document->deny, err);
+}
+
+int document_read(const json_t *input, struct document *document, struct error *err)
+{
+    static const char *const known[] = {
+        "version", "egress", "tls_interception", EXEMPTIONS, "network_credential_rules", NULL};
+    if (check_members(input, "", known, err) < 0)
+        return ERR_INVALID;
+
+    const json_t *version = member_of(input, "version");
+    if (version && !is_word(version, "v1"))
+        return error_set(err, ERR_INVALID, "version: expected \"v1\"");
+    if (read_egress(member_of(input, "egress"), document, err) < 0)
+        return ERR_INVALID;
+
+    const json_t *interception = member_of(input, "tls_interception");
+    if (is_word(interception, "on"))
+        document->interception = INTERCEPT_ON;
+    else if (is_word(interception, "off"))
+        document->interception = INTERCEPT_OFF;
+    else if (interception)
+        return error_set(err, ERR_INVALID, "tls_interception: expected \"on\" or \"off\"");
+
+    const json_t *credentials = member_of(input, "network_credential_rules");
+    if (credentials && !json_is_array(credentials))
+        return error_set(err, ERR_INVALID, "network_credential_rules: expected an array");
+    if (json_array_size(credentials) > 0)
+        return error_reason(err, ERR_INVALID, "not_supported",
+                            "network_credential_rules: credential injection is not supported");
+
+    return rules_from_json(member_of(input, EXEMPTIONS), EXEMPTIONS, RULES_EXEMPTIONS,
+                           &document->exemptions, err);
+}
+
+void document_free(struct document *document)
+{
+    rules_free(&document->allow);
+    rules_free(&document->deny);
+    rules_free(&document->exemptions);
+}
+
+int policy_normalize(const json_t *input, json_t **ret, struct error *err)
+{
+    AUTO(document_free) struct document document = {0};
+    if (document_read(input, &document, err) < 0)
+        return ERR_INVALID;
+
+    json_t *policy = json_pack("{ss s{ss so so}}", "version", "v1", "egress", "default_action",
+                               document.default_allow ? "allow" : "deny", "allow",
+                               rules_to_json(&document.allow), "deny",
+                               rules_to_json(&document.deny));
+    if (document.interception != INTERCEPT_NAME_RULES)
+        json_object_set_new(policy, "tls_interception",
+                            json_string(document.interception == INTERCEPT_ON ? "on" : "off"));
+    if (document.exemptions.count > 0)
+        json_object_set_new(policy, EXEMPTIONS, rules_to_json(&document.exemptions));
+    *ret = policy;
+    return 0;
+}
+
+int policy_normalize_rules(const json_t *input, json_t **ret, struct error *err)
+{
+    AUTO_RULES struct rules rules = {0};
+    if (!json_is_array(input))
+        return error_set(err, ERR_INVALID, "expected an array of rules");
+    if (rules_from_json(input, "", 0, &rules, err) < 0)
+        return ERR_INVALID;
+    *ret = rules_to_json(&rules);
+    return 0;
+}
