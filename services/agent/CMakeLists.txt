@@ -9,7 +9,7 @@ set(protocol ${PROJECT_BINARY_DIR}/protos/guest.pb-c.c)
 set_source_files_properties(${protocol} PROPERTIES GENERATED TRUE)
 
 add_executable(spaceport-agent main.c boot.c cgroup.c child.c identity.c modules.c network.c
-                               thrash.c ${core} ${shared} ${protocol})
+                               thrash.c usage.c ${core} ${shared} ${protocol})
 add_dependencies(spaceport-agent space_protos)
 target_compile_options(spaceport-agent PRIVATE -ffunction-sections -fdata-sections
                        -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.

@@ -190,3 +190,10 @@ void boot_sync_root(void)
     if (fd >= 0)
         syncfs(fd);
 }
+
+void boot_sync_all(void)
+{
+    /* The rest can wait for ever, on a FUSE server that is frozen. */
+    boot_sync_root();
+    sync();
+}

@@ -13,3 +13,5 @@ int boot_system(struct error *err);
 
 /* Writes out what the root filesystem holds in memory. Blocks. */
 void boot_sync_root(void);
+/* The same for every filesystem, the root first. Blocks. */
+void boot_sync_all(void);

@@ -1,8 +1,10 @@
 #include "calls.h"
 
+#include "boot.h"
 #include "cgroup.h"
 #include "identity.h"
 #include "stream.h"
+#include "usage.h"
 #include "warm.h"
 
 #include "base/text.h"
@@ -145,6 +147,26 @@ static int list_processes(int fd, const Guest__ListProcesses *call, struct error
     return send_reply(fd, &reply, err);
 }
 
+static int flush(int fd, struct error *err)
+{
+    /* What can be written is worth having, even if a process runs on. */
+    if (cgroup_freeze(err) == ERR_CANCELED)
+        return err->code;
+    boot_sync_all();
+    return send_done(fd, err);
+}
+
+static int read_usage(int fd, struct error *err)
+{
+    Guest__Usage usage = GUEST__USAGE__INIT;
+    if (usage_read(&usage, err) < 0)
+        return err->code;
+    Guest__Reply reply = GUEST__REPLY__INIT;
+    reply.result_case = GUEST__REPLY__RESULT_USAGE;
+    reply.usage = &usage;
+    return send_reply(fd, &reply, err);
+}
+
 static int dispatch(int fd, const Guest__Request *request, struct error *err)
 {
     switch (request->call_case) {
@@ -163,6 +185,10 @@ static int dispatch(int fd, const Guest__Request *request, struct error *err)
     case GUEST__REQUEST__CALL_WARM:
         warm_up(request->warm->thorough);
         return send_done(fd, err);
+    case GUEST__REQUEST__CALL_FLUSH:
+        return flush(fd, err);
+    case GUEST__REQUEST__CALL_READ_USAGE:
+        return read_usage(fd, err);
     default:
         return error_set(err, ERR_UNSUPPORTED, "the sandbox's agent does not know this call");
     }

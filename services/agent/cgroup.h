@@ -4,6 +4,9 @@
 
 #include "base/error.h"
 
+#define CGROUP_ROOT_DIR "/sys/fs/cgroup"
+#define WORKLOAD_DIR CGROUP_ROOT_DIR "/workload"
+
 /* The workload may use memory_max_bytes. Starts a coroutine that runs for good. */
 int cgroup_init(uint64_t memory_max_bytes, struct error *err);
 

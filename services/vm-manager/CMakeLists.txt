@@ -1,13 +1,14 @@
 # What reads bytes from guests, VMMs and records; apart, so that tests and fuzzers can link it.
 space_library(vm_manager_formats
               SOURCES agent_reply.c console.c drivers/firecracker_api.c drivers/qmp.c record.c
-                      shape.c
+                      restorable.c shape.c
               LINK space_guest space_http space_json)
 target_include_directories(vm_manager_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 space_program(spaceport-vm-manager
               SOURCES agent.c base.c capacity.c drivers/firecracker.c drivers/qemu.c host.c main.c
-                      methods.c node.c pool.c runtime.c sandbox.c snapshot.c sweep.c vm.c
+                      methods.c network.c node.c pace.c pool.c runtime.c sandbox.c saving.c settle.c
+                      snapshot.c sweep.c table.c task.c vm.c
               LINK vm_manager_formats space_crypto space_privsep space_service)
 
 space_program(spaceport-vm-manager-helper

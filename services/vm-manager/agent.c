@@ -8,6 +8,8 @@
 #define AUTO_LINK AUTO(vm_link_close)
 
 #define CALL_TIMEOUT_MS 30000
+#define FLUSH_TIMEOUT_MS 30000
+#define PATIENCE_MS 10000
 /* A guest that is booting drops the SYN, and TCP would wait a second to send it again. */
 #define KNOCK_MS 250
 
@@ -28,10 +30,12 @@ static int send_request(struct vm *vm, struct vm_link *link, Guest__Request *req
 {
     request->version = GUEST_PROTOCOL_VERSION;
     request->epoch = vm->identity.epoch;
-    if (vm_link_open(vm, link, deadline, err) < 0 ||
-        frame_write(link->fd, request, deadline, err) < 0)
+    if (vm_link_open(vm, link, deadline, err) < 0)
         return unreachable(err);
-    return 0;
+    /* Read last, since the guest's clock will lag by all the time that passes from here. */
+    if (request->call_case == GUEST__REQUEST__CALL_ACTIVATE)
+        request->activate->unix_time_ns = clock_unix_ns();
+    return frame_write(link->fd, request, deadline, err) < 0 ? unreachable(err) : 0;
 }
 
 static int read_reply(const struct vm_link *link, Guest__Reply__ResultCase expected,
@@ -47,13 +51,19 @@ static int read_reply(const struct vm_link *link, Guest__Reply__ResultCase expec
     return result;
 }
 
-/* For calls that are answered with Done. */
-static int call(struct vm *vm, Guest__Request *request, int64_t timeout_ms, struct error *err)
+static int ask(struct vm *vm, Guest__Request *request, Guest__Reply__ResultCase expected,
+               Guest__Reply **ret, int64_t timeout_ms, struct error *err)
 {
     AUTO_LINK struct vm_link link = {0};
     int64_t deadline = deadline_in(timeout_ms);
     return send_request(vm, &link, request, deadline, err)
-               ?: read_reply(&link, GUEST__REPLY__RESULT_DONE, NULL, deadline, err);
+               ?: read_reply(&link, expected, ret, deadline, err);
+}
+
+/* For calls that are answered with Done. */
+static int call(struct vm *vm, Guest__Request *request, int64_t timeout_ms, struct error *err)
+{
+    return ask(vm, request, GUEST__REPLY__RESULT_DONE, NULL, timeout_ms, err);
 }
 
 int agent_wait(struct vm *vm, int64_t deadline, struct error *err)
@@ -72,21 +82,50 @@ int agent_wait(struct vm *vm, int64_t deadline, struct error *err)
     }
 }
 
-int agent_activate(struct vm *vm, const char *hostname, struct error *err)
+/* For calls that a change of the sandbox can do without, and so must not wait long for. */
+static int64_t short_timeout_ms(void)
+{
+    return MAX(PATIENCE_MS, settings.boot_timeout_s * 1000 / 12);
+}
+
+static int activate(struct vm *vm, const char *hostname, int64_t timeout_ms, struct error *err)
 {
     uint8_t entropy[64];
     random_bytes(entropy, sizeof(entropy));
     Guest__Activate activate = GUEST__ACTIVATE__INIT;
-    activate.unix_time_ns = clock_unix_ns();
     activate.entropy = (ProtobufCBinaryData){sizeof(entropy), entropy};
     activate.hostname = (char *)hostname;
-    return call(vm, REQUEST(ACTIVATE, activate, &activate), CALL_TIMEOUT_MS, err);
+    return call(vm, REQUEST(ACTIVATE, activate, &activate), timeout_ms, err);
+}
+
+int agent_activate(struct vm *vm, const char *hostname, struct error *err)
+{
+    return activate(vm, hostname, CALL_TIMEOUT_MS, err);
+}
+
+int agent_thaw(struct vm *vm, struct error *err)
+{
+    return activate(vm, "", short_timeout_ms(), err);
 }
 
 int agent_freeze(struct vm *vm, struct error *err)
 {
     Guest__Freeze freeze = GUEST__FREEZE__INIT;
-    return call(vm, REQUEST(FREEZE, freeze, &freeze), CALL_TIMEOUT_MS, err);
+    return call(vm, REQUEST(FREEZE, freeze, &freeze), short_timeout_ms(), err);
+}
+
+int agent_flush(struct vm *vm, struct error *err)
+{
+    int64_t deadline = deadline_in(FLUSH_TIMEOUT_MS);
+    Guest__Flush flush = GUEST__FLUSH__INIT;
+    int result = call(vm, REQUEST(FLUSH, flush, &flush), FLUSH_TIMEOUT_MS, err);
+    if (result != ERR_UNSUPPORTED)
+        return result;
+    /* An agent from before Flush syncs its disk after a thorough warm-up, unless it is frozen. */
+    Guest__Warm warm = GUEST__WARM__INIT;
+    warm.thorough = true;
+    return activate(vm, "", deadline - clock_ms(), err)
+               ?: call(vm, REQUEST(WARM, warm, &warm), deadline - clock_ms(), err);
 }
 
 int agent_warm(struct vm *vm, bool thorough, struct error *err)
@@ -104,10 +143,15 @@ int agent_signal(struct vm *vm, Guest__Signal *signal, struct error *err)
 int agent_list_processes(struct vm *vm, Guest__ListProcesses *list, Guest__Reply **ret,
                          struct error *err)
 {
-    AUTO_LINK struct vm_link link = {0};
-    int64_t deadline = deadline_in(CALL_TIMEOUT_MS);
-    return send_request(vm, &link, REQUEST(LIST_PROCESSES, list_processes, list), deadline, err)
-               ?: read_reply(&link, GUEST__REPLY__RESULT_PROCESSES, ret, deadline, err);
+    return ask(vm, REQUEST(LIST_PROCESSES, list_processes, list), GUEST__REPLY__RESULT_PROCESSES,
+               ret, CALL_TIMEOUT_MS, err);
+}
+
+int agent_read_usage(struct vm *vm, Guest__Reply **ret, struct error *err)
+{
+    Guest__ReadUsage read = GUEST__READ_USAGE__INIT;
+    return ask(vm, REQUEST(READ_USAGE, read_usage, &read), GUEST__REPLY__RESULT_USAGE, ret,
+               short_timeout_ms(), err);
 }
 
 int agent_attach(struct vm *vm, Guest__Attach *attach,

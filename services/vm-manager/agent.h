@@ -10,13 +10,19 @@ int agent_wait(struct vm *vm, int64_t deadline, struct error *err);
 
 /* Gives the guest the time, entropy and its hostname, and thaws its workload. */
 int agent_activate(struct vm *vm, const char *hostname, struct error *err);
+/* The same for a guest that keeps its name. This and the freeze give up sooner. */
+int agent_thaw(struct vm *vm, struct error *err);
 int agent_freeze(struct vm *vm, struct error *err);
+/* Has the guest write out what it has cached. The workload may be left frozen. */
+int agent_flush(struct vm *vm, struct error *err);
 int agent_warm(struct vm *vm, bool thorough, struct error *err);
 
 int agent_signal(struct vm *vm, Guest__Signal *signal, struct error *err);
 /* The caller owns *ret, and finds the list in it. */
 int agent_list_processes(struct vm *vm, Guest__ListProcesses *list, Guest__Reply **ret,
                          struct error *err);
+/* The caller owns *ret, and finds the usage in it. */
+int agent_read_usage(struct vm *vm, Guest__Reply **ret, struct error *err);
 
 /* Passes each event to `deliver`, up to the process's exit or the first failure. */
 int agent_attach(struct vm *vm, Guest__Attach *attach,

@@ -79,7 +79,7 @@ int agent_reply_check(const Guest__Reply *reply, Guest__Reply__ResultCase expect
         return reported_error(reply->error, err);
     if (reply->result_case != expected)
         return nonsense(err, "a reply of the wrong kind");
-    if (is_padded(reply))
+    if (is_padded(reply) || (expected == GUEST__REPLY__RESULT_USAGE && is_padded(reply->usage)))
         return nonsense(err, "a reply padded with unknown fields");
     if (expected == GUEST__REPLY__RESULT_EVENT)
         return check_event(reply->event, err);

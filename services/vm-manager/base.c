@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "crypto/sha256.h"
 #include "node.h"
+#include "pace.h"
 #include "settings/settings.h"
 #include "snapshot.h"
 
@@ -25,32 +26,10 @@ struct base {
     LIST_ENTRY(base) link;
 };
 
-/* Bounds how many VMs start at once: more would only make each of them late. */
-struct gate {
-    uint32_t inside;
-    struct waitq left;
-};
-
 static struct {
     LIST_HEAD(, base) list;
     bool listed; /* the list has those that the store held at our start */
-    struct gate boots, restores;
 } bases;
-
-static int gate_enter(struct gate *gate, uint32_t limit, struct error *err)
-{
-    while (gate->inside >= limit)
-        if (waitq_wait(&gate->left, NO_DEADLINE) < 0)
-            return wait_error(err, ERR_CANCELED, "start a VM");
-    gate->inside++;
-    return 0;
-}
-
-static void gate_leave(struct gate *gate)
-{
-    gate->inside--;
-    waitq_wake_one(&gate->left);
-}
 
 static struct base *find_or_add(const char *id)
 {
@@ -126,12 +105,14 @@ static int start_vm(const struct base *base, const struct shape *shape, bool res
     struct vm_identity wanted = {
         .driver = node.driver, .shape = *shape, .epoch = restore ? BASE_EPOCH : 0};
     text_copy(wanted.boot_digest, sizeof(wanted.boot_digest), base->boot_digest);
-    return vm_start(&wanted, restore ? base->id : NULL, settings.boot_timeout_s * 1000, ret, err);
+    struct vm_plan plan = {.snapshot_id = restore ? base->id : NULL,
+                           .timeout_ms = settings.boot_timeout_s * 1000};
+    return vm_start(&wanted, &plan, ret, err);
 }
 
 static int build(struct base *base, const struct shape *shape, struct error *err)
 {
-    int result = gate_enter(&bases.boots, node.host.cpu_count, err);
+    int result = pace_enter(PACE_BASE_BOOT, err);
     if (result < 0)
         return result;
     int64_t start_ms = clock_ms();
@@ -139,9 +120,11 @@ static int build(struct base *base, const struct shape *shape, struct error *err
     result = start_vm(base, shape, false, &vm, err)
                  ?: agent_activate(vm, "", err)
                  ?: agent_warm(vm, true, err)
-                 ?: snapshot_take(vm, base->id, SNAPSHOT_BASE, err);
+                 ?: agent_freeze(vm, err)
+                 ?: vm_pause(vm, err)
+                 ?: snapshot_take(vm, base->id, SNAPSHOT_BASE, NULL, err);
     vm_destroy(vm);
-    gate_leave(&bases.boots);
+    pace_leave(PACE_BASE_BOOT);
     if (result < 0)
         return error_wrap(err, "make a base snapshot");
 
@@ -223,10 +206,10 @@ int base_restore(const struct shape *shape, struct vm **ret, struct error *err)
         if (result < 0)
             return result;
         unsigned builds = base->builds;
-        result = gate_enter(&bases.restores, 2 * node.host.cpu_count, err);
+        result = pace_enter(PACE_BASE_RESTORE, err);
         if (result == 0) {
             result = start_vm(base, shape, true, ret, err);
-            gate_leave(&bases.restores);
+            pace_leave(PACE_BASE_RESTORE);
         }
 
         bool again = result < 0 && blames_snapshot(err) && attempt < 3;

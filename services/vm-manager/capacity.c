@@ -9,11 +9,13 @@
 #include <sys/statvfs.h>
 
 #define HOST_FLOOR_MIB 256
+/* What a capture leaves of the pool for running guests to write to. */
+#define CAPTURE_MARGIN_MIB 64
 
 METRIC_GAUGE(committed_bytes, "space_memory_committed_bytes",
              "Guest memory promised to sandboxes.");
 
-static uint64_t committed_mib;
+static uint64_t committed_mib, capturing_mib;
 
 static void set_committed(uint64_t size_mib)
 {
@@ -22,12 +24,40 @@ static void set_committed(uint64_t size_mib)
     node_changed();
 }
 
-int capacity_check_disk(struct error *err)
+static int measure_pool(uint64_t *ret_free_mib, struct error *err)
 {
     struct statvfs pool;
     if (statvfs(settings.pool_dir, &pool) < 0)
         return error_errno(err, errno, "examine %s", settings.pool_dir);
-    uint64_t free_mib = (uint64_t)pool.f_bavail * pool.f_frsize / MIB(1);
+    *ret_free_mib = (uint64_t)pool.f_bavail * pool.f_frsize / MIB(1);
+    return 0;
+}
+
+int capacity_reserve_capture(uint64_t size_mib, struct error *err)
+{
+    uint64_t free_mib = 0;
+    if (measure_pool(&free_mib, err) < 0)
+        return error_failure(err->code);
+    free_mib -= MIN(free_mib, capturing_mib);
+    if (free_mib < size_mib + CAPTURE_MARGIN_MIB)
+        return error_reason(err, ERR_CAPACITY, "disk_full",
+                            "not enough disk on the node: saving the sandbox may take %" PRIu64
+                            " MiB, and %" PRIu64 " MiB are free; delete a sandbox or a snapshot",
+                            size_mib + CAPTURE_MARGIN_MIB, free_mib);
+    capturing_mib += size_mib;
+    return 0;
+}
+
+void capacity_release_capture(uint64_t size_mib)
+{
+    capturing_mib -= size_mib;
+}
+
+int capacity_check_disk(struct error *err)
+{
+    uint64_t free_mib = 0;
+    if (measure_pool(&free_mib, err) < 0)
+        return error_failure(err->code);
     if (free_mib < (uint64_t)settings.pool_reserve_mib)
         return error_reason(err, ERR_CAPACITY, "disk_full",
                             "not enough disk on the node: %" PRIu64 " MiB are free, and %" PRId64

@@ -8,6 +8,11 @@
  * checks that too, but has no part in claiming a warm VM. */
 int capacity_check_disk(struct error *err);
 
+/* Sets disk aside for a capture, which may use the reserve. Fails in the same way if it could fill
+ * the pool, since every guest would then get I/O errors. */
+int capacity_reserve_capture(uint64_t size_mib, struct error *err);
+void capacity_release_capture(uint64_t size_mib);
+
 /* Fails with ERR_CAPACITY, reason "memory_full", beyond the node's limit or when the host itself
  * is nearly out. */
 int capacity_check_memory(uint64_t more_mib, struct error *err);

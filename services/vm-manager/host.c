@@ -11,13 +11,32 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
-static uint64_t meminfo_mib(const char *key)
+/* The number after `key` in a file of /proc; -1 if there is none. */
+static int64_t read_number(const char *path, const char *key)
 {
     struct error ignored;
     AUTO_BUF struct buf text = {0};
-    fs_read(AT_FDCWD, "/proc/meminfo", KIB(64), &text, &ignored);
+    fs_read(AT_FDCWD, path, KIB(64), &text, &ignored);
     const char *line = strstr(buf_text(&text), key);
-    return line ? strtoull(line + strlen(key), NULL, 10) / 1024 : 0;
+    return line ? strtoll(line + strlen(key), NULL, 10) : -1;
+}
+
+static uint64_t meminfo_mib(const char *key)
+{
+    int64_t size_kib = read_number("/proc/meminfo", key);
+    return MAX(size_kib, 0) / 1024;
+}
+
+bool host_process_private_mib(int pid_fd, uint64_t *ret)
+{
+    AUTO_FREE char *info = xasprintf("/proc/self/fdinfo/%d", pid_fd);
+    AUTO_FREE char *status = xasprintf("/proc/%d/status", (int)read_number(info, "\nPid:"));
+    int64_t resident_kib = read_number(status, "\nRssAnon:");
+    int64_t swapped_kib = read_number(status, "\nVmSwap:");
+    if (resident_kib < 0 || swapped_kib < 0)
+        return false;
+    *ret = (resident_kib + swapped_kib) / 1024;
+    return true;
 }
 
 uint64_t host_available_mib(void)

@@ -1,6 +1,7 @@
 /* Facts about the machine. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 struct host {
@@ -17,3 +18,6 @@ void host_inspect(struct host *host);
 
 /* What could be allocated now without swapping. */
 uint64_t host_available_mib(void);
+
+/* A process's anonymous memory, resident or swapped. False if /proc does not show it. */
+bool host_process_private_mib(int pid_fd, uint64_t *ret);

@@ -1,7 +1,6 @@
 #include "methods.h"
 
 #include "agent.h"
-#include "base/text.h"
 #include "capacity.h"
 #include "node.h"
 #include "pool.h"
@@ -10,7 +9,6 @@
 #define HEARTBEAT_MS 5000
 /* Keeps reports, and the database writes that follow them, out of the way of a create. */
 #define REPORT_DELAY_MS 100
-#define HOSTNAME_MAX_BYTES 63
 
 /* Messages that borrow from the sandboxes: pack them before yielding. */
 struct listing {
@@ -23,7 +21,11 @@ static Node__Sandbox describe(const struct sandbox *sandbox)
 {
     Node__Sandbox message = NODE__SANDBOX__INIT;
     message.sandbox_id = (char *)sandbox->id;
-    message.generation = sandbox->generation;
+    message.generation = sandbox->state.generation;
+    message.absent = !sandbox->vm;
+    if (message.absent)
+        return message;
+    message.paused = sandbox->state.paused;
     message.runtime = (char *)sandbox->vm->identity.driver->runtime;
     message.failure = sandbox->vm->ended ? sandbox->vm->failure : "";
     return message;
@@ -97,34 +99,65 @@ static int set_pools(UNUSED struct rpc_exchange *exchange, const void *request, 
     return pool_set_targets(request, err);
 }
 
-static int create(struct rpc_exchange *exchange, const void *message, struct error *err)
+static int reply_with_sandbox(struct rpc_exchange *exchange, const struct sandbox *sandbox)
 {
-    const Node__CreateRequest *request = message;
-    if (!text_is_made_of(request->hostname, TEXT_LOWER TEXT_DIGITS "-", HOSTNAME_MAX_BYTES))
-        return error_set(err, ERR_INVALID, "malformed hostname");
-    struct shape shape;
-    const struct sandbox *sandbox = NULL;
-    int result = shape_from_message(request->shape, &shape, err)
-                     ?: sandbox_create(request->sandbox_id, request->generation, &shape,
-                                       request->snapshot_id, request->hostname, &sandbox, err);
-    if (result != 0)
-        return result;
     Node__Sandbox reply = describe(sandbox);
     return rpc_reply(exchange, &reply);
 }
 
-static int delete_sandbox(UNUSED struct rpc_exchange *exchange, const void *message,
-                          struct error *err)
+static int create(struct rpc_exchange *exchange, const void *request, struct error *err)
 {
-    const Node__DeleteRequest *request = message;
-    return sandbox_delete(request->sandbox_id, request->generation, err);
+    const struct sandbox *sandbox = NULL;
+    return sandbox_create(request, &sandbox, err) ?: reply_with_sandbox(exchange, sandbox);
 }
 
-static int capture(UNUSED struct rpc_exchange *exchange, const void *message, struct error *err)
+static int inspect(struct rpc_exchange *exchange, const void *request, struct error *err)
 {
-    const Node__CaptureRequest *request = message;
-    return sandbox_capture(request->sandbox_id, request->generation, request->snapshot_id,
-                           request->full, err);
+    const struct sandbox *sandbox = NULL;
+    return sandbox_inspect(request, &sandbox, err) ?: reply_with_sandbox(exchange, sandbox);
+}
+
+static int pause_sandbox(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    return sandbox_pause(request, err);
+}
+
+static int resume(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    return sandbox_resume(request, err);
+}
+
+static int set_network(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    return sandbox_set_network(request, err);
+}
+
+static int discard(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    return sandbox_discard(request, err);
+}
+
+static int delete_sandbox(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    return sandbox_delete(request, err);
+}
+
+static int capture(struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    Node__Captured reply = NODE__CAPTURED__INIT;
+    return sandbox_capture(request, &reply.size_bytes, err) ?: rpc_reply(exchange, &reply);
+}
+
+static int suspend(struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    Node__Captured reply = NODE__CAPTURED__INIT;
+    return sandbox_suspend(request, &reply.size_bytes, err) ?: rpc_reply(exchange, &reply);
+}
+
+static int stop(struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    Node__Captured reply = NODE__CAPTURED__INIT;
+    return sandbox_stop(request, &reply.size_bytes, err) ?: rpc_reply(exchange, &reply);
 }
 
 static int find_vm(const char *sandbox_id, const void *call, struct vm **ret, struct error *err)
@@ -175,15 +208,43 @@ static int list_processes(struct rpc_exchange *exchange, const void *message, st
                        : rpc_reply(exchange, reply->processes);
 }
 
+static int read_stats(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Node__StatsRequest *request = message;
+    struct vm *vm = NULL;
+    int result = sandbox_find_vm(request->sandbox_id, &vm, err);
+    if (result != 0)
+        return result;
+    struct vm_identity identity = vm->identity;
+    AUTO_MESSAGE Guest__Reply *reply = NULL;
+    result = agent_read_usage(vm, &reply, err);
+    if (result != 0)
+        return agent_result(request->sandbox_id, result, err);
+
+    AUTO_MESSAGE Gateway__Traffic *traffic = network_read_traffic(identity.id);
+    Node__Stats stats = NODE__STATS__INIT;
+    stats.usage = reply->usage;
+    stats.traffic = traffic;
+    return rpc_reply(exchange, &stats);
+}
+
 const struct rpc_method vm_manager_methods[] = {
     {"Watch", watch, true},
     {"List", list, false},
     {"SetPools", set_pools, false},
     {"Create", create, false},
-    {"Delete", delete_sandbox, false},
+    {"Inspect", inspect, false},
+    {"Pause", pause_sandbox, false},
+    {"Resume", resume, false},
     {"Capture", capture, false},
+    {"Suspend", suspend, false},
+    {"Stop", stop, false},
+    {"Discard", discard, false},
+    {"Delete", delete_sandbox, false},
+    {"SetNetwork", set_network, false},
     {"Attach", attach, true},
     {"Signal", signal_process, false},
     {"ListProcesses", list_processes, false},
+    {"ReadStats", read_stats, false},
     {0},
 };

@@ -9,6 +9,7 @@
 #include "capacity.h"
 #include "metrics/metrics.h"
 #include "node.h"
+#include "pace.h"
 
 #include <string.h>
 
@@ -16,10 +17,6 @@
 #define TARGET_MAX 1000
 /* Only the next VM to be claimed runs. An idle guest costs CPU; a paused one costs none. */
 #define AWAKE_COUNT 1
-/* A create is usually followed by a command, which a refill would compete with. */
-#define QUIET_MS 200
-/* A steady stream of creates must not keep the pool empty for ever. */
-#define PATIENCE_MS 2000
 
 METRIC_GAUGE(warm_vms, "space_warm_vms", "VMs that are ready in warm pools.");
 METRIC_COUNTER(claims, "space_pool_claims_total", "Creates, by whether a pool had a VM.", "result");
@@ -41,8 +38,6 @@ static struct {
     uint64_t warm_mib;
 
     struct coro *keeper;
-    unsigned creates;
-    int64_t quiet_from;
 } pools;
 
 static struct pool *find_pool(const struct shape *shape)
@@ -147,14 +142,6 @@ static int tend(struct pool *pool, struct error *err)
     return 0;
 }
 
-static void wait_for_quiet(void)
-{
-    int64_t deadline = deadline_in(PATIENCE_MS);
-    while (clock_ms() < deadline && (pools.creates > 0 || clock_ms() < pools.quiet_from))
-        if (coro_sleep(QUIET_MS / 4) < 0)
-            return;
-}
-
 static bool all_can_serve(void)
 {
     const struct pool *pool;
@@ -183,7 +170,7 @@ static void report(int result, const struct error *err, unsigned failures)
 static void keep_pools(UNUSED void *arg)
 {
     for (unsigned failures = 0; !coro_is_canceled();) {
-        wait_for_quiet();
+        pace_wait_for_quiet();
         struct error err;
         int result = 0;
         for (struct pool *pool = LIST_FIRST(&pools.list); pool; pool = LIST_NEXT(pool, link))
@@ -261,17 +248,6 @@ struct vm *pool_claim(const struct shape *shape)
     }
     metric_add(&claims, 1, "miss");
     return NULL;
-}
-
-void pool_create_begins(void)
-{
-    pools.creates++;
-}
-
-void pool_create_ends(void)
-{
-    pools.creates--;
-    pools.quiet_from = deadline_in(QUIET_MS);
 }
 
 struct pool_status pool_status(void)

@@ -14,10 +14,6 @@ int pool_set_targets(const Node__PoolList *list, struct error *err);
 /* A running VM that the caller then owns, or NULL if there is none of that shape. Yields. */
 struct vm *pool_claim(const struct shape *shape);
 
-/* Refills wait for creates that are in progress: bracket each with these. */
-void pool_create_begins(void);
-void pool_create_ends(void);
-
 struct pool_status {
     bool ready; /* every pool could serve a create at some time since the start */
     uint32_t warm_count;

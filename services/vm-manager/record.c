@@ -6,16 +6,18 @@
 
 #include <assert.h>
 
-#define RECORD_VERSION 1
+#define RECORD_VERSION 2
 
 /* The same fields, in the same order, are packed and unpacked. */
 #define VM_FORMAT "{s:s, s:s, s:s, s:s, s:i, s:I, s:s, s:i, s:i, s:i, s:b, s:b, s:s}"
+#define VM_FORMAT_SINCE_2 "{s:b, s:b, s:b, s:s}"
 
 char *record_format(const struct record *record)
 {
-    AUTO_JSON json_t *json = json_pack("{s:i, s:I}", "version", RECORD_VERSION, "generation",
-                                       (json_int_t)record->generation);
-    if (record->deleted)
+    const struct sandbox_state *state = &record->state;
+    AUTO_JSON json_t *json = json_pack("{s:i, s:I, s:b}", "version", RECORD_VERSION, "generation",
+                                       (json_int_t)state->generation, "deleted", state->deleted);
+    if (!record->has_vm)
         return json_format(json);
 
     const struct vm_identity *vm = &record->vm;
@@ -26,9 +28,13 @@ char *record_format(const struct record *record)
                                vm->shape.template_digest, "vcpus", vm->shape.vcpus, "memory_mib",
                                vm->shape.memory_mib, "disk_mib", vm->shape.disk_mib,
                                "tracks_dirty_pages", vm->tracks_dirty_pages, "capture_unfinished",
-                               record->capture_unfinished, "failure", json_string_value(failure));
-    /* Without them the record would pass for a tombstone. */
-    assert(fields);
+                               state->capture_unfinished, "failure", json_string_value(failure));
+    AUTO_JSON json_t *more =
+        json_pack(VM_FORMAT_SINCE_2, "paused", state->paused, "unsettled", state->unsettled,
+                  "unbound", state->unbound, "unfinished_snapshot", state->unfinished_snapshot);
+    /* Without them the VM would pass for garbage. */
+    assert(fields && more);
+    json_object_update(fields, more);
     json_object_set_new(json, "vm", fields);
     return json_format(json);
 }
@@ -49,7 +55,7 @@ static bool parse_vm(json_t *json, struct record *record, struct error *err)
         return false;
     vm->epoch = epoch;
     vm->tracks_dirty_pages = tracks_dirty_pages;
-    record->capture_unfinished = capture_unfinished;
+    record->state.capture_unfinished = capture_unfinished;
     text_copy(record->failure, sizeof(record->failure), failure);
     text_sanitize(record->failure);
     return uuid_is_valid(id) && vm->slot < SLOT_COUNT_MAX &&
@@ -58,6 +64,31 @@ static bool parse_vm(json_t *json, struct record *record, struct error *err)
            text_copy(vm->vmm_version.text, sizeof(vm->vmm_version.text), vmm_version) &&
            text_copy(vm->boot_digest, sizeof(vm->boot_digest), boot_digest) &&
            text_copy(record->runtime, sizeof(record->runtime), runtime);
+}
+
+static bool parse_state(json_t *json, struct sandbox_state *state)
+{
+    json_t *deleted = json_object_get(json, "deleted");
+    json_t *vm = json_object_get(json, "vm");
+    int paused = false, unsettled = false, unbound = false;
+    const char *snapshot = "";
+    if (!json_is_boolean(deleted) ||
+        (vm && json_unpack(vm, VM_FORMAT_SINCE_2, "paused", &paused, "unsettled", &unsettled,
+                           "unbound", &unbound, "unfinished_snapshot", &snapshot) < 0))
+        return false;
+    state->deleted = json_is_true(deleted);
+    state->paused = paused;
+    state->unsettled = unsettled;
+    state->unbound = unbound;
+    return text_copy(state->unfinished_snapshot, sizeof(state->unfinished_snapshot), snapshot);
+}
+
+/* In format 1 only a delete took a VM away, only a capture paused one, and none had a network. */
+static void infer_state(struct record *record)
+{
+    record->state.deleted = !record->has_vm;
+    record->state.unsettled = record->state.capture_unfinished;
+    record->state.unbound = record->has_vm;
 }
 
 int record_parse(const char *text, size_t length, struct record *ret, struct error *err)
@@ -75,9 +106,12 @@ int record_parse(const char *text, size_t length, struct record *ret, struct err
 
     json_t *generation = json_object_get(json, "generation");
     json_t *vm = json_object_get(json, "vm");
-    struct record record = {.generation = json_integer_value(generation), .deleted = !vm};
-    if (version < 1 || !json_is_integer(generation) || (vm && !parse_vm(vm, &record, err)))
+    struct record record = {.state.generation = json_integer_value(generation), .has_vm = vm};
+    if (version < 1 || !json_is_integer(generation) || (vm && !parse_vm(vm, &record, err)) ||
+        (version > 1 && !parse_state(json, &record.state)))
         return error_set(err, ERR_INVALID, "a field is missing or malformed");
+    if (version == 1)
+        infer_state(&record);
     *ret = record;
     return 0;
 }

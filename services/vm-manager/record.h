@@ -5,12 +5,26 @@
 #include "vm.h"
 
 #define RECORDS_DIR "sandboxes"
+#define SNAPSHOT_ID_MAX_BYTES 80
+
+struct sandbox_state {
+    uint64_t generation;
+    bool deleted; /* for good: no create may follow */
+
+    /* The rest is about its VM. Each warning is recorded before what makes it true. */
+    bool paused;    /* as asked for */
+    bool unsettled; /* the VM may be paused, running or frozen, whatever `paused` says */
+    bool unbound;   /* its network is closed, and the gateway may not know whose the slot is */
+    /* A capture has begun and not succeeded. The working memory file may lack pages that the VMM
+     * takes as saved, and the store may have sealed `unfinished_snapshot` after the VM ran on. */
+    bool capture_unfinished;
+    char unfinished_snapshot[SNAPSHOT_ID_MAX_BYTES + 1];
+};
 
 struct record {
-    uint64_t generation;
-    bool deleted;          /* a tombstone, which keeps stale requests out; it has no VM */
+    struct sandbox_state state;
+    bool has_vm;           /* without one, the record only keeps stale requests out */
     struct vm_identity vm; /* with no driver yet, after parsing */
-    bool capture_unfinished;
     char runtime[32];
     char failure[320];
 };

@@ -1,23 +1,29 @@
-/* The sandboxes on this node.
+/* The sandboxes on this node. protos/node.proto says what each change does.
  *
  * Each change names a generation. One below the highest that the node has seen for that sandbox
- * comes from a scheduler that has lost its lease, and fails with ERR_STALE. */
+ * comes from a scheduler that has lost its lease, and fails with ERR_STALE.
+ *
+ *     table.c    the sandboxes and their records; one change at a time
+ *     sandbox.c  changes that start, pause and end a VM
+ *     saving.c   changes that make a snapshot
+ *     settle.c   finishes what a change, or a crash, has left undone */
 #pragma once
 
-#include "vm.h"
+#include "node.pb-c.h"
+#include "record.h"
 
 struct sandbox {
     char id[UUID_SIZE];
-    uint64_t generation;
-    struct vm *vm; /* NULL before it is created and after it is deleted */
+    struct sandbox_state state;
+    struct vm *vm; /* NULL while it has none here */
 
     /* Private. */
-    bool deleted, memory_committed;
-    bool capture_unfinished; /* one has begun and not succeeded: the VM may be paused, and its
-                                working memory file may lack pages that the VMM takes as saved */
+    uint64_t recorded_generation;
+    bool memory_committed;
     unsigned users;
     int64_t used_ms;
     struct lock changing;
+    struct coro *settler;
     LIST_ENTRY(sandbox) link;
 };
 
@@ -29,13 +35,24 @@ void sandboxes_unload(void);
 /* Visits those that have a VM. `visit` must not yield. */
 void sandboxes_visit(void (*visit)(const struct sandbox *sandbox, void *arg), void *arg);
 
-/* These yield. `snapshot_id` is empty for a new sandbox. *ret is valid until the next yield. */
-int sandbox_create(const char *id, uint64_t generation, const struct shape *shape,
-                   const char *snapshot_id, const char *hostname, const struct sandbox **ret,
-                   struct error *err);
-int sandbox_capture(const char *id, uint64_t generation, const char *snapshot_id, bool full,
-                    struct error *err);
-int sandbox_delete(const char *id, uint64_t generation, struct error *err);
-
-/* The running VM, valid until the next yield. Fails with ERR_CONFLICT if there is none. */
+/* The running VM, valid until the next yield. Fails with ERR_CONFLICT if there is none, or if it
+ * has been paused. */
 int sandbox_find_vm(const char *id, struct vm **ret, struct error *err);
+
+/* The changes, which all yield. A sandbox in *ret is valid until the next yield. */
+
+int sandbox_create(const Node__CreateRequest *request, const struct sandbox **ret,
+                   struct error *err);
+int sandbox_inspect(const Node__ChangeRequest *request, const struct sandbox **ret,
+                    struct error *err);
+int sandbox_pause(const Node__ChangeRequest *request, struct error *err);
+int sandbox_resume(const Node__ChangeRequest *request, struct error *err);
+int sandbox_set_network(const Node__SetNetworkRequest *request, struct error *err);
+int sandbox_discard(const Node__ChangeRequest *request, struct error *err);
+int sandbox_delete(const Node__DeleteRequest *request, struct error *err);
+
+int sandbox_capture(const Node__CaptureRequest *request, uint64_t *ret_size_bytes,
+                    struct error *err);
+int sandbox_suspend(const Node__CaptureRequest *request, uint64_t *ret_size_bytes,
+                    struct error *err);
+int sandbox_stop(const Node__StopRequest *request, uint64_t *ret_size_bytes, struct error *err);

@@ -1,25 +1,29 @@
 #include "snapshot.h"
 
-#include "agent.h"
+#include "base/log.h"
 #include "base/text.h"
+#include "capacity.h"
 #include "guest/link.h"
 #include "metrics/metrics.h"
 #include "node.h"
+#include "pace.h"
+#include "restorable.h"
 #include "settings/settings.h"
+#include "task.h"
 
 /* All of a large guest's memory may have to reach a slow disk. */
 #define CAPTURE_TIMEOUT_MS 600000
 
 METRIC_HISTOGRAM(capture_seconds, "space_capture_seconds",
-                 "Captures of VMs, by what was asked for (diff or full) and by result.", "kind",
+                 "Captures of VMs, by what was asked for (diff, full or disk) and by result.", "kind",
                  "result");
 
-static int seal(const struct vm *vm, const char *snapshot_id, bool is_base, int64_t deadline,
-                struct error *err)
+/* `info` has what the VM's identity does not tell. */
+static int seal(const struct vm *vm, const char *snapshot_id, Store__SnapshotInfo info,
+                uint64_t *ret_size_bytes, struct error *err)
 {
     const struct vm_identity *identity = &vm->identity;
     Common__Shape shape = shape_to_message(&identity->shape);
-    Store__SnapshotInfo info = STORE__SNAPSHOT_INFO__INIT;
     info.shape = &shape;
     info.boot_digest = (char *)identity->boot_digest;
     info.runtime = (char *)identity->driver->runtime;
@@ -30,75 +34,139 @@ static int seal(const struct vm *vm, const char *snapshot_id, bool is_base, int6
     info.host_kernel = node.host.kernel;
     info.agent_protocol = GUEST_PROTOCOL_VERSION;
     info.epoch = identity->epoch;
-    info.is_base = is_base;
 
     Store__CreateSnapshotRequest request = STORE__CREATE_SNAPSHOT_REQUEST__INIT;
     request.snapshot_id = (char *)snapshot_id;
     request.vm_id = (char *)identity->id;
     request.info = &info;
-    return rpc_call(node.store, "CreateSnapshot", &request, NULL, deadline, err);
-}
-
-int snapshot_take(struct vm *vm, const char *snapshot_id, unsigned flags, struct error *err)
-{
-    int64_t start_us = clock_us();
-    int64_t deadline = deadline_in(CAPTURE_TIMEOUT_MS);
-    bool full = flags & SNAPSHOT_FULL || settings.full_snapshots;
-    int result = agent_freeze(vm, err)
-                     ?: vm_pause(vm, err)
-                     ?: vm->identity.driver->capture(vm, full, deadline, err)
-                     ?: seal(vm, snapshot_id, flags & SNAPSHOT_BASE, deadline, err);
-    metric_since(&capture_seconds, start_us, full ? "full" : "diff", error_name(result));
+    AUTO_MESSAGE Store__Snapshot *sealed = NULL;
+    int result = rpc_call(node.store, "CreateSnapshot", &request, &sealed,
+                          deadline_in(CAPTURE_TIMEOUT_MS), err);
+    if (result == 0 && ret_size_bytes)
+        *ret_size_bytes = sealed->size_bytes;
     return result;
 }
 
-int snapshot_thaw(struct vm *vm, struct error *err)
+static bool is_full(unsigned flags)
 {
-    /* A pause that seemed to fail may have happened, and a capture may still be going on. */
-    int result = vm->identity.driver->resume(vm, deadline_in(CAPTURE_TIMEOUT_MS), err);
-    if (result < 0)
-        return result;
-    vm->paused = false;
-    return agent_activate(vm, "", err);
+    return flags & SNAPSHOT_FULL || settings.full_snapshots;
 }
 
-static int check_restorable(const Store__SnapshotInfo *info, const struct shape *wanted,
-                            struct error *err)
+int snapshot_reserve(const struct vm *vm, unsigned flags, uint64_t *ret_mib, struct error *err)
 {
-    struct shape shape;
-    if (shape_from_message(info->shape, &shape, err) < 0 || !shape_equal(&shape, wanted))
-        return error_set(err, ERR_INVALID, "it has another template or size");
-    if (!text_equal(info->vmm_version, node.vmm_version.text) ||
-        !text_equal(info->cpu_model, node.host.cpu_model))
-        return error_reason(err, ERR_PRECONDITION, "snapshot_not_restorable",
-                            "it needs %s on %s, and this node has %s on %s", info->vmm_version,
-                            info->cpu_model, node.vmm_version.text, node.host.cpu_model);
-    if (info->machine_revision != node.driver->revision)
-        return error_reason(err, ERR_PRECONDITION, "snapshot_not_restorable",
-                            "it needs the devices of machine revision %u, and this release has %u",
-                            info->machine_revision, node.driver->revision);
+    bool writes_all = vm->identity.driver->full_capture_writes_all &&
+                      (is_full(flags) || !vm->identity.tracks_dirty_pages);
+    uint64_t size_mib = writes_all ? vm->identity.shape.memory_mib : vm_private_mib(vm);
+    int result = capacity_reserve_capture(size_mib, err);
+    if (result == 0)
+        *ret_mib = size_mib;
+    return result;
+}
+
+void snapshot_unreserve(uint64_t size_mib)
+{
+    capacity_release_capture(size_mib);
+}
+
+struct names {
+    const char *vm_id;
+    struct buf packed;
+};
+
+/* Without them the guest only has to look its hosts up again: no reason to fail a suspend. */
+static int read_names(void *arg, struct error *err)
+{
+    struct names *names = arg;
+    if (names->vm_id && network_read_names(names->vm_id, &names->packed, err) < 0)
+        log_warn("a snapshot lacks its guest's host names", LOG_TEXT("vm", names->vm_id),
+                 LOG_ERROR(err));
     return 0;
 }
 
-int snapshot_restore(const char *snapshot_id, const struct shape *shape, struct vm **ret,
-                     struct error *err)
+int snapshot_take(struct vm *vm, const char *snapshot_id, unsigned flags, uint64_t *ret_size_bytes,
+                  struct error *err)
 {
-    AUTO_MESSAGE Store__SnapshotList *list = NULL;
-    int result = node_wait_for_runtime(err) ?: snapshot_list(&list, err);
+    int64_t start_us = clock_us();
+    struct names names = {.vm_id = flags & SNAPSHOT_BASE ? NULL : vm->identity.id};
+    struct task reading;
+    task_start(&reading, read_names, &names);
+    int result =
+        vm->identity.driver->capture(vm, is_full(flags), deadline_in(CAPTURE_TIMEOUT_MS), err);
+    result = task_finish(&reading, result, err);
+
+    Store__SnapshotInfo info = STORE__SNAPSHOT_INFO__INIT;
+    info.is_base = flags & SNAPSHOT_BASE;
+    info.names = (ProtobufCBinaryData){names.packed.length, (uint8_t *)names.packed.data};
+    result = result ?: seal(vm, snapshot_id, info, ret_size_bytes, err);
+    buf_free(&names.packed);
+    metric_since(&capture_seconds, start_us, is_full(flags) ? "full" : "diff", error_name(result));
+    return result;
+}
+
+int snapshot_take_disk(const struct vm *vm, const char *snapshot_id, uint64_t *ret_size_bytes,
+                       struct error *err)
+{
+    int64_t start_us = clock_us();
+    Store__SnapshotInfo info = STORE__SNAPSHOT_INFO__INIT;
+    info.disk_only = true;
+    int result = seal(vm, snapshot_id, info, ret_size_bytes, err);
+    metric_since(&capture_seconds, start_us, "disk", error_name(result));
+    return result;
+}
+
+static int plan_restore(const char *snapshot_id, struct vm_identity *wanted, Store__Snapshot **ret,
+                        struct error *err)
+{
+    AUTO_MESSAGE Store__Snapshot *snapshot = NULL;
+    int result = snapshot_get(snapshot_id, &snapshot, err);
     if (result != 0)
         return result;
-    const Store__SnapshotInfo *info = NULL;
-    for (size_t i = 0; i < list->n_snapshots; i++)
-        if (text_equal(list->snapshots[i]->snapshot_id, snapshot_id))
-            info = list->snapshots[i]->info;
-    if (!info)
-        return error_set(err, ERR_NOT_FOUND, "this node has no snapshot %s", snapshot_id);
-    if (check_restorable(info, shape, err) < 0)
+    const Store__SnapshotInfo *info = snapshot->info;
+    struct restorer here = {node.driver, node.vmm_version.text, node.host.cpu_model};
+    if (restorable_check(info, &wanted->shape, &here, err) < 0)
         return error_wrap(err, "restore snapshot %s", snapshot_id);
+    wanted->epoch = info->epoch;
+    text_copy(wanted->boot_digest, sizeof(wanted->boot_digest), info->boot_digest);
+    *ret = take(&snapshot);
+    return 0;
+}
 
-    struct vm_identity wanted = {.driver = node.driver, .shape = *shape, .epoch = info->epoch};
-    text_copy(wanted.boot_digest, sizeof(wanted.boot_digest), info->boot_digest);
-    return vm_start(&wanted, snapshot_id, settings.boot_timeout_s * 1000, ret, err);
+static int plan_boot(struct vm_identity *wanted, struct error *err)
+{
+    AUTO_MESSAGE Store__Description *store = NULL;
+    int result = rpc_call(node.store, "Describe", NULL, &store, deadline_in(PEER_TIMEOUT_MS), err);
+    if (result == 0)
+        text_copy(wanted->boot_digest, sizeof(wanted->boot_digest), store->boot_digest);
+    return result;
+}
+
+int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *shape,
+                   struct binding binding, struct vm **ret, struct error *err)
+{
+    int result = node_wait_for_runtime(err);
+    if (result < 0)
+        return result;
+    struct vm_identity wanted = {.driver = node.driver, .shape = *shape};
+    AUTO_MESSAGE Store__Snapshot *snapshot = NULL;
+    result =
+        boot_disk ? plan_boot(&wanted, err) : plan_restore(snapshot_id, &wanted, &snapshot, err);
+    result = result ?: pace_enter(PACE_SNAPSHOT_START, err);
+    if (result < 0)
+        return result;
+
+    if (snapshot)
+        binding.names = snapshot->info->names;
+    struct vm_plan plan = {snapshot_id, boot_disk, &binding, settings.boot_timeout_s * 1000};
+    result = vm_start(&wanted, &plan, ret, err);
+    pace_leave(PACE_SNAPSHOT_START);
+    return result;
+}
+
+int snapshot_get(const char *snapshot_id, Store__Snapshot **ret, struct error *err)
+{
+    Store__SnapshotRequest request = STORE__SNAPSHOT_REQUEST__INIT;
+    request.snapshot_id = (char *)snapshot_id;
+    return rpc_call(node.store, "GetSnapshot", &request, ret, deadline_in(PEER_TIMEOUT_MS), err);
 }
 
 int snapshot_list(Store__SnapshotList **ret, struct error *err)

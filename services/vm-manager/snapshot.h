@@ -1,28 +1,35 @@
 /* Snapshots of VMs: the VMM brings the VM's working files up to date, and the store reflinks and
- * seals them. Every call yields. */
+ * seals them. */
 #pragma once
 
 #include "store.pb-c.h"
 #include "vm.h"
 
-#define SNAPSHOT_ID_MAX_BYTES 80
-
 enum snapshot_flags {
     SNAPSHOT_BASE = 1 << 0,
-    SNAPSHOT_FULL = 1 << 1, /* write all memory, not just what has changed */
+    SNAPSHOT_FULL = 1 << 1, /* rely on no earlier capture */
 };
 
-/* Freezes the workload, pauses the VM and captures it. Whatever the result, the VM may be left
- * paused and frozen, until snapshot_thaw(). */
-int snapshot_take(struct vm *vm, const char *snapshot_id, unsigned flags, struct error *err);
-/* Harmless on a VM that is running. */
-int snapshot_thaw(struct vm *vm, struct error *err);
+/* Sets aside the disk that such a capture may take, or fails with ERR_CAPACITY. */
+int snapshot_reserve(const struct vm *vm, unsigned flags, uint64_t *ret_mib, struct error *err);
+void snapshot_unreserve(uint64_t size_mib);
 
-/* A new VM from a snapshot, its workload frozen. Fails with ERR_PRECONDITION if it was taken with
- * another VMM or CPU, and ERR_INVALID if its shape differs. */
-int snapshot_restore(const char *snapshot_id, const struct shape *shape, struct vm **ret,
-                     struct error *err);
+/* The rest yield. `ret_size_bytes` may be NULL. */
+
+/* Of a VM that is paused. */
+int snapshot_take(struct vm *vm, const char *snapshot_id, unsigned flags, uint64_t *ret_size_bytes,
+                  struct error *err);
+/* Of a VM that is paused or has ended. */
+int snapshot_take_disk(const struct vm *vm, const char *snapshot_id, uint64_t *ret_size_bytes,
+                       struct error *err);
+
+/* A new VM from a snapshot, bound with the snapshot's names. Unless it boots the disk, its workload
+ * is frozen; that fails with ERR_PRECONDITION if the snapshot needs another VMM or CPU, and with
+ * ERR_INVALID if its shape differs. */
+int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *shape,
+                   struct binding binding, struct vm **ret, struct error *err);
 
 /* The caller owns *ret. */
+int snapshot_get(const char *snapshot_id, Store__Snapshot **ret, struct error *err);
 int snapshot_list(Store__SnapshotList **ret, struct error *err);
 int snapshot_delete(const char *snapshot_id, struct error *err);

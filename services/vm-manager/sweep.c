@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "gateway.pb-c.h"
 #include "node.h"
+#include "pace.h"
 #include "settings/settings.h"
 #include "store.pb-c.h"
 #include "vm.h"
@@ -127,6 +128,7 @@ static void run_sweeper(UNUSED void *arg)
         if (failures == 0 && !sweeper.wanted)
             waitq_wait(&sweeper.asked, deadline_in(PERIOD_MS));
         coro_sleep(failures > 0 ? RETRY_MS : DELAY_MS);
+        pace_wait_for_quiet();
     }
 }
 

@@ -3,7 +3,6 @@
 #include "agent.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "gateway.pb-c.h"
 #include "guest/link.h"
 #include "loop/io.h"
 #include "metrics/metrics.h"
@@ -11,6 +10,7 @@
 #include "settings/settings.h"
 #include "store.pb-c.h"
 #include "sweep.h"
+#include "task.h"
 
 #include <arpa/inet.h>
 #include <unistd.h>
@@ -82,11 +82,19 @@ int vm_connect_vmm(struct vm *vm, struct error *err)
     return helper_open(vm, HELPER_CONNECT_VMM, err);
 }
 
-int vm_save_dirty_pages(struct vm *vm, struct error *err)
+int vm_save_dirty_pages(struct vm *vm, bool full, struct error *err)
 {
-    struct helper_vm name = helper_name(vm);
-    struct privsep_message message = {.request = &name, .request_size = sizeof(name)};
+    struct helper_capture request = {.vm = helper_name(vm), .full = full};
+    struct privsep_message message = {.request = &request, .request_size = sizeof(request)};
     return privsep_call(node.helper, HELPER_SAVE_DIRTY_PAGES, &message, err);
+}
+
+uint64_t vm_private_mib(const struct vm *vm)
+{
+    uint64_t size_mib;
+    return host_process_private_mib(vm->pid_fd, &size_mib)
+               ? MIN(size_mib, vm->identity.shape.memory_mib)
+               : vm->identity.shape.memory_mib;
 }
 
 static void drain_console(struct vm *vm)
@@ -159,31 +167,50 @@ static int start_watching(struct vm *vm, struct error *err)
     return 0;
 }
 
-static int make_jail(struct vm *vm, const char *snapshot_id, struct error *err)
+static bool restores(const struct vm_plan *plan)
 {
-    Gateway__SlotRequest slot_request = GATEWAY__SLOT_REQUEST__INIT;
-    slot_request.vm_id = vm->identity.id;
-    AUTO_MESSAGE Gateway__Slot *slot = NULL;
-    int64_t deadline = deadline_in(PEER_TIMEOUT_MS);
-    int result = rpc_call(node.gateway, "AcquireSlot", &slot_request, &slot, deadline, err);
-    if (result < 0)
-        return result;
-    vm->identity.slot = slot->number;
+    return plan->snapshot_id && !plan->boot_disk;
+}
 
+struct slot_order {
+    struct vm *vm;
+    const struct binding *binding;
+};
+
+static int prepare_slot(void *arg, struct error *err)
+{
+    const struct slot_order *order = arg;
+    struct vm_identity *identity = &order->vm->identity;
+    int result = network_acquire_slot(identity->id, &identity->slot, err);
+    return result == 0 && order->binding ? network_bind(identity->id, order->binding, err) : result;
+}
+
+static int make_files(struct vm *vm, const struct vm_plan *plan, Store__VmFiles **ret,
+                      struct error *err)
+{
     Common__Shape shape = shape_to_message(&vm->identity.shape);
     Store__CreateVmRequest request = STORE__CREATE_VM_REQUEST__INIT;
     request.vm_id = vm->identity.id;
     request.writable_mapping = vm->identity.driver->needs_writable_mapping;
-    if (snapshot_id) {
+    if (restores(plan)) {
         request.source_case = STORE__CREATE_VM_REQUEST__SOURCE_SNAPSHOT_ID;
-        request.snapshot_id = (char *)snapshot_id;
+        request.snapshot_id = (char *)plan->snapshot_id;
     } else {
         request.source_case = STORE__CREATE_VM_REQUEST__SOURCE_BOOT;
         request.boot = &shape;
+        request.disk_snapshot_id = (char *)(plan->snapshot_id ?: "");
     }
+    return rpc_call(node.store, "CreateVm", &request, ret, deadline_in(PEER_TIMEOUT_MS), err);
+}
+
+static int make_jail(struct vm *vm, const struct vm_plan *plan, struct error *err)
+{
+    struct slot_order order = {vm, plan->binding};
+    struct task slot;
+    task_start(&slot, prepare_slot, &order);
     AUTO_MESSAGE Store__VmFiles *made = NULL;
-    result = rpc_call(node.store, "CreateVm", &request, &made, deadline, err);
-    if (result < 0)
+    int result = task_finish(&slot, make_files(vm, plan, &made, err), err);
+    if (result != 0)
         return result;
 
     const char *paths[JAIL_FILE_COUNT] = {
@@ -235,9 +262,10 @@ bool vm_failed_to_start(const struct error *err)
     return text_equal(err->reason, START_FAILED);
 }
 
-int vm_start(const struct vm_identity *wanted, const char *snapshot_id, int64_t timeout_ms,
-             struct vm **ret, struct error *err)
+int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struct vm **ret,
+             struct error *err)
 {
+    bool restore = restores(plan);
     int64_t start_us = clock_us();
     struct vm *vm = vm_new(wanted);
     uuid_generate(vm->identity.id);
@@ -246,17 +274,17 @@ int vm_start(const struct vm_identity *wanted, const char *snapshot_id, int64_t 
     vm->identity.tracks_dirty_pages = !settings.full_snapshots;
 
     const struct vmm_driver *driver = wanted->driver;
-    int result = make_jail(vm, snapshot_id, err) ?: launch(vm, snapshot_id != NULL, err);
-    int64_t deadline = deadline_in(timeout_ms);
+    int result = make_jail(vm, plan, err) ?: launch(vm, restore, err);
+    int64_t deadline = deadline_in(plan->timeout_ms);
     if (result == 0 && (start_watching(vm, err) < 0 ||
-                        (snapshot_id ? driver->restore : driver->boot)(vm, deadline, err) < 0 ||
+                        (restore ? driver->restore : driver->boot)(vm, deadline, err) < 0 ||
                         agent_wait(vm, deadline, err) < 0))
         result = start_failed(vm, err);
 
-    metric_since(&start_seconds, start_us, snapshot_id ? "restore" : "boot", error_name(result));
+    metric_since(&start_seconds, start_us, restore ? "restore" : "boot", error_name(result));
     if (result < 0) {
         vm_destroy(vm);
-        return error_wrap(err, "%s a VM", snapshot_id ? "restore" : "boot");
+        return error_wrap(err, "%s a VM", restore ? "restore" : "boot");
     }
     *ret = vm;
     return 0;
@@ -265,6 +293,7 @@ int vm_start(const struct vm_identity *wanted, const char *snapshot_id, int64_t 
 int vm_adopt(const struct vm_identity *identity, struct vm **ret, struct error *err)
 {
     struct vm *vm = vm_new(identity);
+    vm->pause_unknown = true;
     vm->console_fd = helper_open(vm, HELPER_OPEN_CONSOLE, err);
     int result = start_watching(vm, err);
     if (result == ERR_NOT_FOUND) {
@@ -282,10 +311,13 @@ int vm_adopt(const struct vm_identity *identity, struct vm **ret, struct error *
 
 static int set_paused(struct vm *vm, bool paused, struct error *err)
 {
-    if (vm->paused == paused)
+    if (vm->paused == paused && !vm->pause_unknown)
         return 0;
     const struct vmm_driver *driver = vm->identity.driver;
+    bool shielded = coro_shield(true);
     int result = (paused ? driver->pause : driver->resume)(vm, deadline_in(PEER_TIMEOUT_MS), err);
+    coro_shield(shielded);
+    vm->pause_unknown = result < 0;
     if (result == 0)
         vm->paused = paused;
     return result;
@@ -320,6 +352,16 @@ void vm_kill(struct vm *vm)
     helper_kill(vm);
 }
 
+int vm_fail(struct vm *vm, struct error *err)
+{
+    helper_kill(vm);
+    int result = coro_wait_fd(vm->pid_fd, WAIT_READ, deadline_in(EXIT_TIMEOUT_MS));
+    if (result < 0)
+        return wait_error(err, result, "wait for the VMM to end");
+    coro_join(take(&vm->watcher));
+    return 0;
+}
+
 void vm_destroy(struct vm *vm)
 {
     if (!vm)
@@ -329,6 +371,13 @@ void vm_destroy(struct vm *vm)
     if (vm->pid_fd >= 0 && coro_wait_fd(vm->pid_fd, WAIT_READ, deadline_in(EXIT_TIMEOUT_MS)) < 0)
         log_warn("a killed VMM is slow to end", LOG_TEXT("vm", vm->identity.id));
     coro_shield(shielded);
+    vm_abandon(vm);
+    sweep_soon();
+}
+
+void vm_release(struct vm *vm)
+{
+    vm_kill(vm);
     vm_abandon(vm);
     sweep_soon();
 }

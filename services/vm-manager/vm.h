@@ -6,6 +6,7 @@
 
 #include "console.h"
 #include "drivers/vmm.h"
+#include "network.h"
 #include "shape.h"
 
 /* What it takes to find a VM again after a restart. */
@@ -29,7 +30,7 @@ struct vm_link {
 
 struct vm {
     struct vm_identity identity;
-    bool paused;
+    bool paused; /* as far as is known */
 
     /* The VMM has ended, or is being ended. Its slot may be another VM's at any moment. */
     bool ended;
@@ -40,6 +41,7 @@ struct vm {
     void *owner;
 
     /* Private. */
+    bool pause_unknown; /* `paused` may be wrong */
     unsigned references;
     int pid_fd, console_fd;
     struct console console;
@@ -48,11 +50,19 @@ struct vm {
     LIST_ENTRY(vm) table_link;
 };
 
-/* Boots a VM, or restores one if `snapshot_id` is not NULL, and returns when its agent answers.
- * `wanted` gives the driver, shape and boot digest, and the snapshot's epoch. A restored guest's
- * workload is still frozen. End the VM with vm_destroy() or vm_abandon(). Yields. */
-int vm_start(const struct vm_identity *wanted, const char *snapshot_id, int64_t timeout_ms,
-             struct vm **ret, struct error *err);
+struct vm_plan {
+    const char *snapshot_id; /* NULL boots the template */
+    bool boot_disk;          /* boots the snapshot's disk, instead of restoring it */
+    /* Put in force before the guest runs. NULL leaves the slot closed. */
+    const struct binding *binding;
+    int64_t timeout_ms;
+};
+
+/* Boots or restores a VM, and returns when its agent answers. `wanted` gives the driver, shape and
+ * boot digest, and the snapshot's epoch. A restored guest's workload is still frozen. End the VM
+ * with vm_destroy(), vm_release() or vm_abandon(). Yields. */
+int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struct vm **ret,
+             struct error *err);
 /* Whether vm_start() failed in the VMM or the guest, rather than in getting what they need. */
 bool vm_failed_to_start(const struct error *err);
 
@@ -60,17 +70,26 @@ bool vm_failed_to_start(const struct error *err);
  * with a failure. Yields. */
 int vm_adopt(const struct vm_identity *identity, struct vm **ret, struct error *err);
 
-/* Both do nothing if the VM is in that state already. They yield. */
+/* Both do nothing if the VM is known to be in that state. They yield, and cannot be canceled: a
+ * request that was given up might take effect after the next. */
 int vm_pause(struct vm *vm, struct error *err);
 int vm_resume(struct vm *vm, struct error *err);
 
 /* Ends the VMM, so that calls to it fail. vm_destroy() must still follow. Yields. */
 void vm_kill(struct vm *vm);
+/* Kills a VMM that does not answer, and waits until the VM has failed as if unasked. Yields. */
+int vm_fail(struct vm *vm, struct error *err);
 /* Ends the VMM and waits for that. All the rest, disk included, is released in the background.
  * Accepts NULL. */
 void vm_destroy(struct vm *vm);
+/* The same without the wait, which grows with the memory that the guest has used. */
+void vm_release(struct vm *vm);
 /* Leaves the VM running, for the next vm-manager to adopt. Accepts NULL. */
 void vm_abandon(struct vm *vm);
+
+/* The memory that the VMM shares with no file, which includes all that a capture of changed pages
+ * can have to write. All of the guest's if that cannot be told. */
+uint64_t vm_private_mib(const struct vm *vm);
 
 /* The VM of that id in the table, or NULL. */
 const struct vm *vm_find(const char *id);
@@ -85,4 +104,4 @@ void vm_link_close(struct vm_link *link);
 /* Returns a connection to the VMM's API. */
 int vm_connect_vmm(struct vm *vm, struct error *err);
 /* See helper/dirty_pages.h. */
-int vm_save_dirty_pages(struct vm *vm, struct error *err);
+int vm_save_dirty_pages(struct vm *vm, bool full, struct error *err);

@@ -4,6 +4,7 @@
 #include "cgroup.h"
 #include "child.h"
 #include "identity.h"
+#include "usage.h"
 
 #include "base/mem.h"
 #include "base/text.h"
@@ -113,6 +114,15 @@ void child_collect_all(void (*ended)(pid_t pid, int status))
 
 void boot_sync_root(void)
 {
+}
+
+void boot_sync_all(void)
+{
+}
+
+int usage_read(UNUSED Guest__Usage *usage, UNUSED struct error *err)
+{
+    return 0;
 }
 
 void cgroup_release(UNUSED uint64_t id)

@@ -189,6 +189,7 @@ const struct vmm_driver firecracker_driver = {
     .kind = VMM_FIRECRACKER,
     .runtime = "firecracker",
     .revision = 1,
+    .full_capture_writes_all = true,
     .boot = firecracker_boot,
     .restore = firecracker_restore,
     .pause = firecracker_pause,

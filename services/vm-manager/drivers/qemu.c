@@ -42,15 +42,16 @@ static int qemu_restore(struct vm *vm, int64_t deadline, struct error *err)
                ?: qmp_wait_resumed(&qmp, err);
 }
 
-/* Every page written since the restore is saved each time, so no capture relies on another. */
-static int qemu_capture(struct vm *vm, UNUSED bool full, int64_t deadline, struct error *err)
+/* Every page written since the restore is looked at each time. Only a capture that is not full
+ * skips those that the file seems to have already. */
+static int qemu_capture(struct vm *vm, bool full, int64_t deadline, struct error *err)
 {
     /* The copy occupies one of the few helpers, which commands need too. */
     static struct lock copying;
     int result = lock_acquire(&copying, deadline);
     if (result < 0)
         return wait_error(err, result, "wait for another capture");
-    result = vm_save_dirty_pages(vm, err);
+    result = vm_save_dirty_pages(vm, full, err);
     lock_release(&copying);
     return result
                ?: execute(vm, "xen-save-devices-state", "{\"filename\":\"state\",\"live\":false}",

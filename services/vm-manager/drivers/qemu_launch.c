@@ -94,10 +94,11 @@ static int qemu_exec(const struct helper_launch *launch, struct error *err)
         enter_jail(vm, err) < 0)
         return error_failure(err->code);
 
-    /* A booted guest writes straight into its memory file; a restored one maps it privately. */
-    AUTO_FREE char *backend = xasprintf(
-        "memory-backend-file,id=ram,size=%uM,%s", launch->memory_mib,
-        launch->restore ? "mem-path=mapped-memory,share=off" : "mem-path=memory,share=on");
+    /* The mapping is private, so that a running guest's memory needs no room in the pool. A booted
+     * guest maps its own empty file: what captures write there, it has its own copies of. */
+    AUTO_FREE char *backend =
+        xasprintf("memory-backend-file,id=ram,size=%uM,mem-path=%s,share=off", launch->memory_mib,
+                  launch->restore ? "mapped-memory" : "memory");
     AUTO_FREE char *memory = xasprintf("%uM", launch->memory_mib);
     AUTO_FREE char *vcpus = xasprintf("%u", launch->vcpus);
     AUTO_FREE char *boot_args = xasprintf(BOOT_ARGS " reboot=t " EMULATION_BOOT_ARGS " %s",

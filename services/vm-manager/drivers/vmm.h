@@ -16,6 +16,8 @@ struct vmm_driver {
     unsigned revision;
     /* The VMM opens a memory file for writing, even to map it privately. */
     bool needs_writable_mapping;
+    /* A full capture takes as much disk as the guest has memory, used or not. */
+    bool full_capture_writes_all;
 
     /* One of these follows the launch. They return when the guest is running. */
     int (*boot)(struct vm *vm, int64_t deadline, struct error *err);

@@ -85,8 +85,9 @@ static int make_slot_socket(struct privsep_message *message, struct error *err)
 
 static int save_dirty_pages(struct privsep_message *message, struct error *err)
 {
-    const struct helper_vm *vm = message->request;
-    return vm_is_valid(vm) ? dirty_pages_save(vm, err) : refuse(err);
+    const struct helper_capture *request = message->request;
+    return vm_is_valid(&request->vm) ? dirty_pages_save(&request->vm, request->full, err)
+                                     : refuse(err);
 }
 
 static int kill_vm(struct privsep_message *message, struct error *err)
@@ -117,7 +118,7 @@ static const struct privsep_handler handlers[HELPER_REQUEST_COUNT] = {
     [HELPER_FIND_PROCESS] = {sizeof(struct helper_vm), 0, find_process},
     [HELPER_CONNECT_VMM] = {sizeof(struct helper_vm), 0, connect_vmm},
     [HELPER_SLOT_SOCKET] = {sizeof(struct helper_vm), 0, make_slot_socket},
-    [HELPER_SAVE_DIRTY_PAGES] = {sizeof(struct helper_vm), 0, save_dirty_pages},
+    [HELPER_SAVE_DIRTY_PAGES] = {sizeof(struct helper_capture), 0, save_dirty_pages},
     [HELPER_KILL] = {sizeof(struct helper_vm), sizeof(struct helper_end), kill_vm},
     [HELPER_REMOVE] = {sizeof(struct helper_vm), 0, remove_vm},
 };

@@ -59,7 +59,7 @@ enum helper_request {
     HELPER_CONNECT_VMM,
     /* helper_vm -> a new TCP socket inside the VM's slot. */
     HELPER_SLOT_SOCKET,
-    /* helper_vm. See helper/dirty_pages.h. */
+    /* helper_capture. See helper/dirty_pages.h. */
     HELPER_SAVE_DIRTY_PAGES,
     /* helper_vm -> helper_end. Sends SIGKILL to all in the VM's cgroup. */
     HELPER_KILL,
@@ -92,6 +92,11 @@ struct helper_launch {
     uint32_t vcpus, memory_mib;
     uint32_t restore; /* else boot */
     uint32_t tsc_khz;
+};
+
+struct helper_capture {
+    struct helper_vm vm;
+    uint32_t full;
 };
 
 struct helper_end {

@@ -26,7 +26,7 @@ static int read_agent(void *arg)
 
     AUTO_MESSAGE Guest__Reply *reply =
         guest__reply__unpack(NULL, input->length, (const uint8_t *)input->bytes);
-    for (int kind = GUEST__REPLY__RESULT_DONE; reply && kind <= GUEST__REPLY__RESULT_PROCESSES;
+    for (int kind = GUEST__REPLY__RESULT_DONE; reply && kind <= GUEST__REPLY__RESULT_USAGE;
          kind++) {
         if (agent_reply_check(reply, kind, &err) == 0) {
             /* What passes is packed again, for the api. */

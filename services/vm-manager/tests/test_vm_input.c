@@ -13,7 +13,7 @@
 
 static struct error err;
 
-/* As format 1 writes it. Every later release must read this. */
+/* As each format writes it. Every later release must read these. */
 static const char record_1[] =
     "{\"version\":1,\"generation\":3,\"vm\":{\"id\":\"01a2ac58-ebd4-777d-9533-2bfb1ce6f821\","
     "\"runtime\":\"firecracker\",\"vmm_version\":\"Firecracker v1.16.1\",\"boot_digest\":\"ab\","
@@ -22,22 +22,44 @@ static const char record_1[] =
     "\"memory_mib\":512,\"disk_mib\":8192,\"tracks_dirty_pages\":true,"
     "\"capture_unfinished\":false,\"failure\":\"\"}}";
 
+static const char record_2[] =
+    "{\"version\":2,\"generation\":3,\"deleted\":false,"
+    "\"vm\":{\"id\":\"01a2ac58-ebd4-777d-9533-2bfb1ce6f821\","
+    "\"runtime\":\"firecracker\",\"vmm_version\":\"Firecracker v1.16.1\",\"boot_digest\":\"ab\","
+    "\"slot\":7,\"epoch\":2,\"template_digest\":"
+    "\"0134aefa576eb5d3fac58b397b55ba004e61dd9db0469e0eaa7f263c26c69662\",\"vcpus\":2,"
+    "\"memory_mib\":512,\"disk_mib\":8192,\"tracks_dirty_pages\":true,"
+    "\"capture_unfinished\":true,\"failure\":\"\",\"paused\":true,\"unsettled\":true,"
+    "\"unbound\":false,\"unfinished_snapshot\":\"next\"}}";
+
 static int parse(const char *text, struct record *record)
 {
     return record_parse(text, strlen(text), record, &err);
 }
 
-static void records_keep_their_format(UNUSED void **state)
+static void records_of_format_1_are_read(UNUSED void **state)
 {
     struct record record;
     assert_int_equal(parse(record_1, &record), 0);
-    assert_true(!record.deleted && record.vm.slot == 7 && record.vm.shape.vcpus == 2);
-    AUTO_FREE char *text = record_format(&record);
-    assert_string_equal(text, record_1);
-
+    assert_true(record.has_vm && record.vm.slot == 7 && record.vm.shape.vcpus == 2);
+    assert_true(!record.state.deleted && !record.state.paused && record.state.unbound);
     assert_int_equal(parse("{\"version\":1,\"generation\":4}", &record), 0);
-    assert_true(record.deleted && record.generation == 4);
-    assert_int_equal(parse("{\"version\":2}", &record), ERR_UNSUPPORTED);
+    assert_true(record.state.deleted && record.state.generation == 4);
+}
+
+static void records_keep_their_format(UNUSED void **state)
+{
+    struct record record;
+    assert_int_equal(parse(record_2, &record), 0);
+    assert_true(record.state.paused && record.state.unsettled && !record.state.unbound);
+    assert_string_equal(record.state.unfinished_snapshot, "next");
+    AUTO_FREE char *text = record_format(&record);
+    assert_string_equal(text, record_2);
+
+    assert_int_equal(parse("{\"version\":2,\"generation\":4,\"deleted\":false}", &record), 0);
+    assert_true(!record.state.deleted && !record.has_vm);
+    assert_int_equal(parse("{\"version\":2,\"generation\":4}", &record), ERR_INVALID);
+    assert_int_equal(parse("{\"version\":3}", &record), ERR_UNSUPPORTED);
     assert_int_equal(parse("{\"version\":1,\"generation\":4,\"vm\":{}}", &record), ERR_INVALID);
 }
 
@@ -114,6 +136,7 @@ static void a_guests_lengths_are_bounded(UNUSED void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(records_of_format_1_are_read),
         cmocka_unit_test(records_keep_their_format),
         cmocka_unit_test(the_console_keeps_the_end_however_it_arrives),
         cmocka_unit_test(a_guest_cannot_pose_as_the_platform),

@@ -1,0 +1,8 @@
+/* What the workload uses, by its cgroup and the root filesystem. */
+#pragma once
+
+#include "base/error.h"
+#include "guest.pb-c.h"
+
+/* Fills every field. Does not yield. */
+int usage_read(Guest__Usage *usage, struct error *err);

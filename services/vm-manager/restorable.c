@@ -1,0 +1,48 @@
+#include "restorable.h"
+
+#include "base/text.h"
+#include "guest/link.h"
+
+#include <string.h>
+
+#define refuse(err, format, ...)                                   \
+    error_reason(err, ERR_PRECONDITION, "snapshot_not_restorable", \
+                 format "; its disk can still be booted", __VA_ARGS__)
+
+/* "Firecracker v1.16.1" is of the series "Firecracker v1.16". */
+static size_t series_length(const char *version)
+{
+    const char *dot = strchr(version, '.');
+    return dot ? (size_t)(dot + 1 - version) + strspn(dot + 1, TEXT_DIGITS) : strlen(version);
+}
+
+/* A security update of the VMM must not strand every suspended sandbox. Each VMM checks the version
+ * of the state that it loads, so the worst that this can allow is a restore that fails. */
+static bool same_series(const char *a, const char *b)
+{
+    size_t length = series_length(a);
+    return length == series_length(b) && memcmp(a, b, length) == 0;
+}
+
+int restorable_check(const Store__SnapshotInfo *info, const struct shape *wanted,
+                     const struct restorer *here, struct error *err)
+{
+    struct shape shape;
+    if (!info || shape_from_message(info->shape, &shape, err) < 0 || !shape_equal(&shape, wanted))
+        return error_set(err, ERR_INVALID, "it has another template or size");
+    if (info->disk_only)
+        return refuse(err, "it has no %s", "memory");
+    if (!same_series(info->vmm_version, here->vmm_version))
+        return refuse(err, "it needs %s, and this node has %s", info->vmm_version,
+                      here->vmm_version);
+    if (!text_equal(info->cpu_model, here->cpu_model))
+        return refuse(err, "it needs the CPU %s, and this node has %s", info->cpu_model,
+                      here->cpu_model);
+    if (info->machine_revision != here->driver->revision)
+        return refuse(err, "it needs the devices of machine revision %u, and this release has %u",
+                      info->machine_revision, here->driver->revision);
+    if (info->agent_protocol > GUEST_PROTOCOL_VERSION)
+        return refuse(err, "its agent speaks protocol %u, and this release only up to %d",
+                      info->agent_protocol, GUEST_PROTOCOL_VERSION);
+    return 0;
+}

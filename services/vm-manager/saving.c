@@ -1,0 +1,144 @@
+/* Capture, Suspend and Stop. Each records its warnings (record.h), holds the VM still, and has the
+ * store seal a snapshot. Only then may the VM go: a crash at any earlier point leaves it whole, to
+ * be adopted and to run on. */
+#include "agent.h"
+#include "base.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "base/text.h"
+#include "pace.h"
+#include "settle.h"
+#include "snapshot.h"
+#include "table.h"
+
+static int check_snapshot_id(const char *id, struct error *err)
+{
+    if (!text_is_made_of(id, TEXT_LOWER TEXT_DIGITS "-", SNAPSHOT_ID_MAX_BYTES) ||
+        text_after(id, BASE_PREFIX))
+        return error_set(err, ERR_INVALID, "malformed snapshot id");
+    return 0;
+}
+
+static int take_snapshot(struct sandbox *sandbox, const char *snapshot_id, bool full,
+                         uint64_t *ret_size_bytes, struct error *err)
+{
+    struct sandbox_state *state = &sandbox->state;
+    unsigned flags = full || state->capture_unfinished ? SNAPSHOT_FULL : 0;
+    /* Before the guest is disturbed, and before the next capture has to be a full one. */
+    uint64_t reserved_mib = 0;
+    int result = snapshot_reserve(sandbox->vm, flags, &reserved_mib, err);
+    if (result < 0)
+        return result;
+
+    pace_request_begins();
+    state->unsettled = state->capture_unfinished = true;
+    text_copy(state->unfinished_snapshot, sizeof(state->unfinished_snapshot), snapshot_id);
+    result = sandbox_record(sandbox, err)
+                 ?: settle_hold_still(sandbox, err)
+                 ?: snapshot_take(sandbox->vm, snapshot_id, flags, ret_size_bytes, err);
+    pace_request_ends();
+    snapshot_unreserve(reserved_mib);
+    if (result < 0)
+        return sandbox_check_alive(sandbox, err) ?: result;
+    state->capture_unfinished = false;
+    state->unfinished_snapshot[0] = '\0';
+    return 0;
+}
+
+/* If this fails it is tried again after the change, whose own result is the one to report. */
+static int run_on(struct sandbox *sandbox, int result)
+{
+    struct error ignored;
+    if (settle_vm(sandbox, &ignored) < 0)
+        sandbox_try_record(sandbox);
+    return result;
+}
+
+int sandbox_capture(const Node__CaptureRequest *request, uint64_t *ret_size_bytes,
+                    struct error *err)
+{
+    const char *snapshot_id = request->snapshot_id;
+    AUTO_CHANGE struct sandbox *sandbox = NULL;
+    int result = check_snapshot_id(snapshot_id, err)
+                     ?: change_begin(request->sandbox_id, request->generation, &sandbox, err)
+                     ?: sandbox_check_alive(sandbox, err);
+    if (result == 0 && text_equal(sandbox->state.unfinished_snapshot, snapshot_id))
+        result = snapshot_delete(snapshot_id, err);
+    if (result != 0)
+        return result;
+    return run_on(sandbox, take_snapshot(sandbox, snapshot_id, request->full, ret_size_bytes, err));
+}
+
+/* For a repeated call, which finds the VM gone. */
+static int find_saved(const struct sandbox *sandbox, const char *snapshot_id,
+                      uint64_t *ret_size_bytes, struct error *err)
+{
+    AUTO_MESSAGE Store__Snapshot *snapshot = NULL;
+    int result = snapshot_get(snapshot_id, &snapshot, err);
+    if (result == 0)
+        *ret_size_bytes = snapshot->size_bytes;
+    return result == ERR_NOT_FOUND ? sandbox_check_alive(sandbox, err) : result;
+}
+
+static int let_go(struct sandbox *sandbox, const char *message, const char *snapshot_id)
+{
+    vm_release(sandbox_disown_vm(sandbox));
+    log_info(message, LOG_TEXT("sandbox", sandbox->id), LOG_TEXT("snapshot", snapshot_id));
+    return 0;
+}
+
+int sandbox_suspend(const Node__CaptureRequest *request, uint64_t *ret_size_bytes,
+                    struct error *err)
+{
+    const char *snapshot_id = request->snapshot_id;
+    AUTO_CHANGE struct sandbox *sandbox = NULL;
+    int result = check_snapshot_id(snapshot_id, err)
+                     ?: change_begin(request->sandbox_id, request->generation, &sandbox, err);
+    if (result != 0)
+        return result;
+    if (!sandbox->vm)
+        return find_saved(sandbox, snapshot_id, ret_size_bytes, err);
+
+    result = sandbox_check_alive(sandbox, err)
+                 ?: snapshot_delete(snapshot_id, err)
+                 ?: take_snapshot(sandbox, snapshot_id, request->full, ret_size_bytes, err);
+    return result < 0 ? run_on(sandbox, result) : let_go(sandbox, "sandbox suspended", snapshot_id);
+}
+
+/* Stopping is the way out of a guest or a VMM that hangs, so neither can prevent it. */
+static int quiet_disk(struct sandbox *sandbox, bool flush, struct error *err)
+{
+    struct vm *vm = sandbox->vm;
+    if (vm->ended)
+        return 0;
+    sandbox->state.unsettled = true;
+    int result = sandbox_record(sandbox, err);
+    if (result < 0)
+        return result;
+
+    if (flush && (vm_resume(vm, err) < 0 || agent_flush(vm, err) < 0)) {
+        if (err->code == ERR_CANCELED)
+            return ERR_CANCELED;
+        log_warn("a guest does not flush its disk", LOG_TEXT("sandbox", sandbox->id),
+                 LOG_ERROR(err));
+    }
+    /* Paused rather than ended, so that it can run on if the store fails. */
+    return vm->ended || vm_pause(vm, err) == 0 ? 0 : vm_fail(vm, err);
+}
+
+int sandbox_stop(const Node__StopRequest *request, uint64_t *ret_size_bytes, struct error *err)
+{
+    const char *snapshot_id = request->snapshot_id;
+    AUTO_CHANGE struct sandbox *sandbox = NULL;
+    int result = check_snapshot_id(snapshot_id, err)
+                     ?: change_begin(request->sandbox_id, request->generation, &sandbox, err);
+    if (result != 0)
+        return result;
+    if (!sandbox->vm)
+        return find_saved(sandbox, snapshot_id, ret_size_bytes, err);
+
+    result = snapshot_delete(snapshot_id, err)
+                 ?: quiet_disk(sandbox, request->flush, err)
+                 ?: snapshot_take_disk(sandbox->vm, snapshot_id, ret_size_bytes, err);
+    return result < 0 ? run_on(sandbox, result) : let_go(sandbox, "sandbox stopped", snapshot_id);
+}

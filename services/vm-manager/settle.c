@@ -1,0 +1,92 @@
+#include "settle.h"
+
+#include "agent.h"
+#include "base/log.h"
+#include "metrics/metrics.h"
+#include "table.h"
+
+#define FIRST_RETRY_MS 100
+#define LAST_RETRY_MS 5000
+
+METRIC_COUNTER(freeze_failures, "space_freeze_failures_total",
+               "Pauses and captures that went ahead though the guest did not freeze its workload.");
+
+int settle_hold_still(struct sandbox *sandbox, struct error *err)
+{
+    struct vm *vm = sandbox->vm;
+    if (sandbox->state.paused)
+        return vm_pause(vm, err);
+
+    /* A change that failed may have left it paused, and unable to answer. */
+    int result = vm_resume(vm, err);
+    if (result < 0)
+        return result;
+    /* The freeze only keeps the workload from running before it has the time again. The pause is
+     * what makes a snapshot whole, and needs nothing of the guest. */
+    if (agent_freeze(vm, err) < 0) {
+        if (err->code == ERR_CANCELED)
+            return ERR_CANCELED;
+        metric_add(&freeze_failures, 1);
+        log_warn("a guest does not freeze its workload", LOG_TEXT("sandbox", sandbox->id),
+                 LOG_ERROR(err));
+    }
+    return vm_pause(vm, err);
+}
+
+int settle_vm(struct sandbox *sandbox, struct error *err)
+{
+    if (!sandbox->state.unsettled || sandbox->vm->ended)
+        return 0;
+    int result = sandbox->state.paused
+                     ? vm_pause(sandbox->vm, err)
+                     : vm_resume(sandbox->vm, err) ?: agent_thaw(sandbox->vm, err);
+    if (result < 0)
+        return result;
+    sandbox->state.unsettled = false;
+    sandbox_try_record(sandbox);
+    return 0;
+}
+
+static int settle_slot(struct sandbox *sandbox, struct error *err)
+{
+    if (!sandbox->state.unbound)
+        return 0;
+    int result =
+        network_bind(sandbox->vm->identity.id, &(struct binding){.sandbox_id = sandbox->id}, err);
+    /* Binding again after a crash is harmless, so this can wait for the next record. */
+    sandbox->state.unbound = result < 0;
+    return result;
+}
+
+static bool has_work(const struct sandbox *sandbox)
+{
+    return sandbox->vm && !sandbox->vm->ended &&
+           (sandbox->state.unsettled || sandbox->state.unbound);
+}
+
+static void keep_settling(void *arg)
+{
+    struct sandbox *sandbox = arg;
+    for (int64_t pause_ms = FIRST_RETRY_MS; has_work(sandbox) && !coro_is_canceled();) {
+        struct error err;
+        int result = settle_slot(sandbox, &err);
+        result = settle_vm(sandbox, &err) ?: result;
+        if (result == 0 || coro_sleep(pause_ms) < 0)
+            return;
+        if (pause_ms < LAST_RETRY_MS && 2 * pause_ms >= LAST_RETRY_MS)
+            log_warn("cannot put a sandbox in order; still trying",
+                     LOG_TEXT("sandbox", sandbox->id), LOG_ERROR(&err));
+        pause_ms = MIN(2 * pause_ms, LAST_RETRY_MS);
+    }
+}
+
+void settle_start(struct sandbox *sandbox)
+{
+    if (has_work(sandbox))
+        sandbox->settler = coro_start(keep_settling, sandbox);
+}
+
+void settle_stop(struct sandbox *sandbox)
+{
+    coro_stop(take(&sandbox->settler));
+}
