@@ -22,9 +22,25 @@ class Client:
         self._connection.close()
         self._send("GET", "/v1/sandboxes?limit=1").read()
 
-    def create(self) -> str:
+    def create(self, **fields: object) -> str:
         """Returns the id of a sandbox once it is running."""
-        return self._operate("POST", "/v1/sandboxes", {"template": "seed"})
+        body = {"template": "seed", **fields}
+        return str(self._operate("POST", "/v1/sandboxes", body)["sandbox_id"])
+
+    def act(self, sandbox_id: str, verb: str) -> None:
+        self._operate("POST", f"/v1/sandboxes/{sandbox_id}:{verb}", {})
+
+    def fork(self, sandbox_id: str, count: int) -> list[str]:
+        path = f"/v1/sandboxes/{sandbox_id}:fork"
+        return list(self._operate("POST", path, {"count": count})["sandbox_ids"])
+
+    def snapshot(self, sandbox_id: str) -> str:
+        """Returns the snapshot's path once it is ready on the node."""
+        accepted = self._operate("POST", f"/v1/sandboxes/{sandbox_id}/snapshots", {})
+        return f"/v1/snapshots/{accepted['snapshot_id']}"
+
+    def get(self, path: str) -> Any:
+        return json.load(self._send("GET", path))
 
     def delete(self, sandbox_id: str) -> None:
         self._operate("DELETE", f"/v1/sandboxes/{sandbox_id}")
@@ -48,7 +64,8 @@ class Client:
                 return output, exited
         raise BenchError("the stream ended before the command did")
 
-    def _operate(self, method: str, path: str, body: object = None) -> str:
+    def _operate(self, method: str, path: str, body: object = None) -> Any:
+        """The reply that accepted the operation, once that has succeeded."""
         accepted = json.load(self._send(method, path, body))
         operation: Any = accepted.get("operation")
         deadline = time.monotonic() + TIMEOUT_S
@@ -59,7 +76,7 @@ class Client:
             operation = json.load(self._send("GET", f"/v1/operations/{accepted['operation_id']}"))
         if operation["state"] != "succeeded":
             raise BenchError(f"{method} {path} failed: {operation.get('terminal_error')}")
-        return str(accepted["sandbox_id"])
+        return accepted
 
     def _send(
         self, method: str, path: str, body: object = None, accept: str = "application/json"

@@ -1,4 +1,4 @@
-"""A bare restore by Firecracker, without its jailer."""
+"""Firecracker by hand, without its jailer."""
 
 import contextlib
 import http.client
@@ -21,43 +21,57 @@ LOAD = {
 }
 
 
-def _load_snapshot(firecracker: "subprocess.Popen[bytes]", socket_path: str) -> None:
-    deadline = time.monotonic() + host.TIMEOUT_S
-    with contextlib.closing(http.client.HTTPConnection("localhost")) as api:
-        api.sock = socket.socket(socket.AF_UNIX)
-        api.sock.settimeout(host.TIMEOUT_S)
-        while api.sock.connect_ex(socket_path) != 0:
-            if firecracker.poll() is not None or time.monotonic() > deadline:
-                raise host.BenchError("Firecracker did not start")
-            time.sleep(0.0001)
-        api.request("PUT", "/snapshot/load", json.dumps(LOAD).encode())
-        response = api.getresponse()
-        if response.status != 204:
-            raise host.BenchError(f"Firecracker refused the snapshot: {response.read()!r}")
+class Firecracker:
+    """See bare.Vmm."""
 
+    process: "subprocess.Popen[bytes]"
 
-def restore(_command: Sequence[str], jail: Path, settle: host.Settle) -> float:
-    """The seconds from starting Firecracker to the agent's first reply."""
-    with contextlib.ExitStack() as held:
+    def __init__(self, _command: Sequence[str], jail: Path, held: contextlib.ExitStack) -> None:
+        self._jail, self._held = jail, held
         for name in PLACEHOLDER_DRIVES:
             (jail / name).write_bytes(bytes(1 << 20))
-        held.enter_context(guest.unattached_tap("DATA"))
-        held.enter_context(guest.unattached_tap("CONTROL"))
+        guest.make_unattached_tap("DATA")
+        guest.make_unattached_tap("CONTROL")
         # The jail's own path may be too long for a socket's address.
-        jail_fd = os.open(jail, os.O_PATH)
-        held.callback(os.close, jail_fd)
-        settle()
+        self._jail_fd = os.open(jail, os.O_PATH)
+        held.callback(os.close, self._jail_fd)
+        self._api = held.enter_context(contextlib.closing(http.client.HTTPConnection("localhost")))
 
-        start = time.perf_counter()
-        firecracker = subprocess.Popen(
-            [jail.parent / "vmm/firecracker", "--api-sock", "vmm.sock", "--level", "Warning"],
-            cwd=jail,
+    def restore(self) -> None:
+        self.process = subprocess.Popen(
+            [self._jail.parent / "vmm/firecracker", "--api-sock", "vmm.sock", "--level", "Warning"],
+            cwd=self._jail,
             env={},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
         )
-        held.callback(firecracker.wait)
-        held.callback(firecracker.kill)
-        _load_snapshot(firecracker, f"/proc/self/fd/{jail_fd}/vmm.sock")
-        guest.ping()
-        return time.perf_counter() - start
+        self._held.callback(self.process.wait)
+        self._held.callback(self.process.kill)
+        self._connect()
+        self._call("PUT", "/snapshot/load", LOAD)
+
+    def pause(self) -> None:
+        self._call("PATCH", "/vm", {"state": "Paused"})
+
+    def resume(self) -> None:
+        self._call("PATCH", "/vm", {"state": "Resumed"})
+
+    def capture(self) -> None:
+        body = {"snapshot_type": "Diff", "snapshot_path": "state", "mem_file_path": "memory"}
+        self._call("PUT", "/snapshot/create", body)
+
+    def _connect(self) -> None:
+        deadline = time.monotonic() + host.TIMEOUT_S
+        self._api.sock = socket.socket(socket.AF_UNIX)
+        self._api.sock.settimeout(host.TIMEOUT_S)
+        while self._api.sock.connect_ex(f"/proc/self/fd/{self._jail_fd}/vmm.sock") != 0:
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise host.BenchError("Firecracker did not start")
+            time.sleep(0.0001)
+
+    def _call(self, method: str, path: str, body: object) -> None:
+        self._api.request(method, path, json.dumps(body).encode())
+        response = self._api.getresponse()
+        reply = response.read()
+        if response.status != 204:
+            raise host.BenchError(f"Firecracker refused {method} {path}: {reply!r}")

@@ -1,14 +1,17 @@
-"""What a bare restore needs under any VMM: the guest's links, and a first word with its agent."""
+"""What a baseline needs under any VMM: the guest's links, and a few calls of its agent."""
 
 import contextlib
 import fcntl
+import os
 import re
 import socket
 import struct
-from collections.abc import Iterator
+import time
+import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import host
+from benchmarks import host, protobuf
 
 LINK_HEADER = Path(__file__).resolve().parents[2] / "libshared/guest/link.h"
 LINK = dict(re.findall(r'^#define LINK_(\w+) "?([^"\s]+)', LINK_HEADER.read_text(), re.MULTILINE))
@@ -17,9 +20,10 @@ TUNSETIFF = 0x400454CA
 TUNSETPERSIST = 0x400454CB
 TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # IFF_TAP | IFF_NO_PI | IFF_VNET_HDR
 
-# protos/guest.proto: Request{version: 1, epoch: 2**62, ping: {}}, and the tag of Reply.done.
-PING = b"\x08\x01" + b"\x10" + b"\x80" * 8 + b"\x40" + b"\x1a\x00"
-DONE = b"\x12"
+# The numbers of fields in protos/guest.proto.
+VERSION, EPOCH, PING, ACTIVATE, ATTACH = 1, 2, 3, 4, 6
+DONE, EVENT = 2, 3
+OUTPUT, EXITED = 2, 4
 
 
 @contextlib.contextmanager
@@ -40,21 +44,48 @@ def tap(link: str) -> Iterator[int]:
         yield device.fileno()
 
 
-@contextlib.contextmanager
-def unattached_tap(link: str) -> Iterator[None]:
-    """The same, for a VMM that opens the tap by name."""
+def make_unattached_tap(link: str) -> None:
+    """The same, for a VMM that opens the tap by name. It lasts as long as the namespace."""
     with tap(link) as descriptor:
         fcntl.ioctl(descriptor, TUNSETPERSIST, 1)
-    try:
-        yield
-    finally:
-        host.run("ip", "link", "delete", LINK[f"{link}_TAP"])
+
+
+def _call(number: int, call: bytes) -> Iterator[protobuf.Fields]:
+    """The agent's replies."""
+    request = protobuf.pack((VERSION, 1), (EPOCH, 2**62), (number, call))
+    address = (LINK["CONTROL_GUEST_IP"], int(LINK["CONTROL_PORT"]))
+    with socket.create_connection(address, host.TIMEOUT_S) as peer, peer.makefile("rb") as replies:
+        peer.sendall(struct.pack("!I", len(request)) + request)
+        while length := replies.read(4):
+            yield protobuf.unpack(replies.read(int.from_bytes(length, "big")))
+
+
+def _expect_done(number: int, call: bytes) -> None:
+    reply = next(_call(number, call), {})
+    if DONE not in reply:
+        raise host.BenchError(f"the agent refused a call: {reply!r}")
 
 
 def ping() -> None:
-    address = (LINK["CONTROL_GUEST_IP"], int(LINK["CONTROL_PORT"]))
-    with socket.create_connection(address, host.TIMEOUT_S) as peer, peer.makefile("rb") as replies:
-        peer.sendall(struct.pack("!I", len(PING)) + PING)
-        reply = replies.read(5)
-    if reply[4:] != DONE:
-        raise host.BenchError(f"the agent refused a ping: {reply!r}")
+    _expect_done(PING, b"")
+
+
+def activate() -> None:
+    _expect_done(ACTIVATE, protobuf.pack((1, time.time_ns()), (2, os.urandom(64))))
+
+
+def run(command: Sequence[str]) -> bytes:
+    """The output of a command that must succeed."""
+    argv = protobuf.pack(*((1, word.encode()) for word in command))
+    output = b""
+    for reply in _call(ATTACH, protobuf.pack((1, str(uuid.uuid4()).encode()), (2, argv))):
+        if EVENT not in reply:
+            raise host.BenchError(f"the agent refused a command: {reply!r}")
+        event = protobuf.unpack(reply[EVENT])
+        if OUTPUT in event:
+            output += protobuf.unpack(event[OUTPUT])[3]
+        elif EXITED in event:
+            if 2 in protobuf.unpack(event[EXITED]):  # An exit code of 0 is left out.
+                raise host.BenchError(f"the command failed: {output!r}")
+            return output
+    raise host.BenchError("the stream ended before the command did")

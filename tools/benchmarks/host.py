@@ -1,11 +1,13 @@
 """The machine that the benchmark runs on."""
 
+import contextlib
 import ctypes
 import os
 import platform
 import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 CLONE_NEWNET = 0x40000000
@@ -19,6 +21,10 @@ Settle = Callable[[], None]
 
 class BenchError(Exception):
     """A failure whose message says all that the user needs."""
+
+
+def say(text: str) -> None:
+    print(f"bench: {text}", file=sys.stderr, flush=True)
 
 
 def run(*argv: object, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
@@ -45,6 +51,35 @@ def enter_closed_network() -> None:
     if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
         raise OSError(ctypes.get_errno(), "cannot make a network namespace")
     run("ip", "link", "set", "lo", "up")
+
+
+class Network:
+    """Another such namespace."""
+
+    def __init__(self) -> None:
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self._outer = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+        try:
+            enter_closed_network()
+            self._inner = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+        finally:
+            self._enter(self._outer)
+
+    def close(self) -> None:
+        os.close(self._inner)
+        os.close(self._outer)
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        self._enter(self._inner)
+        try:
+            yield
+        finally:
+            self._enter(self._outer)
+
+    def _enter(self, descriptor: int) -> None:
+        if self._libc.setns(descriptor, CLONE_NEWNET) != 0:
+            raise OSError(ctypes.get_errno(), "cannot enter a network namespace")
 
 
 def _busy_seconds() -> float:

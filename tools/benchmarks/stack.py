@@ -6,7 +6,7 @@ import json
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,10 @@ class Stack:
         self.client = Client(access["api_url"], access["token"])
 
     def wait_for_full_pool(self) -> None:
-        host.wait_until(lambda: self._warm_count() >= self._warm_target, "the warm pool to fill")
+        host.wait_until(
+            lambda: self.metric("vm-manager", "space_warm_vms") >= self._warm_target,
+            "the warm pool to fill",
+        )
 
     def services(self) -> dict[str, list[int]]:
         """The pids of each service, its helpers included, and of the supervisor."""
@@ -55,26 +58,33 @@ class Stack:
                     )
         return commands
 
-    def _status(self) -> Any:
-        return json.loads(host.run(*self._status_command))
-
-    def _warm_count(self) -> float:
+    def metric(self, service: str, name: str) -> float:
+        """The sum of its series."""
         with socket.socket(socket.AF_UNIX) as peer:
             peer.settimeout(host.TIMEOUT_S)
-            peer.connect(str(self.run_dir / "vm-manager/metrics.sock"))
+            peer.connect(str(self.run_dir / service / "metrics.sock"))
             peer.sendall(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
             with http.client.HTTPResponse(peer) as response:
                 response.begin()
                 metrics = response.read().decode()
-        return sum(map(float, re.findall(r"^space_warm_vms (\S+)$", metrics, re.MULTILINE)))
+        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", metrics, re.MULTILINE)))
+
+    def _status(self) -> Any:
+        return json.loads(host.run(*self._status_command))
 
 
 @contextlib.contextmanager
-def running(build_dir: Path, directory: Path, port: int, warm_target: int) -> Iterator[Stack]:
-    """Uses `port` and the next one. The caller's SPACE_* settings apply."""
+def running(
+    build_dir: Path,
+    directory: Path,
+    port: int,
+    warm_target: int,
+    settings: Mapping[str, str] | None = None,
+) -> Iterator[Stack]:
+    """Uses `port` and the next one. The caller's SPACE_* settings apply, and outrank `settings`."""
     program = build_dir / "bin/spaceport"
     options = ("--dir", directory, "--port", port, "--data-port", port + 1)
-    env = {**os.environ, "SPACE_WARM_POOL_SIZE": str(warm_target)}
+    env = {**(settings or {}), **os.environ, "SPACE_WARM_POOL_SIZE": str(warm_target)}
     try:
         host.run(program, "up", "--detach", *options, env=env)
         yield Stack(program, directory, warm_target)
