@@ -10,11 +10,17 @@ from pathlib import Path
 
 from harness.stack import COMMAND_TIMEOUT_S, REPO_DIR, Stack
 
+REQUEST_TYPES = {
+    **dict.fromkeys(("Inspect", "Pause", "Resume", "Discard"), "Change"),
+    "Suspend": "Capture",
+}
+
 
 class RpcError(Exception):
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: str, message: str, reason: str = "") -> None:
         super().__init__(f"{code}: {message}")
         self.code = code
+        self.reason = reason
 
 
 def _protoc(action: str, message_type: str, data: bytes) -> bytes:
@@ -38,7 +44,7 @@ def call(socket: Path, method: str, request_type: str, request: str) -> list[byt
     report = result.stderr.decode(errors="replace")
     fields = dict(re.findall(r"^([a-z-]+): ?(.*?)\r?$", report, re.MULTILINE))
     if fields.get("grpc-status") != "0":
-        raise RpcError(fields.get("space-error", "unavailable"), report)
+        raise RpcError(fields.get("space-error", "unavailable"), report, fields.get("space-reason", ""))
 
     replies, rest = [], result.stdout
     while rest:
@@ -54,9 +60,28 @@ class Node:
     def __init__(self, stack: Stack) -> None:
         self.stack = stack
 
-    def _call(self, method: str, request: str) -> list[bytes]:
+    def _call(self, method: str, request: str, request_type: str = "") -> list[bytes]:
         socket = self.stack.run_dir / "vm-manager/rpc.sock"
-        return call(socket, f"node.VmManager/{method}", f"node.{method}Request", request)
+        request_type = f"node.{request_type or method}Request"
+        return call(socket, f"node.VmManager/{method}", request_type, request)
+
+    def change(self, method: str, sandbox_id: str, generation: int = 1, **fields: object) -> bytes:
+        """Any call that changes a sandbox. `fields` are strings, numbers or booleans."""
+        words = [f'sandbox_id: "{sandbox_id}" generation: {generation}']
+        words += [f"{name}: {json.dumps(value)}" for name, value in fields.items()]
+        return self._call(method, " ".join(words), REQUEST_TYPES.get(method, method))[0]
+
+    def inspect(self, sandbox_id: str, generation: int = 1) -> str:
+        """The state of its VM: "running", "paused", "failed" or "absent"."""
+        reply = _protoc("decode", "node.Sandbox", self.change("Inspect", sandbox_id, generation))
+        marks = {b"absent:": "absent", b"failure:": "failed", b"paused:": "paused"}
+        return next((state for mark, state in marks.items() if mark in reply), "running")
+
+    def stats(self, sandbox_id: str) -> dict[str, int]:
+        """The fields of Usage and Traffic that are not zero."""
+        (reply,) = self._call("ReadStats", f'sandbox_id: "{sandbox_id}"', "Stats")
+        text = _protoc("decode", "node.Stats", reply).decode()
+        return {name: int(value) for name, value in re.findall(r"(\w+): (\d+)", text)}
 
     def shape_of(self, sandbox_id: str) -> str:
         columns = ("template_digest", "vcpus", "memory_mib", "disk_mib")
@@ -64,11 +89,18 @@ class Node:
         digest, vcpus, memory, disk = self.stack.sql(query)[0]
         return f'template_digest: "{digest}" vcpus: {vcpus} memory_mib: {memory} disk_mib: {disk}'
 
-    def create(self, sandbox_id: str, generation: int, shape: str, snapshot: str = "") -> None:
+    def create(
+        self,
+        sandbox_id: str,
+        generation: int,
+        shape: str,
+        snapshot: str = "",
+        boot_disk: bool = False,
+    ) -> None:
         self._call(
             "Create",
             f'sandbox_id: "{sandbox_id}" generation: {generation} shape {{ {shape} }} '
-            f'hostname: "restored" snapshot_id: "{snapshot}"',
+            f'hostname: "restored" snapshot_id: "{snapshot}" boot_disk: {json.dumps(boot_disk)}',
         )
 
     def delete(self, sandbox_id: str, generation: int) -> None:
