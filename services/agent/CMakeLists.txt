@@ -9,7 +9,8 @@ set(protocol ${PROJECT_BINARY_DIR}/protos/guest.pb-c.c)
 set_source_files_properties(${protocol} PROPERTIES GENERATED TRUE)
 
 add_executable(spaceport-agent main.c boot.c cgroup.c child.c identity.c modules.c network.c
-                               thrash.c usage.c ${core} ${shared} ${protocol})
+                               thrash.c certificates.c trust.c trust_stores.c
+                               usage.c ${core} ${shared} ${protocol})
 add_dependencies(spaceport-agent space_protos)
 target_compile_options(spaceport-agent PRIVATE -ffunction-sections -fdata-sections
                        -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.
@@ -21,7 +22,7 @@ foreach(symbol getaddrinfo getprotobynumber getservbyname)
     target_link_options(spaceport-agent PRIVATE
                         LINKER:--wrap=${symbol},--defsym=__wrap_${symbol}=abort)
 endforeach()
-target_link_libraries(spaceport-agent PRIVATE event_core protobuf-c Threads::Threads)
+target_link_libraries(spaceport-agent PRIVATE event_core protobuf-c resolv Threads::Threads)
 set_target_properties(spaceport-agent PROPERTIES
                       POSITION_INDEPENDENT_CODE OFF
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/guest)
@@ -37,6 +38,8 @@ if(SPACE_TESTS OR SPACE_FUZZ)
     space_library(agent_under_test SOURCES ${core} modules.c tests/fake_system.c tests/rig.c
                   LINK space_guest)
     target_include_directories(agent_under_test PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+    space_library(agent_trust SOURCES certificates.c trust_stores.c LINK space_base resolv)
+    target_include_directories(agent_trust PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 endif()
 foreach(subject account calls launch output_log)
     space_test(test_agent_${subject} SOURCES tests/test_${subject}.c LINK agent_under_test)
@@ -44,3 +47,5 @@ endforeach()
 foreach(subject account module_index requests)
     space_fuzzer(fuzz_agent_${subject} SOURCES tests/fuzz_${subject}.c LINK agent_under_test)
 endforeach()
+space_test(test_agent_trust SOURCES tests/test_trust.c LINK agent_trust PkgConfig::libcrypto)
+space_fuzzer(fuzz_agent_certificates SOURCES tests/fuzz_certificates.c LINK agent_trust)

@@ -4,6 +4,7 @@
 #include "cgroup.h"
 #include "identity.h"
 #include "stream.h"
+#include "trust.h"
 #include "usage.h"
 #include "warm.h"
 
@@ -49,7 +50,7 @@ void call_refuse(int fd, struct error *failure)
     send_reply(fd, &reply, &ignored);
 }
 
-static int activate(int fd, const Guest__Activate *call, struct error *err)
+static int activate(int fd, const Guest__Activate *call, const char *authorities, struct error *err)
 {
     if (call->unix_time_ns <= 0)
         return error_set(err, ERR_INVALID, "the time is missing");
@@ -62,7 +63,12 @@ static int activate(int fd, const Guest__Activate *call, struct error *err)
 
     if (identity_set_clock(call->unix_time_ns, err) < 0 ||
         identity_reseed(call->entropy.data, call->entropy.len, err) < 0 ||
-        (*call->hostname && identity_set_name(call->hostname, err) < 0) || cgroup_thaw(err) < 0)
+        (*call->hostname && identity_set_name(call->hostname, err) < 0))
+        return err->code;
+    trust_update(authorities);
+    if (coro_is_canceled())
+        return wait_error(err, ERR_CANCELED, "install the CAs");
+    if (cgroup_thaw(err) < 0)
         return err->code;
     return send_done(fd, err);
 }
@@ -173,10 +179,11 @@ static int dispatch(int fd, const Guest__Request *request, struct error *err)
     case GUEST__REQUEST__CALL_PING:
         return send_done(fd, err);
     case GUEST__REQUEST__CALL_ACTIVATE:
-        return activate(fd, request->activate, err);
+        return activate(fd, request->activate, request->authorities, err);
     case GUEST__REQUEST__CALL_FREEZE:
         return cgroup_freeze(err) < 0 ? err->code : send_done(fd, err);
     case GUEST__REQUEST__CALL_ATTACH:
+        trust_update(request->authorities);
         return attach(fd, request->attach, err);
     case GUEST__REQUEST__CALL_SIGNAL:
         return send_signal(fd, request->signal, err);

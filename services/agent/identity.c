@@ -1,4 +1,4 @@
-/* The three files in /etc live on a tmpfs of their own, and are written through descriptors opened
+/* The files in /etc live on a tmpfs of their own, and are written through descriptors opened
  * at boot. So a create touches no disk and looks up no path, and nothing that a workload does to
  * /etc or to the disk can redirect or block the agent. */
 #include "identity.h"
@@ -8,6 +8,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "guest/link.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -28,10 +29,12 @@ enum {
     FILE_HOSTNAME,
     FILE_HOSTS,
     FILE_MACHINE_ID,
+    FILE_RESOLV_CONF,
     FILE_COUNT
 };
 
-static const char *const file_names[FILE_COUNT] = {"hostname", "hosts", "machine-id"};
+static const char *const file_names[FILE_COUNT] = {"hostname", "hosts", "machine-id",
+                                                   "resolv.conf"};
 static int file_fds[FILE_COUNT];
 static int random_fd;
 static char current_hostname[HOST_NAME_MAX + 1];
@@ -68,8 +71,11 @@ int identity_init(struct error *err)
             return error_errno(err, errno, "make %s", source);
         /* A disk too full for a mount point must still boot. */
         if (cover(source, target, err) < 0)
-            log_warn("a file in /etc will not follow the hostname", LOG_ERROR(err));
+            log_warn("a file in /etc stays as the image has it", LOG_ERROR(err));
     }
+    static const char resolver[] = "nameserver " LINK_DATA_HOST_IP "\n";
+    if (fs_write_all(file_fds[FILE_RESOLV_CONF], resolver, strlen(resolver), err) < 0)
+        return error_wrap(err, "name the resolver");
     return identity_set_name(FIRST_HOSTNAME, err);
 }
 

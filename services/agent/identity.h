@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-/* Mounts the agent's own files over /etc/hostname, /etc/hosts and /etc/machine-id. */
+/* Mounts the agent's own files over /etc/hostname, hosts, machine-id and resolv.conf. */
 int identity_init(struct error *err);
 
 int identity_set_clock(int64_t unix_ns, struct error *err);

@@ -1,5 +1,7 @@
 #include "launch.h"
 
+#include "trust.h"
+
 #include "base/mem.h"
 #include "base/text.h"
 
@@ -42,13 +44,16 @@ static void set_variable(char **env, const char *name, const char *value)
 /* PATH comes first. */
 static char **make_env(const Guest__Command *command, const struct account *account)
 {
-    char **env = xcalloc(DEFAULT_VARIABLES + command->n_env + 1, sizeof(*env));
+    char **env =
+        xcalloc(DEFAULT_VARIABLES + TRUST_VARIABLE_COUNT + command->n_env + 1, sizeof(*env));
     set_variable(env, "PATH", DEFAULT_PATH);
     set_variable(env, "HOME", account->home);
     set_variable(env, "USER", account->name);
     set_variable(env, "LOGNAME", account->name);
     set_variable(env, "SHELL", account->shell);
     set_variable(env, "LANG", "C.UTF-8");
+    for (const struct trust_variable *each = trust_variables(); each->name; each++)
+        set_variable(env, each->name, each->value);
     for (size_t i = 0; i < command->n_env; i++)
         set_variable(env, command->env[i]->name, command->env[i]->value);
     return env;

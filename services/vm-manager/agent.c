@@ -4,6 +4,7 @@
 #include "guest/frame.h"
 #include "guest/link.h"
 #include "settings/settings.h"
+#include "trust.h"
 
 #define AUTO_LINK AUTO(vm_link_close)
 
@@ -32,6 +33,9 @@ static int send_request(struct vm *vm, struct vm_link *link, Guest__Request *req
     request->epoch = vm->identity.epoch;
     if (vm_link_open(vm, link, deadline, err) < 0)
         return unreachable(err);
+    if (request->call_case == GUEST__REQUEST__CALL_ACTIVATE ||
+        (request->call_case == GUEST__REQUEST__CALL_ATTACH && request->attach->command))
+        request->authorities = (char *)trust_authorities();
     /* Read last, since the guest's clock will lag by all the time that passes from here. */
     if (request->call_case == GUEST__REQUEST__CALL_ACTIVATE)
         request->activate->unix_time_ns = clock_unix_ns();

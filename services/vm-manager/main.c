@@ -8,6 +8,7 @@
 #include "service/service.h"
 #include "store.pb-c.h"
 #include "sweep.h"
+#include "trust.h"
 
 /* So that a slow request, such as removing a jail, does not hold up every command. */
 #define HELPER_LANES 3
@@ -44,9 +45,11 @@ static int run(struct error *err)
 {
     node.store = rpc_channel_open(settings.store_address, &store__store__descriptor);
     node.gateway = rpc_channel_open(settings.gateway_address, &gateway__gateway__descriptor);
+    trust_start();
     int result = node_load_id(err) ?: sandboxes_load(err) ?: serve(err);
     sandboxes_unload();
     base_shutdown();
+    trust_stop();
     rpc_channel_close(node.store);
     rpc_channel_close(node.gateway);
     privsep_stop(node.helper);

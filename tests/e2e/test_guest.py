@@ -137,7 +137,8 @@ def test_seed_has_its_tools_and_nothing_of_the_host(guest):
     guest.text("for p in bash curl git pip ps python sudo; do command -v $p || exit; done")
     assert guest.text("tput -T xterm-256color colors") == "256"
     assert guest.text("ls /sys/class/net").split() == ["eth0", "lo"]
-    guest.text("! test -s /etc/resolv.conf && ! grep -ri proxy /etc/apt/apt.conf.d")
+    assert guest.text(["cat", "/etc/resolv.conf"]) == "nameserver 10.11.0.1"
+    guest.text("! grep -ri proxy /etc/apt/apt.conf.d")
 
 
 def test_exit_codes_and_both_streams_come_through(guest):
@@ -155,7 +156,9 @@ def test_arguments_arrive_untouched(guest):
 
 
 def test_a_command_starts_clean(guest):
-    assert dict(line.split("=", 1) for line in guest.text(["env"]).splitlines()) == {
+    trust = ("=/etc/ssl/certs/ca-certificates.crt", "/spaceport/ca.pem", "/truststore.p12")
+    variables = [line for line in guest.text(["env"]).splitlines() if not line.endswith(trust)]
+    assert dict(line.split("=", 1) for line in variables) == {
         "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
         "HOME": "/home/user",
         "USER": "user",

@@ -4,6 +4,7 @@
 #include "cgroup.h"
 #include "child.h"
 #include "identity.h"
+#include "trust.h"
 #include "usage.h"
 
 #include "base/mem.h"
@@ -176,4 +177,14 @@ int identity_set_name(const char *hostname, UNUSED struct error *err)
 {
     assert(*hostname && !strpbrk(hostname, " \t\n"));
     return 0;
+}
+
+void trust_update(UNUSED const char *authorities)
+{
+}
+
+const struct trust_variable *trust_variables(void)
+{
+    static const struct trust_variable none[] = {{NULL, NULL}};
+    return none;
 }
