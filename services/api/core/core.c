@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "core/auth.h"
+#include "core/idle.h"
 #include "core/node.h"
 #include "metrics/metrics.h"
 #include "queue/queue.h"
@@ -56,6 +57,8 @@ static void sweep_expired_rows(UNUSED void *arg)
         "SELECT ctid FROM attach_tokens WHERE expires_at < now() LIMIT $1))",
         "DELETE FROM idempotency_keys WHERE expires_at < now() AND ctid = ANY (ARRAY("
         "SELECT ctid FROM idempotency_keys WHERE expires_at < now() LIMIT $1))",
+        "DELETE FROM idle_holds WHERE expires_at < now() AND id IN ("
+        "SELECT id FROM idle_holds WHERE expires_at < now() LIMIT $1)",
         "DELETE FROM sessions WHERE expires_at < now() AND id IN ("
         "SELECT id FROM sessions WHERE expires_at < now() - interval '30 days' LIMIT $1)",
     };
@@ -94,6 +97,7 @@ int core_start(const char *admin_password, struct error *err)
     if (r < 0)
         return coro_is_canceled() ? wait_error(err, ERR_CANCELED, "start") : r;
     sweeper = coro_start(sweep_expired_rows, NULL);
+    idle_start();
     return 0;
 }
 
@@ -104,6 +108,7 @@ void core_close(void)
     group_wait(&core.background, deadline_in(BACKGROUND_GRACE_MS));
     coro_shield(was_shielded);
     group_stop(&core.background);
+    idle_stop();
     node_close_channels();
     queue_close(take(&core.queue));
     db_close(take(&core.db));
@@ -129,6 +134,12 @@ int core_not_running(struct error *err, const char *state)
     text_format(reason, sizeof(reason), REASON_STATE_PREFIX "%s", state);
     return error_reason(err, ERR_CONFLICT, reason, "the sandbox is not running: its state is %s",
                         state);
+}
+
+int core_not_ready(struct error *err, const char *state)
+{
+    return error_reason(err, ERR_UNAVAILABLE, REASON_NOT_READY,
+                        "the sandbox is not running yet: its state is %s", state);
 }
 
 int core_check_outcome(const char *outcome, struct error *err)

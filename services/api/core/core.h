@@ -50,6 +50,8 @@ void core_stream_leave(void);
 
 /* Fills in the error for a sandbox in this state. Does not yield. */
 int core_not_running(struct error *err, const char *state);
+/* The same for one that is on its way, and has been waited for in vain. */
+int core_not_ready(struct error *err, const char *state);
 
 /* Makes a request safe to repeat. Both are SHA-256 digests. */
 struct idempotency {

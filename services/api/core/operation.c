@@ -14,6 +14,7 @@ int operation_get(const char *org_id, const char *id, PGresult **ret, struct err
     AUTO_ROWS PGresult *rows = NULL;
     int r = core_query(
         "SELECT id, sandbox_id, verb, state, progress, result_state, error_code, error_reason, "
+        "  origin, args->>'snapshot_id' AS snapshot_id, result->'children' AS children, "
         "  error_message, rfc3339(created_at) AS created_at, rfc3339(updated_at) AS updated_at, "
         "  rfc3339(started_at) AS started_at, rfc3339(completed_at) AS completed_at "
         "FROM operations WHERE org_id = $1 AND id = $2",
@@ -30,6 +31,9 @@ struct operation operation_at(const PGresult *rows)
         .id = db_text(rows, 0, "id"),
         .sandbox_id = db_text(rows, 0, "sandbox_id"),
         .verb = db_text(rows, 0, "verb"),
+        .origin = db_text(rows, 0, "origin"),
+        .snapshot_id = db_text(rows, 0, "snapshot_id"),
+        .children = db_text(rows, 0, "children"),
         .state = db_text(rows, 0, "state"),
         .progress = db_text(rows, 0, "progress"),
         .created_at = db_text(rows, 0, "created_at"),
@@ -84,9 +88,12 @@ int feed_peek(const struct feed *feed, int limit, PGresult **ret, struct error *
         "  SELECT CASE WHEN $3::uuid IS NULL THEN o.position * 1048576 ELSE 0 END + e.sequence "
         "           AS position, "
         "         e.sequence, e.operation_id, o.sandbox_id, o.verb, e.type, e.state, e.message, "
-        "         rfc3339(e.created_at) AS created_at "
+        "         o.origin, rfc3339(e.created_at) AS created_at, "
+        "         CASE WHEN e.state NOT IN ('queued', 'running') THEN o.result_state END "
+        "           AS sandbox_state "
         "  FROM operations o JOIN operation_events e ON e.operation_id = o.id "
-        "  WHERE o.org_id = $1 AND o.sandbox_id = $2 AND (o.id = $3 OR $3 IS NULL AND NOT EXISTS ("
+        "  WHERE o.org_id = $1 AND o.sandbox_id = $2 AND o.position >= $4::bigint / 1048576 "
+        "    AND (o.id = $3 OR $3 IS NULL AND NOT EXISTS ("
         "    SELECT FROM operations "
         "    WHERE sandbox_id = $2 AND position < o.position AND completed_at IS NULL))"
         ") event WHERE position > $4 ORDER BY position LIMIT $5",
@@ -148,6 +155,8 @@ struct operation_event operation_event_at(const PGresult *rows, int row)
         .operation_id = db_text(rows, row, "operation_id"),
         .sandbox_id = db_text(rows, row, "sandbox_id"),
         .verb = db_text(rows, row, "verb"),
+        .origin = db_text(rows, row, "origin"),
+        .sandbox_state = db_text(rows, row, "sandbox_state"),
         .type = db_text(rows, row, "type"),
         .state = db_text(rows, row, "state"),
         .message = db_text(rows, row, "message"),

@@ -4,9 +4,11 @@
 #include "core/core.h"
 
 struct operation {
-    const char *id, *sandbox_id, *verb, *state, *progress, *created_at, *updated_at;
+    const char *id, *sandbox_id, *verb, *origin, *state, *progress, *created_at, *updated_at;
     /* NULL until they apply. error_code is a name from base/error.h. */
     const char *started_at, *completed_at, *result_state;
+    const char *snapshot_id; /* that it takes */
+    const char *children;    /* that a fork made, as a JSON array */
     const char *error_code, *error_reason, *error_message;
 };
 
@@ -16,7 +18,8 @@ struct operation operation_at(const PGresult *rows);
 struct operation_event {
     int64_t position; /* in the feed that it came from; above 0 and below 2^53 */
     int64_t sequence; /* in its operation, from 1 */
-    const char *operation_id, *sandbox_id, *verb, *type, *state, *message, *created_at;
+    const char *operation_id, *sandbox_id, *verb, *origin, *type, *state, *message, *created_at;
+    const char *sandbox_state; /* NULL but in an operation's last event */
 };
 
 /* The events of one operation, or of all of a sandbox's. */

@@ -1,36 +1,13 @@
 #include "core/process.h"
 
 #include "base/text.h"
-#include "core/node.h"
-#include "node.pb-c.h"
+#include "core/guest.h"
 
 #include <signal.h>
-
-#define CALL_TIMEOUT_MS 30000
 
 bool process_id_is_valid(const char *id)
 {
     return text_is_made_of(id, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-", 128);
-}
-
-static int call_agent(const char *org_id, const char *sandbox_id, const char *method,
-                      const void *request, void *ret, struct error *err)
-{
-    AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query("SELECT b.state, n.address "
-                       "FROM sandboxes b LEFT JOIN nodes n ON n.id = b.node_id "
-                       "WHERE b.org_id = $1 AND b.id = $2 AND b.state <> 'deleted'",
-                       DB_ARGS(org_id, sandbox_id), &rows, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such sandbox");
-    const char *state = db_text(rows, 0, "state"), *address = db_text(rows, 0, "address");
-    if (!text_equal(state, "running"))
-        return error_failure(core_not_running(err, state));
-    if (!address)
-        return error_reason(err, ERR_UNAVAILABLE, REASON_NODE_AWAY,
-                            "the sandbox's node is unknown");
-    r = rpc_call(node_channel(address), method, request, ret, deadline_in(CALL_TIMEOUT_MS), err);
-    return r < 0 ? error_failure(node_error(err)) : 0;
 }
 
 static int call_list(const char *org_id, const char *sandbox_id, Guest__ListProcesses *list,
@@ -40,7 +17,7 @@ static int call_list(const char *org_id, const char *sandbox_id, Guest__ListProc
     request.sandbox_id = (char *)sandbox_id;
     request.list = list;
     AUTO_MESSAGE Guest__ProcessList *reply = NULL;
-    int r = call_agent(org_id, sandbox_id, "ListProcesses", &request, &reply, err);
+    int r = guest_call(org_id, sandbox_id, "ListProcesses", &request, &reply, err);
     if (r < 0)
         return r;
 
@@ -81,7 +58,7 @@ static int call_signal(const char *org_id, const char *sandbox_id, const char *i
     Node__SignalRequest request = NODE__SIGNAL_REQUEST__INIT;
     request.sandbox_id = (char *)sandbox_id;
     request.signal = &message;
-    return call_agent(org_id, sandbox_id, "Signal", &request, NULL, err);
+    return guest_call(org_id, sandbox_id, "Signal", &request, NULL, err);
 }
 
 int process_signal(const char *org_id, const char *sandbox_id, const char *id, int signal,

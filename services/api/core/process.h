@@ -1,5 +1,5 @@
 /* Processes, as a sandbox's agent reports them. What it reports is untrusted: its text may be any
- * bytes. Calls fail with ERR_CONFLICT for a sandbox that is not running. */
+ * bytes. Calls count as access, and fail as guest_call() does. */
 #pragma once
 
 #include "base/message.h"

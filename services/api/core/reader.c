@@ -4,8 +4,8 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "core/idle.h"
 #include "core/node.h"
-#include "core/process.h"
 #include "core/session.h"
 #include "metrics/metrics.h"
 #include "node.pb-c.h"
@@ -17,11 +17,12 @@
 /* How often a quiet reader heeds its lookout, and the most often that a lookout queries. */
 #define HEED_MS 1000
 #define RETRY_MS 200
+#define SLEEP_RECHECK_MS 10000
 #define START_TIMEOUT_MS 60000
 
 #define ROUTE_COLUMNS                                                                       \
     "s.state AS session_state, s.sandbox_id, b.state, b.failure, b.generation, b.node_id, " \
-    "n.address "
+    "b.history, readiness(b) AS readiness, n.address "
 #define ROUTE_TABLES                                           \
     "FROM sessions s JOIN sandboxes b ON b.id = s.sandbox_id " \
     "LEFT JOIN nodes n ON n.id = b.node_id "
@@ -32,12 +33,15 @@ METRIC_COUNTER(reconnects, "space_api_stream_reconnects_total",
 
 struct reader {
     char session_id[UUID_SIZE];
+    char *process_id;
     struct coro *lookout;
+    struct idle_hold hold;
 
     /* As the database last showed them. */
     struct reader_route route;
     char *address; /* NULL until the sandbox is placed */
     char state[24];
+    enum readiness readiness;
     char failure[256];
     bool revoked;
     bool exit_noted;
@@ -47,8 +51,19 @@ struct reader {
     Guest__ProcessEvent *message;  /* what the latest event points into */
     uint32_t pid;
     uint64_t after_seq;
+    int64_t history; /* of the sandbox, in which after_seq has its meaning */
     bool skipped;
+    bool rewound; /* the client has yet to be told */
 };
+
+/* A stream that waits for a sleeping sandbox does not keep it from its next idle rule. */
+static void update_hold(struct reader *reader)
+{
+    if (reader->readiness == READINESS_RUNNING || reader->readiness == READINESS_COMING)
+        idle_hold_take(&reader->hold, reader->route.sandbox_id);
+    else
+        idle_hold_release(&reader->hold);
+}
 
 static void take_route(struct reader *reader, const PGresult *rows)
 {
@@ -58,10 +73,13 @@ static void take_route(struct reader *reader, const PGresult *rows)
     text_copy(reader->route.sandbox_id, UUID_SIZE, db_text(rows, 0, "sandbox_id"));
     text_copy(reader->route.node_id, UUID_SIZE, db_text(rows, 0, "node_id") ?: "");
     reader->route.generation = db_int(rows, 0, "generation");
+    reader->route.history = db_int(rows, 0, "history");
+    reader->readiness = idle_take_readiness(reader->route.sandbox_id, db_text(rows, 0, "readiness"));
     text_copy(reader->state, sizeof(reader->state), db_text(rows, 0, "state"));
     text_copy(reader->failure, sizeof(reader->failure), db_text(rows, 0, "failure") ?: "");
     reader->revoked |= text_equal(db_text(rows, 0, "session_state"), "revoked");
     reader->exit_noted |= text_equal(db_text(rows, 0, "session_state"), "closed");
+    update_hold(reader);
 }
 
 /* False if the database did not answer; the route then stays as it was. */
@@ -71,10 +89,12 @@ static bool refresh_route(struct reader *reader)
     struct error err;
     int r = core_query("SELECT " ROUTE_COLUMNS ROUTE_TABLES "WHERE s.id = $1",
                        DB_ARGS(reader->session_id), &rows, &err);
-    if (r > 0)
+    if (r > 0) {
         take_route(reader, rows);
-    else if (r == 0)
+    } else if (r == 0) {
         text_copy(reader->state, sizeof(reader->state), "deleted");
+        reader->readiness = READINESS_ENDED;
+    }
     return r >= 0;
 }
 
@@ -109,6 +129,7 @@ int reader_open(const char *session_id, const char *token, struct reader **ret, 
     AUTO_ROWS PGresult *rows = NULL;
     int r =
         core_query("SELECT " ROUTE_COLUMNS ", s.command, s.expires_at <= now() AS expired, "
+ SESSION_PROCESS_COLUMN ", "
                    "  CASE WHEN s.command IS NOT NULL THEN b.env END AS env, "
                    "  (SELECT session_id FROM attach_tokens "
                    "   WHERE token_hash = $2 AND expires_at > now()) AS token_owner " ROUTE_TABLES
@@ -124,7 +145,9 @@ int reader_open(const char *session_id, const char *token, struct reader **ret, 
 
     AUTO_READER struct reader *reader = xcalloc(1, sizeof(*reader));
     text_copy(reader->session_id, UUID_SIZE, session_id);
+    reader->process_id = xstrdup(db_text(rows, 0, "process_id"));
     take_route(reader, rows);
+    reader->history = reader->route.history;
     const char *command = db_text(rows, 0, "command"), *env = db_text(rows, 0, "env");
     if (command && (json_parse(command, strlen(command), &reader->command, err) < 0 ||
                     json_parse(env, strlen(env), &reader->sandbox_env, err) < 0))
@@ -140,11 +163,13 @@ void reader_close(struct reader **pointer)
     if (!reader)
         return;
     coro_stop(reader->lookout);
+    idle_hold_release(&reader->hold);
     rpc_stream_close(reader->stream);
     message_free(reader->message);
     json_decref(reader->command);
     json_decref(reader->sandbox_env);
     free(reader->address);
+    free(reader->process_id);
     free(reader);
     core_stream_leave();
 }
@@ -180,9 +205,8 @@ static struct rpc_stream *open_stream(const struct reader *reader)
         pointers[command.n_env++] = variable;
     }
 
-    AUTO_FREE char *process_id = xasprintf(PROCESS_ID_PREFIX "%s", reader->session_id);
     Guest__Attach attach = GUEST__ATTACH__INIT;
-    attach.process_id = process_id;
+    attach.process_id = reader->process_id;
     attach.command = reader->command ? &command : NULL;
     attach.after_seq = reader->after_seq;
     Node__AttachRequest request = NODE__ATTACH_REQUEST__INIT;
@@ -206,6 +230,11 @@ static int attach_once(struct reader *reader, struct error *err)
 {
     if (!reader->address)
         return error_set(err, ERR_UNAVAILABLE, "the sandbox's node is unknown");
+    if (reader->history != reader->route.history) {
+        reader->history = reader->route.history;
+        reader->rewound = true;
+        reader->after_seq = 0;
+    }
     reader->stream = open_stream(reader);
     int r = read_message(reader, deadline_in(START_TIMEOUT_MS), err);
     if (r == 0)
@@ -224,21 +253,19 @@ static int attach_once(struct reader *reader, struct error *err)
     return 0;
 }
 
-static bool is_on_its_way(const struct reader *reader)
+static int fail_not_running(const struct reader *reader, struct error *err)
 {
-    return text_equal(reader->state, "creating") || text_equal(reader->state, "starting");
-}
-
-static int check_not_ended(const struct reader *reader, struct error *err)
-{
-    if (text_equal(reader->state, "running") || is_on_its_way(reader))
-        return 0;
     core_not_running(err, reader->state);
     if (*reader->failure) {
         struct error cause = *err;
         error_fill(err, cause.code, cause.reason, "%s (%s)", cause.message, reader->failure);
     }
     return ERR_CONFLICT;
+}
+
+static int check_not_ended(const struct reader *reader, struct error *err)
+{
+    return reader->readiness == READINESS_ENDED ? fail_not_running(reader, err) : 0;
 }
 
 /* A node knows that a VM has ended before the database says how. */
@@ -249,29 +276,48 @@ static bool is_worth_retrying(const struct error *err)
             (err->code == ERR_CONFLICT && text_equal(err->reason, "sandbox_not_running")));
 }
 
-static int attach_until(struct reader *reader, int64_t give_up, struct error *err)
+/* A new attach is an access, and may wake the sandbox: once, so that a wake that fails is not asked
+ * for again. */
+static int wake(struct reader *reader, bool *has_woken, struct error *err)
+{
+    if (!*has_woken &&
+        idle_access(reader->route.sandbox_id, reader->command, &reader->readiness, err) < 0)
+        return error_failure(err->code);
+    *has_woken = true;
+    return reader->readiness == READINESS_ASLEEP ? fail_not_running(reader, err) : 0;
+}
+
+/* An open stream wakes nothing, or no suspend would last. It waits for as long as the sandbox sleeps
+ * or is on its way, and `patience_ms` counts only while that should be running. */
+static int attach_within(struct reader *reader, int64_t patience_ms, bool is_open, struct error *err)
 {
     AUTO_WATCH struct queue_watch *watch = NULL;
-    for (;;) {
+    int64_t give_up = deadline_in(patience_ms);
+    for (bool has_woken = false;;) {
         if (reader->revoked)
             return error_set(err, ERR_UNAUTHORIZED, "the session has been revoked");
+        if (!is_open && reader->readiness == READINESS_ASLEEP && wake(reader, &has_woken, err) < 0)
+            return error_failure(err->code);
         int r = check_not_ended(reader, err);
         if (r < 0)
             return r;
 
-        if (!is_on_its_way(reader)) {
+        int64_t pause_ms = RETRY_MS;
+        if (reader->readiness == READINESS_RUNNING) {
             if (attach_once(reader, err) == 0)
                 return 0;
             if (!is_worth_retrying(err) || clock_ms() >= give_up)
                 return node_error(err);
+        } else if (is_open) {
+            pause_ms = SLEEP_RECHECK_MS;
+            give_up = deadline_in(pause_ms + patience_ms);
         } else if (clock_ms() >= give_up) {
-            return error_reason(err, ERR_UNAVAILABLE, REASON_NOT_READY,
-                                "the sandbox is still being created");
+            return core_not_ready(err, reader->state);
         }
 
         if (!watch)
             watch = queue_watch_start(core.queue, reader->route.sandbox_id);
-        else if (queue_watch_wait(watch, deadline_in(RETRY_MS)) == ERR_CANCELED)
+        else if (queue_watch_wait(watch, deadline_in(pause_ms)) == ERR_CANCELED)
             return wait_error(err, ERR_CANCELED, "attach");
         refresh_route(reader);
     }
@@ -280,7 +326,12 @@ static int attach_until(struct reader *reader, int64_t give_up, struct error *er
 int reader_attach(struct reader *reader, uint64_t after_seq, struct error *err)
 {
     reader->after_seq = after_seq;
-    return attach_until(reader, deadline_in(settings.api_attach_wait_s * 1000), err);
+    return attach_within(reader, settings.api_attach_wait_s * 1000, false, err);
+}
+
+const char *reader_process_id(const struct reader *reader)
+{
+    return reader->process_id;
 }
 
 const struct reader_route *reader_route(const struct reader *reader)
@@ -325,7 +376,8 @@ static int lose_stream(struct reader *reader, struct reader_event *ret, struct e
         return node_error(err);
     log_debug("a stream lost its node", LOG_TEXT("session", reader->session_id), LOG_ERROR(err));
     refresh_route(reader);
-    *ret = (struct reader_event){.kind = READER_RECONNECTING};
+    *ret = (struct reader_event){.kind = READER_RECONNECTING,
+                                 .is_planned = reader->readiness != READINESS_RUNNING};
     return check_not_ended(reader, err);
 }
 
@@ -335,7 +387,8 @@ int reader_next(struct reader *reader, struct reader_event *ret, struct error *e
         /* Without a pause, a guest that hangs up at once would keep us spinning. */
         if (coro_sleep(RETRY_MS) < 0)
             return wait_error(err, ERR_CANCELED, "attach");
-        int r = attach_until(reader, deadline_in(settings.api_reconnect_s * 1000), err);
+        refresh_route(reader);
+        int r = attach_within(reader, settings.api_reconnect_s * 1000, true, err);
         if (r == 0) {
             metric_add(&reconnects, 1);
             session_note(reader->session_id, SESSION_RECONNECTED);
@@ -344,7 +397,17 @@ int reader_next(struct reader *reader, struct reader_event *ret, struct error *e
         if (r == 0 || !reader->revoked)
             return r;
     }
+    if (reader->rewound) {
+        reader->rewound = false;
+        *ret = (struct reader_event){.kind = READER_REWOUND, .history = reader->history};
+        return 0;
+    }
     while (!reader->revoked) {
+        /* The stream was opened while the database could not tell of a rollback. */
+        if (reader->history != reader->route.history) {
+            error_fill(err, ERR_STALE, "", "the sandbox was rolled back");
+            return lose_stream(reader, ret, err);
+        }
         int r = read_message(reader, deadline_in(HEED_MS), err);
         if (r != 0)
             return r > 0 ? interpret_message(reader, ret, err) : lose_stream(reader, ret, err);

@@ -1,8 +1,9 @@
 /* Reads a session's output from its sandbox's agent, one record at a time, so that the client sets
  * the pace. The first reader starts the process.
  *
- * If the node goes away, the reader attaches again after the last record that it gave. It keeps
- * its own copy of the route, so an open reader needs neither PostgreSQL nor Redis. */
+ * If the node goes away, or the sandbox sleeps and wakes, the reader attaches again after the last
+ * record that it gave. It keeps its own copy of the route, so while the sandbox runs an open reader
+ * needs neither PostgreSQL nor Redis. It also keeps the sandbox from counting as idle. */
 #pragma once
 
 #include "core/core.h"
@@ -23,17 +24,19 @@ void reader_close(struct reader **reader);
 
 /* Starts the process if need be, and returns once it runs or has run. Output will continue after
  * after_seq; 0 is the start. Fails with the agent's error if the process cannot start or has been
- * forgotten, with ERR_CONFLICT if the sandbox is not running, and with ERR_UNAVAILABLE if it is
- * still being created, or cannot be reached, after SPACE_API_ATTACH_WAIT_S. */
+ * forgotten, with ERR_CONFLICT if the sandbox is not running and its rules do not wake it, and with ERR_UNAVAILABLE if it is
+ * still on its way, or cannot be reached, after SPACE_API_ATTACH_WAIT_S. */
 int reader_attach(struct reader *reader, uint64_t after_seq, struct error *err);
 
 struct reader_route {
     char sandbox_id[UUID_SIZE];
     char node_id[UUID_SIZE];
     int64_t generation;
+    int64_t history; /* a position in the output means nothing once this has changed */
 };
 
-/* These two do not yield. */
+/* These do not yield. */
+const char *reader_process_id(const struct reader *reader);
 const struct reader_route *reader_route(const struct reader *reader);
 uint32_t reader_pid(const struct reader *reader);
 
@@ -41,6 +44,7 @@ struct reader_event {
     enum {
         READER_OUTPUT,
         READER_GAP, /* the position is not in the agent's buffer */
+        READER_REWOUND, /* after a rollback; output starts again from the first record */
         READER_RECONNECTING,
         READER_RECONNECTED,
         READER_EXITED,  /* final */
@@ -49,6 +53,8 @@ struct reader_event {
     const Guest__Output *output; /* READER_OUTPUT; its seq is above all since the last gap */
     uint64_t next_seq;           /* READER_GAP */
     const Guest__Exit *exit;     /* READER_EXITED */
+    int64_t history; /* READER_REWOUND */
+    bool is_planned; /* READER_RECONNECTING: an action is the cause, not a fault */
     bool skipped;                /* whether this reader has missed any output */
 };
 

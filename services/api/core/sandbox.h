@@ -1,38 +1,52 @@
-/* Sandboxes. A change is accepted as an operation, which the scheduler runs. */
+/* Sandboxes: creating and reading them. Other changes are in core/action.h. */
 #pragma once
 
-#include "core/core.h"
+#include "core/action.h"
 
 struct sandbox_size {
     int64_t vcpus, memory_mib, disk_mib;
 };
 
 struct sandbox_spec {
-    const char *template;
-    const char *name;         /* or NULL */
-    struct sandbox_size size; /* 0 for a default */
-    json_t *env, *metadata;   /* objects, or NULL */
+    const char *template, *snapshot_id; /* exactly one */
+    const char *name;                   /* or NULL */
+    struct sandbox_size size;           /* 0 for a default */
+    json_t *env, *metadata;             /* objects, or NULL */
+
+    /* These the spec owns. Each is in its stored form, or NULL for the default. */
+    json_t *lifecycle, *network_policy, *egress_profiles;
 };
 
-struct accepted {
-    char sandbox_id[UUID_SIZE];
-    char operation_id[UUID_SIZE];
-    PGresult *finished; /* for operation_at(), if it ended within the hold; the caller owns it */
-};
+/* Accepts a zeroed one. Does not yield. */
+void sandbox_spec_free(struct sandbox_spec *spec);
 
-/* Both wait up to hold_ms for the operation's end. Over the quota, a create fails with ERR_LIMIT.
- */
+/* Holds, and fails over the quota, as action_submit() does. A snapshot that is not ready is
+ * ERR_PRECONDITION. */
 int sandbox_create(const char *org_id, const struct sandbox_spec *spec,
-                   const struct idempotency *idempotency, int64_t hold_ms, struct accepted *ret,
-                   struct error *err);
-int sandbox_delete(const char *org_id, const char *id, const struct idempotency *idempotency,
-                   int64_t hold_ms, struct accepted *ret, struct error *err);
+                   const struct idempotency *idempotency, struct accepted *ret, struct error *err);
+
+/* The stored state behind a snapshot, or a sandbox that has no VM. */
+struct capture_info {
+    const char *type; /* "full" or "disk"; NULL if there is none */
+    const char *created_at;
+    const char *durable_at, *upload_problem; /* or NULL */
+    int64_t size_bytes;
+};
+
+/* What capture_at() reads, from the table `captures c`. */
+#define CAPTURE_COLUMNS                                                               \
+    "c.type AS capture_type, c.size_bytes, c.upload_problem, "                        \
+    "rfc3339(c.created_at) AS captured_at, rfc3339(c.durable_at) AS durable_at "
+struct capture_info capture_at(const PGresult *rows, int row);
 
 struct sandbox {
     const char *id, *state, *template, *created_at, *updated_at;
-    const char *name, *failure, *template_digest, *node_id, *runtime; /* or NULL */
-    const char *metadata;                                             /* JSON */
+    const char *name, *failure, *template_digest, *node_id, *runtime, *parent_id; /* or NULL */
+    const char *expires_at;                              /* when an idle rule acts, or NULL */
+    const char *metadata, *lifecycle, *egress_profiles; /* JSON */
+    const char *snapshot_schedule;                       /* JSON, or NULL */
     struct sandbox_size size, requested_size;
+    struct capture_info saved; /* while it is suspended or stopped */
 };
 
 /* Any may be NULL. */

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "core/idle.h"
 #include "core/sandbox.h"
 #include "queue/queue.h"
 
@@ -11,7 +12,7 @@
 #define SESSION_COLUMNS                                                          \
     "s.id, s.sandbox_id, s.kind, s.state, s.reconnect_count, "                   \
     "rfc3339(s.created_at) AS created_at, rfc3339(s.updated_at) AS updated_at, " \
-    "rfc3339(s.expires_at) AS expires_at "
+    "rfc3339(s.expires_at) AS expires_at, " SESSION_PROCESS_COLUMN
 #define NO_TOKEN ", NULL AS token_expires_at "
 #define IN_LIVE_SANDBOX                                                                    \
     "s.sandbox_id = (SELECT id FROM sandboxes WHERE org_id = $1 AND id = $2 AND state <> " \
@@ -32,24 +33,20 @@ static int query_session(const char *sql, struct db_args args, PGresult **ret, s
     return 0;
 }
 
-int session_create(const char *org_id, const char *sandbox_id, const struct command_spec *spec,
-                   const struct idempotency *idempotency, char token[SECRET_SIZE], PGresult **ret,
-                   struct error *err)
+static int accept_session(const char *org_id, const char *sandbox_id, const char *command,
+                          const char *process_id, const struct idempotency *idempotency,
+                          char token[SECRET_SIZE], PGresult **ret, struct error *err)
 {
     char id[UUID_SIZE], hash[DIGEST_SIZE];
     uuid_generate(id);
     secret_generate(token);
     secret_hash(token, hash);
-    AUTO_JSON json_t *command =
-        json_pack("{s:O, s:O*, s:s*, s:s*, s:I}", "argv", spec->argv, "env", spec->env, "cwd",
-                  spec->cwd, "user", spec->user, "timeout_ms", (json_int_t)spec->timeout_ms);
-    AUTO_FREE char *command_text = json_format(command);
-
     AUTO_ROWS PGresult *rows = NULL;
     int r = core_query(
-        "SELECT outcome, " SESSION_COLUMNS ", rfc3339(token_expires_at) AS token_expires_at "
-        "FROM accept_session($1, $2, $3, $4, $5, $6, $7) a, LATERAL (SELECT (a.session).*) s",
-        DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, id, command_text, hash),
+        "SELECT outcome, access, rfc3339(token_expires_at) AS token_expires_at, " SESSION_COLUMNS
+        "FROM accept_session($1, $2, $3, $4, $5, $6, $7, $8) a, LATERAL (SELECT (a.session).*) s",
+        DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, id, command, process_id,
+                hash),
         &rows, err);
     if (r < 0)
         return r;
@@ -61,8 +58,30 @@ int session_create(const char *org_id, const char *sandbox_id, const struct comm
         return session_ended(err);
     if (!db_text(rows, 0, "id"))
         return core_not_running(err, outcome);
+    idle_take_readiness(sandbox_id, db_text(rows, 0, "access") ?: "");
     *ret = take(&rows);
     return 0;
+}
+
+int session_create(const char *org_id, const char *sandbox_id, const struct command_spec *spec,
+                   const struct idempotency *idempotency, char token[SECRET_SIZE], PGresult **ret,
+                   struct error *err)
+{
+    AUTO_JSON json_t *command =
+        json_pack("{s:O, s:O*, s:s*, s:s*, s:I}", "argv", spec->argv, "env", spec->env, "cwd",
+                  spec->cwd, "user", spec->user, "timeout_ms", (json_int_t)spec->timeout_ms);
+    AUTO_FREE char *text = json_format(command);
+    return accept_session(org_id, sandbox_id, text, NULL, idempotency, token, ret, err);
+}
+
+int session_adopt(const char *org_id, const char *sandbox_id, const char *process_id,
+                  const struct idempotency *idempotency, char token[SECRET_SIZE], PGresult **ret,
+                  struct error *err)
+{
+    AUTO_MESSAGE Guest__ProcessList *known = NULL;
+    int r = process_get(org_id, sandbox_id, process_id, &known, err);
+    return r < 0 ? r
+                 : accept_session(org_id, sandbox_id, NULL, process_id, idempotency, token, ret, err);
 }
 
 int session_renew(const char *org_id, const char *sandbox_id, const char *id,
@@ -125,6 +144,7 @@ struct session session_at(const PGresult *rows, int row)
     return (struct session){
         .id = db_text(rows, row, "id"),
         .sandbox_id = db_text(rows, row, "sandbox_id"),
+        .process_id = db_text(rows, row, "process_id"),
         .kind = db_text(rows, row, "kind"),
         .state = db_text(rows, row, "state"),
         .created_at = db_text(rows, row, "created_at"),

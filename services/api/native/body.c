@@ -3,10 +3,11 @@
 #include "base/text.h"
 #include "core/password.h"
 #include "native/duration.h"
-#include "native/fault.h"
+#include "native/ids.h"
+#include "native/lifecycle.h"
+#include "native/shape.h"
 #include "settings/settings.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #define ALPHANUMERIC TEXT_LOWER TEXT_UPPER TEXT_DIGITS
@@ -14,59 +15,6 @@
 #define ARGV_MAX_ITEMS 4096
 #define ARGV_MAX_BYTES 262144
 #define CWD_MAX_BYTES 4096
-
-/* JSON_TRUE stands for both booleans. */
-struct member {
-    const char *name;
-    json_type type;
-    bool required;
-    json_t **ret; /* gets NULL if it is absent; may be NULL */
-};
-
-static const char *type_name(json_type type)
-{
-    static const char *const names[] = {
-        [JSON_OBJECT] = "an object",   [JSON_ARRAY] = "an array",     [JSON_STRING] = "a string",
-        [JSON_INTEGER] = "an integer", [JSON_TRUE] = "true or false",
-    };
-    return names[type];
-}
-
-/* `members` ends with a NULL name. */
-static int unpack(const json_t *object, const struct member *members, struct error *err)
-{
-    if (!json_is_object(object))
-        return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE, "the body must be a JSON object");
-    for (const struct member *member = members; member->name; member++) {
-        json_t *value = json_object_get(object, member->name);
-        if (json_is_null(value))
-            value = NULL;
-        if (!value && member->required)
-            return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE, "`%s` is required",
-                                member->name);
-        if (value && (json_is_false(value) ? JSON_TRUE : json_typeof(value)) != member->type)
-            return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE, "`%s` must be %s",
-                                member->name, type_name(member->type));
-        if (member->ret)
-            *member->ret = value;
-    }
-    return 0;
-}
-
-static int unpack_strictly(json_t *object, const struct member *members, struct error *err)
-{
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        const struct member *member = members;
-        while (member->name && !text_equal(member->name, json_object_iter_key(at)))
-            member++;
-        if (!member->name)
-            return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE, "unknown field `%.64s`",
-                                json_object_iter_key(at));
-    }
-    return unpack(object, members, err);
-}
-
-#define MEMBERS(...) ((const struct member[]){__VA_ARGS__, {0}})
 
 struct map_rules {
     const char *name, *reason;
@@ -140,28 +88,19 @@ static bool template_reference_is_valid(const char *reference)
             (digest && text_is_made_of(digest, TEXT_HEX, 64) && strlen(digest) >= 12));
 }
 
-static int check_range(const json_t *value, const char *reason, int64_t min, int64_t max,
-                       struct error *err)
-{
-    if (value && (json_integer_value(value) < min || json_integer_value(value) > max))
-        return error_reason(err, ERR_INVALID, reason, "`%s` must be from %" PRId64 " to %" PRId64,
-                            text_after(reason, REASON_FIELD("")), min, max);
-    return 0;
-}
-
 static int parse_resources(const json_t *resources, struct sandbox_size *ret, struct error *err)
 {
     json_t *vcpus = NULL, *memory = NULL, *disk = NULL;
-    if (resources && unpack(resources,
+    if (resources && shape_unpack(resources,
                             MEMBERS({"vcpu", JSON_INTEGER, false, &vcpus},
                                     {"memory_mib", JSON_INTEGER, false, &memory},
                                     {"disk_mib", JSON_INTEGER, false, &disk}),
                             err) < 0)
         return ERR_INVALID;
-    if (check_range(vcpus, REASON_FIELD("resources.vcpu"), 1, settings.max_vcpus, err) < 0 ||
-        check_range(memory, REASON_FIELD("resources.memory_mib"), 128, settings.max_memory_mib,
+    if (shape_check_range(vcpus, REASON_FIELD("resources.vcpu"), 1, settings.max_vcpus, err) < 0 ||
+        shape_check_range(memory, REASON_FIELD("resources.memory_mib"), 128, settings.max_memory_mib,
                     err) < 0 ||
-        check_range(disk, REASON_FIELD("resources.disk_mib"), 1, 131072, err) < 0)
+        shape_check_range(disk, REASON_FIELD("resources.disk_mib"), 1, 131072, err) < 0)
         return ERR_INVALID;
     *ret = (struct sandbox_size){json_integer_value(vcpus), json_integer_value(memory),
                                  json_integer_value(disk)};
@@ -178,17 +117,15 @@ static int check_runtime(const char *runtime, struct error *err)
 }
 
 /* A sandbox has no network, so the policies that we can honour are those that allow nothing. */
-static int check_network_policy(json_t *policy, struct error *err)
+int body_network_policy(json_t *policy, json_t **ret, struct error *err)
 {
-    if (!policy)
-        return 0;
     json_t *version = NULL, *egress = NULL, *credentials = NULL, *action = NULL, *allow = NULL;
-    if (unpack(policy,
+    if (shape_unpack(policy,
                MEMBERS({"version", JSON_STRING, false, &version},
                        {"egress", JSON_OBJECT, true, &egress},
                        {"network_credential_rules", JSON_ARRAY, false, &credentials}),
                err) < 0 ||
-        unpack_strictly(egress,
+        shape_unpack_strictly(egress,
                         MEMBERS({"default_action", JSON_STRING, true, &action},
                                 {"allow", JSON_ARRAY, false, &allow},
                                 {"deny", JSON_ARRAY, false, NULL}),
@@ -200,57 +137,118 @@ static int check_network_policy(json_t *policy, struct error *err)
         return error_reason(err, ERR_UNSUPPORTED, REASON_FIELD("network_policy"),
                             "sandboxes have no network access: the only `network_policy` that is "
                             "supported is a v1 policy that denies everything");
+    *ret = json_incref(policy);
     return 0;
 }
 
-static int check_unsupported_fields(const json_t *body, struct error *err)
+static int parse_source(const json_t *template, const json_t *snapshot, struct sandbox_spec *spec,
+                        struct error *err)
 {
-    static const char *const reasons[] = {REASON_FIELD("auto_lifecycle"),
-                                          REASON_FIELD("idle_timeout"), REASON_FIELD("idle_action"),
-                                          REASON_FIELD("volume_mounts")};
-    for (size_t i = 0; i < ARRAY_LEN(reasons); i++) {
-        const char *name = text_after(reasons[i], REASON_FIELD(""));
-        const json_t *value = json_object_get(body, name);
-        /* {} and [] ask for no idle rules and no volumes, which is what a sandbox gets. */
-        if (json_is_string(value) || json_object_size(value) > 0 || json_array_size(value) > 0)
-            return error_reason(err, ERR_UNSUPPORTED, reasons[i], "`%s` is not supported", name);
-    }
+    if (!template && !snapshot)
+        return error_reason(err, ERR_INVALID, REASON_WRONG_SHAPE, "`template` is required");
+    if (template && snapshot)
+        return error_reason(err, ERR_INVALID, REASON_FIELD("snapshot_id"),
+                            "a snapshot has its own template: give `template` or `snapshot_id`");
+    spec->template = json_string_value(template);
+    if (template && !template_reference_is_valid(spec->template))
+        return error_reason(
+            err, ERR_INVALID, REASON_FIELD("template"),
+            "`template` must be name, name:tag or name@sha256:<12 to 64 hex digits>");
+    if (snapshot && !(spec->snapshot_id = id_bare(SNAPSHOT_PREFIX, json_string_value(snapshot))))
+        return error_reason(err, ERR_INVALID, REASON_FIELD("snapshot_id"),
+                            "`snapshot_id` must be " SNAPSHOT_PREFIX " and a UUID");
     return 0;
 }
 
 int body_sandbox(json_t *body, struct sandbox_spec *ret, struct error *err)
 {
-    struct sandbox_spec spec = {0};
-    json_t *template = NULL, *runtime = NULL, *name = NULL, *resources = NULL, *policy = NULL;
-    if (unpack(body,
-               MEMBERS({"template", JSON_STRING, true, &template},
+    AUTO(sandbox_spec_free) struct sandbox_spec spec = {0};
+    json_t *template = NULL, *snapshot = NULL, *runtime = NULL, *name = NULL, *resources = NULL;
+    json_t *policy = NULL, *volumes = NULL;
+    if (shape_unpack(body,
+               MEMBERS({"template", JSON_STRING, false, &template},
+                       {"snapshot_id", JSON_STRING, false, &snapshot},
                        {"runtime", JSON_STRING, false, &runtime},
                        {"name", JSON_STRING, false, &name}, {"env", JSON_OBJECT, false, &spec.env},
                        {"metadata", JSON_OBJECT, false, &spec.metadata},
                        {"resources", JSON_OBJECT, false, &resources},
                        {"network_policy", JSON_OBJECT, false, &policy},
-                       {"auto_lifecycle", JSON_OBJECT, false, NULL},
-                       {"idle_timeout", JSON_STRING, false, NULL},
-                       {"idle_action", JSON_STRING, false, NULL},
-                       {"volume_mounts", JSON_ARRAY, false, NULL}),
-               err) < 0)
+                       {"volume_mounts", JSON_ARRAY, false, &volumes}),
+               err) < 0 ||
+        parse_source(template, snapshot, &spec, err) < 0)
         return ERR_INVALID;
-    spec.template = json_string_value(template);
     spec.name = json_string_value(name);
 
-    if (!template_reference_is_valid(spec.template))
-        return error_reason(
-            err, ERR_INVALID, REASON_FIELD("template"),
-            "`template` must be name, name:tag or name@sha256:<12 to 64 hex digits>");
     if (json_string_length(name) > NAME_MAX_BYTES)
         return error_reason(err, ERR_INVALID, REASON_FIELD("name"), "`name` is over %d bytes",
                             NAME_MAX_BYTES);
+    if (json_array_size(volumes) > 0)
+        return error_reason(err, ERR_UNSUPPORTED, REASON_FIELD("volume_mounts"),
+                            "`volume_mounts` is not supported");
     if (check_runtime(json_string_value(runtime), err) < 0 || check_env(spec.env, false, err) < 0 ||
         check_map(spec.metadata, &metadata_rules, err) < 0 ||
-        parse_resources(resources, &spec.size, err) < 0 || check_network_policy(policy, err) < 0 ||
-        check_unsupported_fields(body, err) < 0)
+        parse_resources(resources, &spec.size, err) < 0 ||
+        (policy && body_network_policy(policy, &spec.network_policy, err) < 0) ||
+        lifecycle_from_create(body, &spec.lifecycle, err) < 0)
         return error_failure(err->code);
     *ret = spec;
+    spec = (struct sandbox_spec){0};
+    return 0;
+}
+
+/* Sets args[key] to the parsed policy, or to null for the template's default. */
+static int parse_policy_change(json_t *change, const char *reason,
+                               int (*parse)(json_t *, json_t **, struct error *), json_t *args,
+                               const char *key, struct error *err)
+{
+    if (!change)
+        return 0;
+    const char *field = text_after(reason, REASON_FIELD(""));
+    json_t *mode = NULL, *policy = NULL, *parsed = json_null();
+    if (shape_unpack_strictly(change,
+                              MEMBERS({"mode", JSON_STRING, true, &mode},
+                                      {"policy", JSON_OBJECT, false, &policy}),
+                              err) < 0)
+        return error_wrap(err, "`%s` takes {\"mode\": \"set\", \"policy\": {...}}", field);
+    if (!text_equal(json_string_value(mode), policy ? "set" : "inherit_template_default"))
+        return error_reason(err, ERR_INVALID, reason,
+                            "`%s.mode` must be \"set\", with a `policy`, or "
+                            "\"inherit_template_default\", without one",
+                            field);
+    if (policy && parse(policy, &parsed, err) < 0)
+        return error_failure(err->code);
+    json_object_set_new(args, key, parsed);
+    return 0;
+}
+
+int body_update(json_t *body, json_t **ret, struct error *err)
+{
+    json_t *metadata = NULL, *resources = NULL, *network = NULL, *lifecycle = NULL;
+    struct sandbox_size size;
+    if (shape_unpack(body,
+                     MEMBERS({"metadata", JSON_OBJECT, false, &metadata},
+                             {"resources", JSON_OBJECT, false, &resources},
+                             {"network_policy", JSON_OBJECT, false, &network},
+                             {"auto_lifecycle", JSON_OBJECT, false, &lifecycle}),
+                     err) < 0 ||
+        check_map(metadata, &metadata_rules, err) < 0 || parse_resources(resources, &size, err) < 0)
+        return ERR_INVALID;
+    if (size.disk_mib)
+        return error_reason(err, ERR_INVALID, REASON_FIELD("resources.disk_mib"),
+                            "the size of a sandbox's disk cannot be changed");
+
+    AUTO_JSON json_t *args = json_pack("{s:O*}", "metadata", metadata);
+    if (size.vcpus || size.memory_mib)
+        json_object_set_new(args, "resources",
+                            json_pack("{s:o*, s:o*}", "vcpus",
+                                      size.vcpus ? json_integer(size.vcpus) : NULL, "memory_mib",
+                                      size.memory_mib ? json_integer(size.memory_mib) : NULL));
+    if (parse_policy_change(network, REASON_FIELD("network_policy"), body_network_policy, args,
+                            "network_policy", err) < 0 ||
+        parse_policy_change(lifecycle, REASON_FIELD("auto_lifecycle"), lifecycle_parse, args,
+                            "lifecycle", err) < 0)
+        return error_failure(err->code);
+    *ret = take(&args);
     return 0;
 }
 
@@ -292,7 +290,7 @@ int body_command(json_t *body, struct command_spec *ret, struct error *err)
     struct command_spec spec = {0};
     json_t *cwd = NULL, *user = NULL, *timeout = NULL, *pty = NULL;
     /* `stdin` needs no more than its type checked: under SSE, stdin is at its end either way. */
-    if (unpack(body,
+    if (shape_unpack(body,
                MEMBERS({"command", JSON_ARRAY, true, &spec.argv}, {"cwd", JSON_STRING, false, &cwd},
                        {"env", JSON_OBJECT, false, &spec.env}, {"user", JSON_STRING, false, &user},
                        {"timeout", JSON_STRING, false, &timeout}, {"stdin", JSON_TRUE, false, NULL},
@@ -325,8 +323,8 @@ int body_command(json_t *body, struct command_spec *ret, struct error *err)
 int body_signal(json_t *body, int *ret, struct error *err)
 {
     json_t *signal = NULL;
-    if (unpack(body, MEMBERS({"signal", JSON_INTEGER, true, &signal}), err) < 0 ||
-        check_range(signal, REASON_FIELD("signal"), 1, 64, err) < 0)
+    if (shape_unpack(body, MEMBERS({"signal", JSON_INTEGER, true, &signal}), err) < 0 ||
+        shape_check_range(signal, REASON_FIELD("signal"), 1, 64, err) < 0)
         return ERR_INVALID;
     *ret = (int)json_integer_value(signal);
     return 0;
@@ -335,7 +333,7 @@ int body_signal(json_t *body, int *ret, struct error *err)
 int body_login(json_t *body, const char **email, const char **password, struct error *err)
 {
     json_t *email_value = NULL, *password_value = NULL;
-    if (unpack(body,
+    if (shape_unpack(body,
                MEMBERS({"email", JSON_STRING, true, &email_value},
                        {"password", JSON_STRING, true, &password_value}),
                err) < 0)
@@ -371,7 +369,7 @@ static bool surfaces_are_valid(const json_t *surfaces)
 int body_api_key(json_t *body, struct api_key_spec *ret, struct error *err)
 {
     json_t *name = NULL, *surfaces = NULL, *user_id = NULL;
-    if (unpack_strictly(body,
+    if (shape_unpack_strictly(body,
                         MEMBERS({"name", JSON_STRING, true, &name},
                                 {"allowed_surfaces", JSON_ARRAY, true, &surfaces},
                                 {"user_id", JSON_STRING, false, &user_id}),

@@ -8,10 +8,20 @@
 #include "core/sandbox.h"
 #include "core/session.h"
 
+/* Free *ret with sandbox_spec_free(). */
 int body_sandbox(json_t *body, struct sandbox_spec *ret, struct error *err);
 int body_command(json_t *body, struct command_spec *ret, struct error *err);
 int body_signal(json_t *body, int *ret, struct error *err);
 int body_login(json_t *body, const char **email, const char **password, struct error *err);
 int body_api_key(json_t *body, struct api_key_spec *ret, struct error *err);
+
+/* The stored form, which the caller owns. */
+int body_network_policy(json_t *policy, json_t **ret, struct error *err);
+
+/* Each gives the arguments of its verb (core/action.h), which the caller owns. */
+typedef int action_parser(json_t *body, json_t **ret, struct error *err);
+action_parser body_update, body_suspend, body_checkpoint, body_snapshot, body_rollback, body_fork,
+    body_schedule;
+int body_timeout(json_t *body, int64_t *ret_s, struct error *err);
 
 bool template_name_is_valid(const char *name);

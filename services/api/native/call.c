@@ -41,11 +41,11 @@ static struct fault judge(const struct call *call, const struct error *err, enum
 }
 
 /* The shape that the data plane's errors and a stream's `error` event share. */
-static json_t *render_nested(const struct fault *fault, const struct error *err)
+static json_t *render_nested(const struct call *call, const struct fault *fault, const struct error *err)
 {
     json_t *error = json_pack("{s:s, s:o, s:b}", "code", fault->code, "message",
                               json_text(fault->message), "retryable", fault->retryable);
-    AUTO_JSON json_t *details = fault_details(err);
+    AUTO_JSON json_t *details = fault_details(err, call->sandbox_id);
     if (json_array_size(details) > 0)
         json_object_set(error, "details", details);
     return error;
@@ -56,7 +56,7 @@ static json_t *render_flat(const struct call *call, const struct fault *fault,
 {
     json_t *error = json_pack("{s:s, s:o, s:s, s:b, s:o}", "code", fault->code, "message",
                               json_text(fault->message), "request_id", call->request_id,
-                              "retryable", fault->retryable, "details", fault_details(err));
+                              "retryable", fault->retryable, "details", fault_details(err, call->sandbox_id));
     /* The contract's login and admin errors are {"error": text}. */
     const char *path = http_path(call->exchange);
     if (text_after(path, "/auth/") || text_after(path, "/admin/"))
@@ -77,7 +77,7 @@ void call_fail(struct call *call, const struct error *err)
         http_add_header(call->exchange, "Retry-After", seconds);
     }
     AUTO_JSON json_t *body = call->listener->plane == PLANE_DATA
-                                 ? json_pack("{s:o}", "error", render_nested(&fault, err))
+                                 ? json_pack("{s:o}", "error", render_nested(call, &fault, err))
                                  : render_flat(call, &fault, err);
     respond(call, fault.status, body);
 }
@@ -115,7 +115,7 @@ void call_add_error_event(struct call *call, const struct error *err)
     else if (fault.status != 500)
         fault.code = "backend_stream_error";
     json_t *event = json_pack("{s:s}", "type", "error");
-    json_object_update_new(event, render_nested(&fault, err));
+    json_object_update_new(event, render_nested(call, &fault, err));
     call_add_event(call, "error", SSE_NO_ID, event);
 }
 
@@ -153,6 +153,22 @@ int page_open(struct page *page, const struct call *call, const char *collection
     }
     page->range = (struct range){page->after, limit ? (int)MIN(limit, PAGE_MAX) : PAGE_DEFAULT};
     return 0;
+}
+
+static bool is_number(const char *text)
+{
+    uint64_t number;
+    return text_to_u64(text, INT64_MAX, &number);
+}
+
+int page_open_numbered(struct page *page, const struct call *call, const char *collection,
+                       int64_t *after, struct error *err)
+{
+    uint64_t number = 0;
+    int r = page_open(page, call, collection, is_number, err);
+    text_to_u64(page->range.after ?: "0", INT64_MAX, &number);
+    *after = (int64_t)number;
+    return r;
 }
 
 void page_add(struct page *page, const char *key, json_t *item)

@@ -64,6 +64,9 @@ struct page {
 /* Reads `limit` and `cursor`. The page may be freed whatever the result. */
 int page_open(struct page *page, const struct call *call, const char *collection,
               bool (*key_is_valid)(const char *key), struct error *err);
+/* The same for a collection whose keys are rising numbers. *after is 0 on the first page. */
+int page_open_numbered(struct page *page, const struct call *call, const char *collection,
+                       int64_t *after, struct error *err);
 /* Takes `item`. If the page is full, by count or size, it sets `more` instead. */
 void page_add(struct page *page, const char *key, json_t *item);
 /* Returns 0. */

@@ -22,7 +22,7 @@ static int64_t digits_value(const char *digits, size_t count)
     return value;
 }
 
-bool duration_parse(const char *text, int64_t *ret_ms)
+static bool parse(const char *text, int64_t *ret_ms, bool *is_exact)
 {
     size_t integer_digits = strspn(text, TEXT_DIGITS);
     if (strlen(text) > LENGTH_MAX || integer_digits == 0 || integer_digits > INTEGER_DIGITS_MAX)
@@ -46,10 +46,27 @@ bool duration_parse(const char *text, int64_t *ret_ms)
     for (size_t i = 0; i < fraction_digits; i++)
         scale *= 10;
     /* The largest product, 10^11 * 86400000, is just below 2^63. */
-    int64_t ms = digits_value(text, integer_digits) * unit->ms +
-                 (digits_value(fraction, fraction_digits) * unit->ms + scale - 1) / scale;
+    int64_t scaled_ms = digits_value(fraction, fraction_digits) * unit->ms;
+    int64_t ms = digits_value(text, integer_digits) * unit->ms + (scaled_ms + scale - 1) / scale;
     if (ms == 0)
         return false;
     *ret_ms = ms;
+    *is_exact = scaled_ms % scale == 0;
+    return true;
+}
+
+bool duration_parse(const char *text, int64_t *ret_ms)
+{
+    bool is_exact;
+    return parse(text, ret_ms, &is_exact);
+}
+
+bool duration_parse_seconds(const char *text, int64_t *ret_s)
+{
+    int64_t ms;
+    bool is_exact;
+    if (!parse(text, &ms, &is_exact) || !is_exact || ms % 1000 != 0)
+        return false;
+    *ret_s = ms / 1000;
     return true;
 }

@@ -6,3 +6,5 @@
 
 /* Rounds up to a whole millisecond. */
 bool duration_parse(const char *text, int64_t *ret_ms);
+/* False too unless it comes to whole seconds. */
+bool duration_parse_seconds(const char *text, int64_t *ret_s);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "core/auth.h"
+#include "native/ids.h"
 
 /* The first row that fits is used. */
 static const struct row {
@@ -53,7 +54,16 @@ static void add_detail(json_t *details, const char *key, const char *value)
     json_array_append_new(details, json_pack("{s:s, s:o}", "key", key, "value", json_text(value)));
 }
 
-json_t *fault_details(const struct error *err)
+json_t *fault_wake_request(const char *sandbox_id, const char *state)
+{
+    if (!*sandbox_id || text_after(state, "delet") || text_equal(state, "failed") ||
+        text_equal(state, "running"))
+        return NULL;
+    return json_sprintf("POST /v1/sandboxes/" SANDBOX_PREFIX "%s:%s", sandbox_id,
+                        text_after(state, "stopp") ? "start" : "wake");
+}
+
+json_t *fault_details(const struct error *err, const char *sandbox_id)
 {
     json_t *details = json_array();
     const char *field = text_after(err->reason, REASON_FIELD(""));
@@ -65,6 +75,9 @@ json_t *fault_details(const struct error *err)
     } else if (state) {
         add_detail(details, "reason", "sandbox_not_running");
         add_detail(details, "state", state);
+        AUTO_JSON json_t *wake = fault_wake_request(sandbox_id, state);
+        if (wake)
+            add_detail(details, "wake", json_string_value(wake));
     } else if (*err->reason && !text_after(err->reason, "status=")) {
         add_detail(details, "reason", err->reason);
     }

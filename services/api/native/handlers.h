@@ -1,6 +1,7 @@
 /* The handlers that the route table names, by file, and the little that they share. */
 #pragma once
 
+#include "core/sandbox.h"
 #include "native/call.h"
 
 #define ATTACH_TOKEN_PREFIX "dpt_"
@@ -15,14 +16,28 @@ handler get_health, get_readiness, get_llms_txt, get_openapi_supported, get_open
 handler log_in, get_me, log_out, create_api_key, list_api_keys, delete_api_key;
 
 /* sandboxes.c */
-handler create_sandbox, list_sandboxes, get_sandbox, delete_sandbox;
+handler create_sandbox, list_sandboxes, get_sandbox;
+json_t *render_size(struct sandbox_size size);
+/* {size_bytes, durable, durable_at, upload_problem} */
+json_t *render_storage(struct capture_info capture);
+
+/* actions.c */
+handler submit_action, set_timeout;
+/* Returns 0. */
+int reply_accepted(struct call *call, const struct accepted *accepted);
+
+/* snapshots.c */
+handler list_snapshots, get_snapshot, delete_snapshot;
+
+/* stats.c */
+handler get_stats, stream_metrics;
 
 /* operations.c */
 handler get_operation, get_operation_events, stream_lifecycle_events;
 json_t *render_operation(const PGresult *rows);
 
 /* sessions.c */
-handler create_command, create_process_session, list_sessions, get_session, revoke_session,
+handler create_command, attach_process, create_process_session, list_sessions, get_session, revoke_session,
     renew_session;
 
 /* output.c */

@@ -157,6 +157,7 @@ static int take_id(struct call *call, const struct capture *capture, struct erro
     } kinds[] = {
         {"{sandbox_id}", SANDBOX_PREFIX, uuid_is_valid, call->sandbox_id},
         {"{operation_id}", OPERATION_PREFIX, uuid_is_valid, call->id},
+        {"{snapshot_id}", SNAPSHOT_PREFIX, uuid_is_valid, call->id},
         {"{session_id}", SESSION_PREFIX, uuid_is_valid, call->id},
         {"{process_id}", "", process_id_is_valid, call->id},
         {"{template_name}", "", template_name_is_valid, call->id},
@@ -204,11 +205,19 @@ static bool is_json_type(const char *type)
     return *type == '\0' || *type == ';';
 }
 
+static int check_json_type(const struct call *call, struct error *err)
+{
+    if (is_json_type(http_header(call->exchange, "content-type")))
+        return 0;
+    return error_reason(err, ERR_INVALID, REASON_STATUS(415),
+                        "Content-Type must be application/json");
+}
+
 static int read_body(struct call *call, struct error *err)
 {
-    if (!is_json_type(http_header(call->exchange, "content-type")))
-        return error_reason(err, ERR_INVALID, REASON_STATUS(415),
-                            "Content-Type must be application/json");
+    enum body_rule rule = call->route->body;
+    if (rule == BODY_REQUIRED && check_json_type(call, err) < 0)
+        return ERR_INVALID;
     AUTO_BUF struct buf text = {0};
     size_t max_bytes = call->route->access == ACCESS_OPEN ? OPEN_BODY_MAX : BODY_MAX;
     int r = http_read_all(call->exchange, max_bytes, &text, err);
@@ -218,6 +227,15 @@ static int read_body(struct call *call, struct error *err)
         return error_set(err, ERR_INVALID, "the connection ended within the body");
     if (r < 0)
         return r;
+
+    const char *start = text_after(buf_text(&text), "\xef\xbb\xbf") ?: buf_text(&text);
+    start += strspn(start, " \t\r\n");
+    if ((rule == BODY_OPTIONAL && text.length == 0) || (rule == BODY_ADDED && *start != '{')) {
+        call->body = json_object();
+        return 0;
+    }
+    if (rule == BODY_OPTIONAL && check_json_type(call, err) < 0)
+        return ERR_INVALID;
     return json_parse_at_most(buf_text(&text), text.length, BODY_ITEMS_MAX, &call->body, err);
 }
 

@@ -62,7 +62,7 @@ static json_t *describe_route(const struct route *route)
     if (route->request)
         json_object_set_new(
             operation, "requestBody",
-            json_pack("{s:b, s:o}", "required", true, "content", json_content(route->request)));
+            json_pack("{s:b, s:o}", "required", route->body == BODY_REQUIRED, "content", json_content(route->request)));
     if (route->access == ACCESS_ATTACH)
         json_object_set_new(operation, "servers",
                             json_pack("[{s:s, s:{s:{s:s}}}]", "url", "{data_plane}", "variables",

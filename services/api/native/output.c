@@ -8,9 +8,6 @@
 
 #include <inttypes.h>
 
-/* A sandbox's history has one epoch for as long as nothing rolls it back. */
-#define FIRST_EPOCH 0
-
 struct stream {
     struct call *call;
     const char *session_id;
@@ -55,7 +52,7 @@ static void add_exit(struct stream *stream, const Guest__Exit *exit, bool skippe
 {
     add_event(stream, "process_exited", SSE_NO_ID,
               json_pack("{s:o, s:i, s:s, s:b, s:b}", "process_id",
-                        id_json(PROCESS_ID_PREFIX, stream->session_id), "exit_code", exit->code,
+                        json_text(reader_process_id(stream->reader)), "exit_code", exit->code,
                         "status", exit_status_name(exit), "output_truncated", skipped, "oom_killed",
                         exit->oom_killed));
     add_closed(stream, "backend_closed");
@@ -70,7 +67,7 @@ static void add_opening(struct stream *stream)
                         id_json(SESSION_PREFIX, stream->session_id), "route_generation",
                         (json_int_t)route->generation, "current_node_id", route->node_id));
     add_event(stream, "process_started", SSE_NO_ID,
-              json_pack("{s:o, s:o?}", "process_id", id_json(PROCESS_ID_PREFIX, stream->session_id),
+              json_pack("{s:o, s:o?}", "process_id", json_text(reader_process_id(stream->reader)),
                         "pid", pid ? json_integer(pid) : NULL));
 }
 
@@ -96,10 +93,14 @@ static bool add_next(struct stream *stream)
     case READER_GAP:
         add_resync(stream, "cursor_out_of_window", event.next_seq);
         return true;
+    case READER_REWOUND:
+        stream->ids.epoch = (uint8_t)event.history;
+        add_resync(stream, "process_stream_reconnected", 1);
+        return true;
     case READER_RECONNECTING:
         add_event(stream, "backend_reconnecting", SSE_NO_ID,
                   json_pack("{s:I, s:s}", "route_generation", (json_int_t)route->generation,
-                            "reason", "backend_restart"));
+                            "reason", event.is_planned ? "route_generation_changed" : "backend_restart"));
         return true;
     case READER_RECONNECTED:
         add_event(stream, "backend_reconnected", SSE_NO_ID,
@@ -120,13 +121,17 @@ int stream_output(struct call *call, const char *session_id, const char *token,
                   int64_t last_event_id, json_t *handle, struct error *err)
 {
     struct stream stream = {.call = call, .session_id = session_id};
-    uint64_t after_seq;
-    bool can_resume = event_ids_start(&stream.ids, last_event_id, FIRST_EPOCH, &after_seq);
     AUTO_READER struct reader *reader = NULL;
-    if (reader_open(session_id, token, &reader, err) < 0 ||
-        reader_attach(reader, after_seq, err) < 0)
+    if (reader_open(session_id, token, &reader, err) < 0)
         return error_failure(err->code);
     stream.reader = reader;
+    const struct reader_route *route = reader_route(reader);
+    text_copy(call->sandbox_id, sizeof(call->sandbox_id), route->sandbox_id);
+    uint64_t after_seq;
+    bool can_resume =
+        event_ids_start(&stream.ids, last_event_id, (uint8_t)route->history, &after_seq);
+    if (reader_attach(reader, after_seq, err) < 0)
+        return error_failure(err->code);
 
     sse_start(call->exchange, call->route->status);
     if (handle)

@@ -1,11 +1,17 @@
 #include "native/routes.h"
 
+#include "native/body.h"
 #include "native/handlers.h"
 
 #define SANDBOX "/v1/sandboxes/{sandbox_id}"
 #define ADMIN "/admin/api/v1"
 #define PAGE "limit cursor"
 #define SSE "text/event-stream"
+#define OPERATION(name) .status = 202, .response = "Accepted", .needs_key = true, .verb = name
+/* POST {sb}:name */
+#define ACTION(name, tier, summary, ...)                                                     \
+    {"POST", SANDBOX ":" name, name "_sandbox", submit_action, ACCESS_MEMBER, tier, summary, \
+     OPERATION(name), __VA_ARGS__}
 
 const struct route routes[] = {
     {"GET", "/healthz", "get_health", get_health, ACCESS_OPEN, TIER_FULL,
@@ -38,8 +44,53 @@ const struct route routes[] = {
      .parameters = PAGE " state template name metadata"},
     {"GET", SANDBOX, "get_sandbox", get_sandbox, ACCESS_MEMBER, TIER_SUPPORTED, "Get a sandbox.",
      .status = 200, .response = "Sandbox"},
-    {"DELETE", SANDBOX, "delete_sandbox", delete_sandbox, ACCESS_MEMBER, TIER_SUPPORTED,
-     "Delete a sandbox.", .status = 202, .response = "Accepted", .needs_key = true},
+    {"DELETE", SANDBOX, "delete_sandbox", submit_action, ACCESS_MEMBER, TIER_SUPPORTED,
+     "Delete a sandbox.", OPERATION("delete")},
+    {"PATCH", SANDBOX, "update_sandbox", submit_action, ACCESS_MEMBER, TIER_INCUBATING,
+     "Change its metadata, network policy, idle rules, or the size that it next starts with.",
+     OPERATION("update"), .request = "UpdateSandbox", .parse = body_update},
+    {"POST", SANDBOX ":set_timeout", "set_sandbox_timeout", set_timeout, ACCESS_MEMBER,
+     TIER_INCUBATING, "Set its idle timeout, and restart that clock.", .status = 200,
+     .request = "SetTimeout", .response = "Timeout", .needs_key = true},
+    {"GET", SANDBOX "/stats", "get_stats", get_stats, ACCESS_MEMBER, TIER_INCUBATING,
+     "What a running sandbox uses.", .status = 200, .response = "Stats"},
+    {"GET", SANDBOX "/metrics-stream", "stream_metrics", stream_metrics, ACCESS_MEMBER, TIER_FULL,
+     "Stream its stats, once a second while it runs.", .status = 200, .media_type = SSE},
+
+    ACTION("pause", TIER_SUPPORTED, "Halt it, and keep it in memory.", ),
+    ACTION("resume", TIER_INCUBATING, "Let a paused sandbox run on.", ),
+    ACTION("suspend", TIER_SUPPORTED, "Save its memory, processes and disk, and free its VM.",
+           .request = "Suspend", .body = BODY_ADDED, .parse = body_suspend),
+    ACTION("restore", TIER_INCUBATING, "Let a suspended sandbox run on.", ),
+    ACTION("wake", TIER_SUPPORTED, "Resume or restore it, whichever applies.", ),
+    ACTION("stop", TIER_INCUBATING, "Flush and keep its disk, and end its processes.", ),
+    ACTION("kill", TIER_INCUBATING, "Stop it without flushing.", ),
+    ACTION("start", TIER_INCUBATING, "Boot a stopped sandbox's disk.", ),
+    ACTION("fork", TIER_INCUBATING, "Make running copies of it: memory, processes and disk.",
+           .request = "Fork", .body = BODY_OPTIONAL, .parse = body_fork),
+    ACTION("checkpoint", TIER_INCUBATING, "Save a state on its node, to roll back to.",
+           .request = "Checkpoint", .body = BODY_ADDED, .parse = body_checkpoint),
+    ACTION("rollback", TIER_INCUBATING, "Go back to a checkpoint or snapshot.",
+           .request = "Rollback", .parse = body_rollback),
+    ACTION("enable_snapshots", TIER_INCUBATING, "Take snapshots of it periodically.",
+           .request = "SnapshotSchedule", .body = BODY_ADDED, .parse = body_schedule),
+    ACTION("disable_snapshots", TIER_INCUBATING, "Take no more periodic snapshots.", ),
+
+    {"POST", SANDBOX "/snapshots", "create_snapshot", submit_action, ACCESS_MEMBER, TIER_INCUBATING,
+     "Take a snapshot, which outlives the sandbox.", OPERATION("snapshot"),
+     .request = "CreateSnapshot", .body = BODY_OPTIONAL, .parse = body_snapshot},
+    {"GET", SANDBOX "/snapshots", "list_sandbox_snapshots", list_snapshots, ACCESS_MEMBER,
+     TIER_INCUBATING, "List its snapshots, newest first.", .status = 200,
+     .response = "SnapshotPage", .parameters = PAGE " label snapshot_kind"},
+    {"GET", SANDBOX "/snapshots/{snapshot_id}", "get_sandbox_snapshot", get_snapshot, ACCESS_MEMBER,
+     TIER_INCUBATING, "Get one of its snapshots.", .status = 200, .response = "Snapshot"},
+    {"GET", "/v1/snapshots", "list_snapshots", list_snapshots, ACCESS_MEMBER, TIER_INCUBATING,
+     "List the organization's snapshots, newest first.", .status = 200, .response = "SnapshotPage",
+     .parameters = PAGE " label snapshot_kind snapshot_sandbox"},
+    {"GET", "/v1/snapshots/{snapshot_id}", "get_snapshot", get_snapshot, ACCESS_MEMBER,
+     TIER_INCUBATING, "Get a snapshot.", .status = 200, .response = "Snapshot"},
+    {"DELETE", "/v1/snapshots/{snapshot_id}", "delete_snapshot", delete_snapshot, ACCESS_MEMBER,
+     TIER_INCUBATING, "Delete a snapshot or checkpoint.", .status = 204},
 
     {"GET", "/v1/operations/{operation_id}", "get_operation", get_operation, ACCESS_MEMBER,
      TIER_SUPPORTED, "Get an operation.", .status = 200, .response = "Operation"},
@@ -47,8 +98,8 @@ const struct route routes[] = {
      ACCESS_MEMBER, TIER_INCUBATING, "An operation's events, as a page or a stream.", .status = 200,
      .response = "OperationEventPage", .parameters = PAGE " Last-Event-ID", .media_type = SSE},
     {"GET", SANDBOX "/lifecycle-events", "stream_lifecycle_events", stream_lifecycle_events,
-     ACCESS_MEMBER, TIER_FULL, "Stream the events of all of a sandbox's operations.", .status = 200,
-     .parameters = "Last-Event-ID", .media_type = SSE},
+     ACCESS_MEMBER, TIER_FULL, "The events of all of a sandbox's operations: a stream, or with `limit` a page.", .status = 200,
+     .response = "OperationEventPage", .parameters = PAGE " Last-Event-ID", .media_type = SSE},
 
     {"POST", SANDBOX "/commands", "create_command", create_command, ACCESS_MEMBER, TIER_SUPPORTED,
      "Prepare a command, which its first reader starts; or run it and stream its events.",
@@ -67,6 +118,11 @@ const struct route routes[] = {
      .response = "Ok"},
     {"POST", SANDBOX "/processes/{process_id}:kill", "kill_process", kill_process, ACCESS_MEMBER,
      TIER_SUPPORTED, "Kill a process and all that it started.", .status = 200, .response = "Ok"},
+    {"POST", SANDBOX "/processes/{process_id}:attach", "attach_process", attach_process,
+     ACCESS_MEMBER, TIER_INCUBATING,
+     "Get a handle on a process that exists, such as one that a fork's child has inherited.",
+     .status = 201, .response = "Command", .parameters = "Last-Event-ID", .media_type = SSE,
+     .needs_key = true},
 
     {"POST", SANDBOX "/process-sessions", "create_process_session", create_process_session,
      ACCESS_MEMBER, TIER_INCUBATING, "Prepare a command, and get it as a session.", .status = 201,
@@ -103,25 +159,7 @@ const struct route routes[] = {
 };
 
 const struct refusal refusals[] = {
-    {"POST", SANDBOX ":pause", .feature = "pausing"},
-    {"POST", SANDBOX ":resume", .feature = "pausing"},
-    {"POST", SANDBOX ":suspend", .feature = "suspending"},
-    {"POST", SANDBOX ":restore", .feature = "suspending"},
-    {"POST", SANDBOX ":wake", .feature = "pausing or suspending"},
-    {"POST", SANDBOX ":stop", .feature = "stopping"},
-    {"POST", SANDBOX ":start", .feature = "stopping"},
-    {"POST", SANDBOX ":kill", .feature = "stopping"},
-    {"POST", SANDBOX ":fork", .feature = "forking"},
-    {"POST", SANDBOX ":checkpoint", .feature = "snapshots"},
-    {"POST", SANDBOX ":rollback", .feature = "snapshots"},
-    {"POST", SANDBOX ":enable_snapshots", .feature = "snapshots"},
-    {"POST", SANDBOX ":disable_snapshots", .feature = "snapshots"},
-    {"GET", SANDBOX "/snapshots/*", .feature = "snapshots"},
-    {"POST", SANDBOX ":set_timeout", .feature = "idle rules"},
-    {"PATCH", SANDBOX, .feature = "updating a sandbox"},
     {"GET", SANDBOX "/network-policy", .feature = "network policies"},
-    {"GET", SANDBOX "/stats", .feature = "sandbox statistics"},
-    {"GET", SANDBOX "/metrics-stream", .feature = "sandbox statistics"},
     {"POST", SANDBOX "/terminal-sessions", .feature = "terminals"},
     {"POST", SANDBOX "/file-watch-sessions", .feature = "file watches"},
     {"GET PUT", SANDBOX "/files", .feature = "file access"},

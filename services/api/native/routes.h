@@ -20,6 +20,13 @@ enum tier {
     TIER_FULL,
 };
 
+/* For a route that has a request schema. */
+enum body_rule {
+    BODY_REQUIRED,
+    BODY_OPTIONAL, /* none stands for {} */
+    BODY_ADDED,    /* the contract ignores it, so anything that opens no object stands for {} */
+};
+
 struct route {
     const char *method;
     /* "{name}" stands for a segment, or its part before a ":action". */
@@ -37,6 +44,11 @@ struct route {
     const char *parameters; /* separated by spaces */
     const char *media_type; /* of a response that is not, or not always, JSON */
     bool needs_key;         /* Idempotency-Key */
+    enum body_rule body;
+
+    /* For submit_action(): the operation's verb, and what reads its arguments if it has any. */
+    const char *verb;
+    int (*parse)(json_t *body, json_t **ret, struct error *err);
 };
 
 struct refusal {

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "native/body.h"
 #include "native/handlers.h"
-#include "settings/settings.h"
+#include "native/lifecycle.h"
 
 #include <string.h>
 
@@ -10,7 +10,7 @@ static json_t *render_amount(int64_t amount)
     return amount ? json_integer(amount) : json_null();
 }
 
-static json_t *render_size(struct sandbox_size size)
+json_t *render_size(struct sandbox_size size)
 {
     return json_pack("{s:o, s:o, s:o}", "vcpu", render_amount(size.vcpus), "memory_mib",
                      render_amount(size.memory_mib), "disk_mib", render_amount(size.disk_mib));
@@ -21,6 +21,34 @@ static json_t *render_condition(const char *type, const char *status, const char
 {
     return json_pack("{s:s, s:s, s:s, s:o}", "condition_type", type, "status", status, "reason",
                      reason, "message", json_text(message));
+}
+
+json_t *render_storage(struct capture_info capture)
+{
+    return json_pack("{s:o?, s:b, s:s?, s:o}", "size_bytes",
+                     capture.type ? json_integer(capture.size_bytes) : NULL, "durable",
+                     capture.durable_at != NULL, "durable_at", capture.durable_at, "upload_problem",
+                     json_text(capture.upload_problem));
+}
+
+static json_t *render_saved_state(struct capture_info capture)
+{
+    if (!capture.type)
+        return json_null();
+    json_t *rendered = json_pack("{s:s, s:s}", "type", capture.type, "created_at", capture.created_at);
+    json_object_update_new(rendered, render_storage(capture));
+    return rendered;
+}
+
+static json_t *render_schedule(const char *stored)
+{
+    AUTO_JSON json_t *schedule = json_loads(stored ?: "null", JSON_DECODE_ANY, NULL);
+    if (!json_is_object(schedule))
+        return json_null();
+    return json_pack("{s:o, s:O?, s:O?}", "interval",
+                     lifecycle_render_seconds(json_integer_value(json_object_get(schedule, "interval_s"))),
+                     "keep", json_object_get(schedule, "keep"), "keep_daily",
+                     json_object_get(schedule, "keep_daily"));
 }
 
 static json_t *render_sandbox(struct sandbox sandbox)
@@ -41,51 +69,47 @@ static json_t *render_sandbox(struct sandbox sandbox)
         json_text(sandbox.failure), "conditions", conditions, "template", sandbox.template,
         "template_digest", sandbox.template_digest, "runtime", sandbox.runtime);
     json_object_update_new(rendered,
-                           json_pack("{s:o, s:o, s:o?, s:s, s:s, s:n, s:n, s:n}", "resources",
+                           json_pack("{s:o, s:o, s:o?, s:s, s:s, s:s?}", "resources",
                                      render_size(sandbox.size), "requested_resources",
                                      render_size(sandbox.requested_size), "metadata",
                                      json_loads(sandbox.metadata, 0, NULL), "created_at",
                                      sandbox.created_at, "updated_at", sandbox.updated_at,
-                                     "expires_at", "idle_timeout", "idle_action"));
+                                     "expires_at", sandbox.expires_at));
+    AUTO_JSON json_t *lifecycle = json_loads(sandbox.lifecycle, 0, NULL);
+    json_object_update_new(rendered, lifecycle_render_fields(lifecycle));
+    json_object_update_new(
+        rendered, json_pack("{s:o?, s:o, s:o, s:o?}", "parent_id",
+                            sandbox.parent_id ? id_json(SANDBOX_PREFIX, sandbox.parent_id) : NULL,
+                            "snapshot_schedule", render_schedule(sandbox.snapshot_schedule),
+                            "saved_state", render_saved_state(sandbox.saved), "egress_profiles",
+                            json_loads(sandbox.egress_profiles, 0, NULL)));
     return rendered;
 }
 
-static int reply_accepted(struct call *call, struct accepted *accepted)
+static json_t *unless_empty(json_t *value)
 {
-    json_t *reply =
-        json_pack("{s:o, s:o}", "operation_id", id_json(OPERATION_PREFIX, accepted->operation_id),
-                  "sandbox_id", id_json(SANDBOX_PREFIX, accepted->sandbox_id));
-    if (accepted->finished)
-        json_object_set_new(reply, "operation", render_operation(accepted->finished));
-    db_rows_free(&accepted->finished);
-    return call_reply(call, reply);
+    return json_object_size(value) + json_array_size(value) > 0 ? value : NULL;
 }
 
 int create_sandbox(struct call *call, struct error *err)
 {
     if (http_header(call->exchange, "x-space-egress-profiles"))
         return error_set(err, ERR_UNSUPPORTED, "X-Space-Egress-Profiles is not supported");
-    struct sandbox_spec spec;
+    AUTO(sandbox_spec_free) struct sandbox_spec spec = {0};
     int r = body_sandbox(call->body, &spec, err);
     if (r < 0)
         return r;
 
+    /* What is left at its default is left out, so that a new field changes no stored digest. */
     struct idempotency idempotency = call_idempotency(
-        call, json_pack("{s:s, s:s*, s:o, s:O*, s:O*}", "template", spec.template, "name",
-                        spec.name, "resources", render_size(spec.size), "env",
-                        json_object_size(spec.env) ? spec.env : NULL, "metadata",
-                        json_object_size(spec.metadata) ? spec.metadata : NULL));
-    struct accepted accepted;
-    r = sandbox_create(call->org_id, &spec, &idempotency, settings.api_hold_ms, &accepted, err);
-    return r < 0 ? r : reply_accepted(call, &accepted);
-}
-
-int delete_sandbox(struct call *call, struct error *err)
-{
-    struct idempotency idempotency = call_idempotency(call, NULL);
-    struct accepted accepted;
-    int r = sandbox_delete(call->org_id, call->sandbox_id, &idempotency, settings.api_hold_ms,
-                           &accepted, err);
+        call, json_pack("{s:s*, s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*}", "template",
+                        spec.template, "snapshot_id", spec.snapshot_id, "name", spec.name,
+                        "resources", render_size(spec.size), "env",
+                        spec.snapshot_id ? spec.env : unless_empty(spec.env), "metadata",
+                        unless_empty(spec.metadata), "lifecycle", spec.lifecycle, "network_policy",
+                        spec.network_policy, "egress_profiles", unless_empty(spec.egress_profiles)));
+    AUTO_ACCEPTED struct accepted accepted = {0};
+    r = sandbox_create(call->org_id, &spec, &idempotency, &accepted, err);
     return r < 0 ? r : reply_accepted(call, &accepted);
 }
 

@@ -49,8 +49,8 @@ static json_t *render_session(struct session session, const char *token)
 
 static json_t *render_handle(struct session session, const char *token)
 {
-    json_t *rendered = json_pack("{s:o, s:o}", "session_id", id_json(SESSION_PREFIX, session.id),
-                                 "process_id", id_json(PROCESS_ID_PREFIX, session.id));
+    json_t *rendered = json_pack("{s:o, s:s}", "session_id", id_json(SESSION_PREFIX, session.id),
+                                 "process_id", session.process_id);
     return add_common(rendered, &session, token);
 }
 
@@ -68,13 +68,9 @@ static int prepare(struct call *call, char token[SECRET_SIZE], PGresult **ret, s
     return session_create(call->org_id, call->sandbox_id, &spec, &idempotency, token, ret, err);
 }
 
-int create_command(struct call *call, struct error *err)
+static int reply_handle(struct call *call, const PGresult *rows, const char *token,
+                        int64_t last_event_id, struct error *err)
 {
-    int64_t last_event_id;
-    char token[SECRET_SIZE];
-    AUTO_ROWS PGresult *rows = NULL;
-    if (call_last_event_id(call, &last_event_id, err) < 0 || prepare(call, token, &rows, err) < 0)
-        return error_failure(err->code);
     json_decref(take(&call->body));
 
     struct session session = session_at(rows, 0);
@@ -85,6 +81,28 @@ int create_command(struct call *call, struct error *err)
         stream_output(call, session.id, token, last_event_id, handle, err) == 0)
         return 0;
     return call_reply(call, take(&handle));
+}
+
+int create_command(struct call *call, struct error *err)
+{
+    int64_t last_event_id;
+    char token[SECRET_SIZE];
+    AUTO_ROWS PGresult *rows = NULL;
+    if (call_last_event_id(call, &last_event_id, err) < 0 || prepare(call, token, &rows, err) < 0)
+        return error_failure(err->code);
+    return reply_handle(call, rows, token, last_event_id, err);
+}
+
+int attach_process(struct call *call, struct error *err)
+{
+    int64_t last_event_id;
+    char token[SECRET_SIZE];
+    struct idempotency idempotency = call_idempotency(call, json_pack("[s]", call->id));
+    AUTO_ROWS PGresult *rows = NULL;
+    if (call_last_event_id(call, &last_event_id, err) < 0 ||
+        session_adopt(call->org_id, call->sandbox_id, call->id, &idempotency, token, &rows, err) < 0)
+        return error_failure(err->code);
+    return reply_handle(call, rows, token, last_event_id, err);
 }
 
 int create_process_session(struct call *call, struct error *err)

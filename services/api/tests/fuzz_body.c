@@ -10,7 +10,7 @@ static void check(int result, const struct error *err)
     if (result == 0)
         return;
     struct fault fault = fault_from(err, PLANE_MANAGEMENT);
-    AUTO_JSON json_t *message = json_text(fault.message), *details = fault_details(err);
+    AUTO_JSON json_t *message = json_text(fault.message), *details = fault_details(err, "");
     assert(fault.status == 400 || fault.status == 422);
     assert(json_string_length(message) > 0 && json_is_array(details));
 }

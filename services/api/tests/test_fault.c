@@ -24,7 +24,7 @@ static struct error from_guest(int code, const char *reason, const char *message
 
 static void assert_details(const struct error *err, const char *expected)
 {
-    AUTO_JSON json_t *details = fault_details(err);
+    AUTO_JSON json_t *details = fault_details(err, "");
     AUTO_FREE char *text = json_format(details);
     assert_string_equal(text, expected);
 }

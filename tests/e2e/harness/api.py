@@ -135,7 +135,7 @@ class Api:
         if token is DEFAULT:
             token = self.token
         if key is DEFAULT:
-            key = str(uuid.uuid4()) if method in ("POST", "DELETE") else None
+            key = str(uuid.uuid4()) if method in ("POST", "PATCH", "DELETE") else None
 
         sent = {}
         if body is not None:
@@ -166,15 +166,54 @@ class Api:
 
         return eventually(final, timeout)
 
-    def _succeed(self, response: Response) -> str:
+    def finish(self, response: Response) -> dict[str, Any]:
+        """The final record of the operation that a 202 names."""
         accepted = response.expect(202)
-        record = accepted.get("operation") or self.wait(accepted["operation_id"])
+        return accepted.get("operation") or self.wait(accepted["operation_id"])
+
+    def _succeed(self, response: Response) -> dict[str, Any]:
+        record = self.finish(response)
         assert record["state"] == "succeeded", record
-        return str(accepted["sandbox_id"])
+        return record
 
     def create(self, **fields: Any) -> str:
-        """The id of a new, running sandbox."""
-        return self._succeed(self.request("POST", "/v1/sandboxes", {"template": "seed", **fields}))
+        """The id of a new, running sandbox: of `seed`, unless a template or snapshot is named."""
+        body = fields if "snapshot_id" in fields else {"template": "seed", **fields}
+        return str(self._succeed(self.request("POST", "/v1/sandboxes", body))["target_id"])
+
+    def get(self, sandbox_id: str) -> dict[str, Any]:
+        return dict(self.request("GET", f"/v1/sandboxes/{sandbox_id}").expect(200))
+
+    def submit(self, sandbox_id: str, verb: str, body: Any = None, **options: Any) -> Response:
+        """Asks for an action. The verb "update" is a PATCH, and "snapshot" takes one."""
+        method, suffix = {
+            "update": ("PATCH", ""),
+            "delete": ("DELETE", ""),
+            "snapshot": ("POST", "/snapshots"),
+        }.get(verb, ("POST", f":{verb}"))
+        return self.request(method, f"/v1/sandboxes/{sandbox_id}{suffix}", body, **options)
+
+    def attempt(self, sandbox_id: str, verb: str, body: Any = None) -> dict[str, Any]:
+        """The action's final record, whether it succeeded or not."""
+        return self.finish(self.submit(sandbox_id, verb, body))
+
+    def act(self, sandbox_id: str, verb: str, body: Any = None) -> dict[str, Any]:
+        """The final record of an action that must succeed."""
+        return self._succeed(self.submit(sandbox_id, verb, body))
+
+    def fork(self, sandbox_id: str, count: int = 1) -> list[str]:
+        """The ids of the running children."""
+        results = self.act(sandbox_id, "fork", {"count": count})["result"]["results"]
+        return [child["sandbox_id"] for child in results]
+
+    def snapshot(self, sandbox_id: str, **fields: Any) -> str:
+        """The id of a new snapshot that is ready."""
+        return str(self.act(sandbox_id, "snapshot", fields)["result"]["snapshot_id"])
+
+    def attach(self, sandbox_id: str, process_id: str) -> dict[str, Any]:
+        """A handle on a process that exists, such as one that a fork's child has inherited."""
+        path = f"/v1/sandboxes/{sandbox_id}/processes/{process_id}:attach"
+        return dict(self.request("POST", path).expect(201))
 
     def delete(self, sandbox_id: str) -> None:
         """Waits until the sandbox is gone, which it may be already."""

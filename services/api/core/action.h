@@ -1,0 +1,33 @@
+/* Changes to a sandbox. Each is accepted as an operation, which the scheduler runs; only then is the
+ * sandbox's state checked. */
+#pragma once
+
+#include "core/core.h"
+
+#define FORK_COUNT_MAX 100
+/* The most operations that may wait for one sandbox. A delete is accepted all the same. */
+#define BACKLOG_MAX 100
+
+struct accepted {
+    char sandbox_id[UUID_SIZE];
+    char operation_id[UUID_SIZE];
+    json_t *args;       /* the operation's, which name the children or snapshot that it makes */
+    PGresult *finished; /* for operation_at(), if it ended within the hold */
+};
+
+/* Accepts a zeroed one. */
+void accepted_free(struct accepted *accepted);
+
+#define AUTO_ACCEPTED AUTO(accepted_free)
+
+/* The verbs and their arguments are those of accept_action() in SQL. `args` may be NULL. A fork
+ * takes {"count"}, and it and a snapshot are given their new ids here.
+ *
+ * Waits up to SPACE_API_HOLD_MS for the operation's end. Fails with ERR_LIMIT over a quota or the
+ * backlog. */
+int action_submit(const char *org_id, const char *sandbox_id, const char *verb, const json_t *args,
+                  const struct idempotency *idempotency, struct accepted *ret, struct error *err);
+
+/* Runs a statement that gives an `acceptance` for this sandbox, tells the scheduler, and holds. */
+int action_accept(const char *org_id, const char *sandbox_id, const char *sql, struct db_args args,
+                  struct accepted *ret, struct error *err);
