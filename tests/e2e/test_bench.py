@@ -1,4 +1,4 @@
-"""tools/bench works. What it measures is not judged here."""
+"""tools/bench works. Its times are not judged here."""
 
 import json
 import subprocess
@@ -6,17 +6,27 @@ import subprocess
 import pytest
 
 from harness import REPO_DIR, SERVICES
+from harness.waiting import SLOWNESS
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.slow
-def test_every_figure_is_measured():
+def bench(section, runs):
     if not (REPO_DIR / "build/bin/spaceport").exists():
         pytest.skip("tools/bench needs the build without sanitizers, in build/")
-    command = [REPO_DIR / "tools/bench", "--json", "--runs=2", "--idle=1", "--patience=0"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    options = ["--json", f"--runs={runs}", "--idle=1", "--patience=0"]
+    result = subprocess.run(
+        [REPO_DIR / "tools/bench", section, *options],
+        capture_output=True,
+        text=True,
+        timeout=600 * SLOWNESS,
+    )
     assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
 
-    report = json.loads(result.stdout)
+
+def test_every_figure_of_a_create_is_measured():
+    report = bench("create", 2)
     assert len(report["samples_ms"]) == 5
     for name, samples in report["samples_ms"].items():
         assert len(samples) == 2
@@ -31,3 +41,20 @@ def test_every_figure_is_measured():
     )
     assert set(report["idle"]["services"]) == {"supervisor", *SERVICES}
     assert all(usage["pss_mib"] > 0 for usage in report["idle"]["services"].values())
+
+
+def test_suspend_wake_and_fork_are_compared_with_their_baselines():
+    report = bench("lifecycle", 1)
+    assert set(report) == {"version", "host", "lifecycle"}
+    ratios, times = report["lifecycle"]["ratios"], report["lifecycle"]["times_ms"]
+    assert set(ratios) == {"suspend", "wake", "fork", "ten_children"}
+    for name, ratio in ratios.items():
+        assert ratio["p50"] == pytest.approx(times[name]["p50"] / times[ratio["baseline"]]["p50"])
+    assert times["ten_forks"]["p50"] > times["fork"]["p50"]
+
+
+def test_uploaded_bytes_follow_what_was_written_and_not_the_size():
+    cases = bench("capture", 1)["capture"]["cases"]
+    assert {case["memory_mib"] for case in cases} == {512, 4096}
+    for case in cases:
+        assert case["dirty_mib"] < case["uploaded_mib"] < 1.25 * case["dirty_mib"] + 32, case

@@ -102,11 +102,12 @@ def test_each_unit_is_its_own_user_without_privilege(stack):
 @pytest.mark.parametrize(
     "caller, reachable",
     [
-        ("api", {"postgres", "redis", "vm-manager"}),
+        ("api", {"postgres", "redis", "vm-manager", "broker"}),
         ("scheduler", {"postgres", "redis", "vm-manager", "store"}),
-        ("vm-manager", {"store", "gateway"}),
+        ("vm-manager", {"store", "gateway", "broker"}),
         ("store", set()),
-        ("gateway", set()),
+        ("gateway", {"broker"}),
+        ("broker", {"postgres", "redis"}),
     ],
 )
 def test_a_service_reaches_only_the_sockets_that_it_calls(stack, caller, reachable):
@@ -123,7 +124,7 @@ def test_a_service_reaches_only_the_sockets_that_it_calls(stack, caller, reachab
     assert set(opened.stdout.split()) == reachable | {caller}
 
 
-def test_database_passwords_reach_only_api_and_scheduler(stack):
+def test_database_passwords_reach_only_api_scheduler_and_broker(stack):
     secrets = json.loads((stack.dir / "secrets.json").read_text())
     for secret in (secrets["postgres"], secrets["redis"]):
         holders = set()
@@ -133,8 +134,16 @@ def test_database_passwords_reach_only_api_and_scheduler(stack):
             assert secret not in stack.log(name)
             if secret.encode() in (process / "environ").read_bytes():
                 holders.add(name)
-        assert holders == {"api", "scheduler"}
-    for name in ("secrets.json", "access.json", "admin-password", "logs", "pool.img"):
+        assert holders == {"api", "scheduler", "broker"}
+    for name in (
+        "secrets.json",
+        "access.json",
+        "admin-password",
+        "broker.key",
+        "logs",
+        "objects",
+        "pool.img",
+    ):
         path = stack.dir / name
         assert not path.exists() or path.stat().st_mode & 0o077 == 0, name
     assert stack.sql("SHOW is_superuser; SHOW fsync; SHOW listen_addresses") == [
@@ -184,7 +193,7 @@ def test_whatever_is_killed_comes_back(new_stack):
     for victim in ("supervisor", "postgres", "vm-manager", "gateway"):
         stack.kill(victim)
     assert VMM in " ".join(stack.processes().values())
-    assert b"cannot say how many" in stack.down().stderr
+    assert b"cannot say how many" in stack.down("--force").stderr
     assert Path("/proc/sysvipc/shm").read_text() == segments
 
 
@@ -196,7 +205,7 @@ def test_down_leaves_nothing_and_up_brings_the_data_back(new_stack):
     assert {"processes", "mounts", "cgroups", "runtime directory"} <= set(stack.remains())
     assert any("/slots/" in point for point in host.mounts(stack.run_dir))
 
-    assert b"Ending 1 running sandbox," in stack.down().stderr
+    assert b"Suspending 1 sandbox" in stack.down().stderr
     assert stack.status()["state"] == "down"
     assert b"down already" in stack.down().stderr
     processes.pop(next(pid for pid, name in processes.items() if name == "spaceport-super"))
@@ -208,8 +217,7 @@ def test_down_leaves_nothing_and_up_brings_the_data_back(new_stack):
     stack.args = []
     stack.up()
     assert (stack.api_url, stack.token) == access
-    path = f"/v1/sandboxes/{sandbox}"
-    eventually(lambda: stack.api.request("GET", path).json["state"] == "failed")
+    assert stack.api.get(sandbox)["state"] == "running"
     assert stack.api.run(stack.api.create(), "echo again").stdout == b"again\n"
 
 
@@ -248,7 +256,9 @@ def test_ctrl_c_takes_a_foreground_stack_down(new_stack, first_stack):
             assert stack.api.run(stack.api.create(), "true").exit_code == 0
         finally:
             up.send_signal(signal.SIGINT)
-        assert "is down" in up.stderr.read()
+        said = up.stderr.read()
+        assert "Suspending 1 sandbox" in said
+        assert "is down" in said
     assert up.returncode == 0
     assert not stack.remains()
 
@@ -305,7 +315,7 @@ def test_a_directory_on_btrfs_needs_no_loop_device(stack, new_stack):
         assert inner.pool_dir.samefile(inner.dir / "pool")
         assert inner.api.run(inner.api.create(), "echo btrfs").stdout == b"btrfs\n"
     finally:
-        inner.down()
+        inner.down("--discard")
         for sealed in inner.dir.glob("pool/store/*/*/"):
             subprocess.run(["btrfs", "subvolume", "delete", sealed], capture_output=True)
         shutil.rmtree(inner.dir)
@@ -316,6 +326,7 @@ def test_a_directory_on_btrfs_needs_no_loop_device(stack, new_stack):
     [
         ("SPACE_WARM_POOL_SIZE", "many", "SPACE_WARM_POOL_SIZE"),
         ("SPACE_LOG_LEVEL", "loud", "SPACE_LOG_LEVEL"),
+        ("SPACE_EGRESS_PROFILES", "{", "SPACE_EGRESS_PROFILES"),
         ("SPACE_IMAGE_DIR", "/nonexistent", "lacks vmlinux"),
         ("SPACE_QEMU_BIN", "/nonexistent", "SPACE_QEMU_BIN"),
         ("SPACE_ALLOW_EMULATION", "0", "SPACE_ALLOW_EMULATION"),
@@ -380,6 +391,12 @@ def test_doctor_names_a_remedy_for_each_lack(new_stack, tmp_path):
     assert report["ok"]
     names = {check["name"] for check in report["checks"]}
     assert {"btrfs", "cgroups", "images", "kvm", "nftables", "postgresql", "tun"} <= names
+    assert {"objects", "broker-key", "tproxy"} <= names
+
+    key = tmp_path / "broker.key"
+    key.touch()
+    key.chmod(0o644)
+    assert b"open to other users" in stack.cli("doctor", env={"SPACE_BROKER_KEY_FILE": key}).stdout
 
     program = shutil.copy(BIN_DIR / "spaceport", tmp_path)
     alone = subprocess.run([program, "doctor", "--json"], env=stack.env, capture_output=True)

@@ -4,10 +4,10 @@ space_library(space_stack_core
               LINK space_base space_json space_settings)
 
 space_library(space_stack
-              SOURCES checks.c checks_kernel.c checks_production.c checks_runtime.c doctor.c down.c
-                      elf_file.c host.c objects.c options.c park.c pool.c provision.c ready.c
-                      rundir.c status.c up.c
-              LINK space_stack_core space_client)
+              SOURCES checks.c checks_data.c checks_kernel.c checks_production.c checks_runtime.c
+                      doctor.c down.c elf_file.c host.c objects.c options.c park.c pool.c
+                      provision.c ready.c rundir.c status.c up.c
+              LINK space_stack_core space_client space_policy)
 
 space_program(spaceport-supervisor SOURCES supervisor.c LINK space_stack_core)
 

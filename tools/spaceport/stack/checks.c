@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "policy/policy.h"
 #include "pool.h"
 #include "postgres.h"
 #include "settings/settings.h"
@@ -17,7 +18,7 @@
 #define MEMORY_ADVISED_GIB 2
 #define DISK_ADVISED_GIB 5
 
-void findings_add(struct findings *findings, const char *name, enum verdict verdict,
+void findings_add(struct findings *findings, const char *name, enum check_verdict verdict,
                   const char *remedy, const char *format, ...)
 {
     char detail[PATH_MAX];
@@ -57,7 +58,10 @@ static void check_settings(struct findings *out)
     if (!*(getenv("SPACE_ALLOW_EMULATION") ?: ""))
         setenv("SPACE_ALLOW_EMULATION", "1", 1);
     struct error err;
-    bool valid = settings_load(FOR_SERVICES | FOR_CLI, &err) == 0;
+    struct platform *platform = NULL;
+    bool valid =
+        settings_load(FOR_SERVICES | FOR_CLI, &err) == 0 && platform_load(&platform, &err) == 0;
+    platform_free(platform);
     findings_add(out, "settings", valid ? VERDICT_OK : VERDICT_FAIL, "Correct or unset it.", "%s",
                  valid ? "valid" : err.message);
 
@@ -147,7 +151,7 @@ static void check_room(const struct stack *stack, struct findings *out)
 
     /* A stack that exists must be able to start on a full disk, so that its user can make room. */
     double disk_gib = (double)disk_free_bytes(stack->dir) / GIB;
-    enum verdict verdict = disk_gib >= DISK_ADVISED_GIB ? VERDICT_OK : VERDICT_WARN;
+    enum check_verdict verdict = disk_gib >= DISK_ADVISED_GIB ? VERDICT_OK : VERDICT_WARN;
     if (disk_gib < 1.5 && !stack->has_config)
         verdict = VERDICT_FAIL;
     findings_add(out, "disk", verdict, "Make 5 GiB free, or choose another disk with --dir.",
@@ -167,6 +171,7 @@ void checks_run(const struct stack *stack, uint64_t pool_bytes, struct findings 
         check_program("mkfs.btrfs", "apt-get install btrfs-progs", out);
     checks_kernel(uses_image, out);
     check_room(stack, out);
+    checks_data(stack, out);
     AUTO_CLOSE int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     checks_runtime(&(struct host){root_fd, DIR_PATH(stack, "vm-manager/runtime-probe.json")}, out);
 }

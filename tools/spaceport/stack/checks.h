@@ -4,7 +4,7 @@
 #include "host.h"
 #include "layout.h"
 
-enum verdict {
+enum check_verdict {
     VERDICT_OK,
     VERDICT_WARN,
     VERDICT_FAIL
@@ -12,7 +12,7 @@ enum verdict {
 
 struct finding {
     const char *name;
-    enum verdict verdict;
+    enum check_verdict verdict;
     char *detail;
     const char *remedy; /* NULL if it is fine */
 };
@@ -23,7 +23,7 @@ struct findings {
 };
 
 /* `name` and `remedy` must be constants. The remedy of what is fine is dropped. */
-void findings_add(struct findings *findings, const char *name, enum verdict verdict,
+void findings_add(struct findings *findings, const char *name, enum check_verdict verdict,
                   const char *remedy, const char *format, ...) PRINTF_LIKE(5);
 void findings_free(struct findings *findings);
 
@@ -32,6 +32,7 @@ void findings_free(struct findings *findings);
 void checks_run(const struct stack *stack, uint64_t pool_bytes, struct findings *out);
 
 /* The parts of checks_run() that have files of their own. */
+void checks_data(const struct stack *stack, struct findings *out);
 void checks_kernel(bool needs_loop, struct findings *out);
 void checks_runtime(const struct host *host, struct findings *out);
 void checks_production(const struct host *host, struct findings *out);

@@ -74,6 +74,23 @@ static void check_nftables(struct findings *out)
                      problem ? strerror(problem) : "the kernel has it");
 }
 
+/* A kernel without a list of its modules cannot be asked short of loading a rule. */
+static void check_tproxy(const char *release, struct findings *out)
+{
+    AUTO_FREE char *modules = xasprintf("/lib/modules/%s/modules.dep", release);
+    AUTO_FREE char *built_in = xasprintf("/lib/modules/%s/modules.builtin", release);
+    bool found = path_exists("/sys/module/nft_tproxy") || file_has(modules, "/nft_tproxy.ko") ||
+                 file_has(built_in, "/nft_tproxy.ko");
+    if (found || !path_exists(modules))
+        findings_add(out, "tproxy", VERDICT_OK, NULL, "%s",
+                     found ? "the kernel has it" : "not checked: the kernel lists no modules");
+    else
+        findings_add(out, "tproxy", VERDICT_WARN,
+                     "Boot a kernel with CONFIG_NFT_TPROXY; Ubuntu's cloud kernels may need "
+                     "linux-modules-extra.",
+                     "nft_tproxy, which the gateway needs, is not among the kernel's modules");
+}
+
 static void check_cgroups(struct findings *out)
 {
     static const char remedy[] = "Mount " CGROUP_ROOT " writable, with the cpu, memory and pids "
@@ -108,5 +125,6 @@ void checks_kernel(bool needs_loop, struct findings *out)
     check_device("tun", "/dev/net/tun", "Run `modprobe tun`. A container must be given the device.",
                  out);
     check_nftables(out);
+    check_tproxy(host.release, out);
     check_cgroups(out);
 }

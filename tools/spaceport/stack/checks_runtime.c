@@ -33,7 +33,7 @@ struct program {
 };
 
 /* What it means that Firecracker cannot run. */
-static enum verdict lack(void)
+static enum check_verdict lack(void)
 {
     return text_equal(settings.runtime, "firecracker") ? VERDICT_FAIL : VERDICT_WARN;
 }

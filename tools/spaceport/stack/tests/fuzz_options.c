@@ -19,6 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     }
     assert(!options.dir || *options.dir);
+    assert(options.timeout_s <= TIMEOUT_MAX_S);
     assert(!options.pool_bytes ||
            (options.pool_bytes >= POOL_MIN_BYTES && options.pool_bytes <= POOL_MAX_BYTES));
     return 0;

@@ -10,8 +10,8 @@
 static int parse(const char *first, const char *second, struct options *ret, struct error *err)
 {
     char *argv[] = {"up", (char *)first, (char *)second};
-    return options_parse(second ? 3 : 2, argv, OPTION_DIR | OPTION_PORT | OPTION_POOL_SIZE, ret,
-                         err);
+    return options_parse(second ? 3 : 2, argv,
+                         OPTION_DIR | OPTION_PORT | OPTION_POOL_SIZE | OPTION_TIMEOUT, ret, err);
 }
 
 static void sizes_are_powers_of_1024(UNUSED void **state)
@@ -37,6 +37,8 @@ static void an_error_names_what_is_wrong(UNUSED void **state)
         {"--pool-size", "17179869185G", "to 1024T"},
         {"--port", "65536", "--port must be"},
         {"--port=0", NULL, "--port must be"},
+        {"--timeout", "5m", "from 1 to 86400 seconds"},
+        {"--timeout", "0", "from 1 to 86400 seconds"},
         {"--dir", NULL, "--dir needs a value"},
         {"--dir=", NULL, "--dir needs a value"},
         {"--directory", "x", "unknown option '--directory'"},

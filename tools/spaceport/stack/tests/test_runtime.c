@@ -93,7 +93,7 @@ static void examine(void)
 }
 
 /* Examines the host, and wants such a finding, with the words in its detail or its remedy. */
-static void expect(const char *name, enum verdict verdict, const char *words)
+static void expect(const char *name, enum check_verdict verdict, const char *words)
 {
     examine();
     for (size_t i = 0; i < findings.count; i++) {
