@@ -14,6 +14,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 # The stack is on this machine or behind an SSH tunnel, where a proxy must not get in the way.
@@ -71,24 +72,37 @@ def run(sandbox_id: str, command: list[str]) -> int:
     sys.exit("the stream ended before the command did")
 
 
-def main() -> int:
+def delete(sandbox_id: str) -> None:
+    """Deletes a sandbox, unless it is gone already."""
+    try:
+        wait(call("DELETE", f"/v1/sandboxes/{sandbox_id}"))
+    except urllib.error.HTTPError as error:
+        if error.code != 404:
+            raise
+
+
+def run_example(example: Callable[[], int]) -> None:
+    """Exits with the example's code, or with a message if the stack refuses or is away."""
     for name in ("SPACE_API_URL", "SPACE_DATA_PLANE_URL", "SPACE_API_TOKEN"):
         if not os.environ.get(name):
             sys.exit(f'{name} is not set; first: eval "$(sudo build/bin/spaceport env)"')
+    try:
+        sys.exit(example())
+    except urllib.error.HTTPError as error:
+        sys.exit(f"HTTP {error.code}: {error.read().decode(errors='replace')}")
+    except urllib.error.URLError as error:
+        sys.exit(f"cannot reach the stack: {error.reason}")
 
+
+def main() -> int:
     created = call("POST", "/v1/sandboxes", {"template": "seed"})
     try:
         wait(created)
         return run(created["sandbox_id"], ["python3", "-c", "print('6 * 7 =', 6 * 7)"])
     finally:
         # Even a sandbox that failed to start is listed until it is deleted.
-        wait(call("DELETE", f"/v1/sandboxes/{created['sandbox_id']}"))
+        delete(created["sandbox_id"])
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except urllib.error.HTTPError as error:
-        sys.exit(f"HTTP {error.code}: {error.read().decode(errors='replace')}")
-    except urllib.error.URLError as error:
-        sys.exit(f"cannot reach the stack: {error.reason}")
+    run_example(main)

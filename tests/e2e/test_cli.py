@@ -1,69 +1,28 @@
 """The client verbs of the spaceport command, and the example."""
 
-import contextlib
 import hashlib
-import http.server
 import json
-import os
 import random
 import signal
 import subprocess
 import sys
-import threading
-import uuid
 
 import pytest
 
-from harness import BIN_DIR, REPO_DIR, eventually
+from cli_support import (
+    NO_SETTINGS,
+    SPACEPORT,
+    bare,
+    ids_named,
+    reserve_name,
+    running,
+    serve_fake_api,
+    text,
+)
+from harness import REPO_DIR, eventually
 
-SPACEPORT = BIN_DIR / "spaceport"
-NO_SETTINGS = {"PATH": os.environ["PATH"], "SPACE_DIR": "/nonexistent"}
-
-
-def bare(*args, input=b"", **env):
-    """Runs the command with no settings but these."""
-    return subprocess.run(
-        [SPACEPORT, *args], input=input, env=NO_SETTINGS | env, capture_output=True, timeout=60
-    )
-
-
-@contextlib.contextmanager
-def running(stack, *args):
-    def restore_signals():
-        # A shell ignores SIGINT in its background jobs, and the command would inherit that.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(
-        [SPACEPORT, *args],
-        env=stack.env,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        bufsize=0,
-        preexec_fn=restore_signals,
-    ) as process:
-        watchdog = threading.Timer(120, process.kill)
-        watchdog.start()
-        try:
-            yield process
-        finally:
-            watchdog.cancel()
-            process.kill()
-
-
-def text(stack, *args, **options):
-    return stack.cli(*args, **options).stdout.decode().strip()
-
-
-def ids_named(stack, name):
-    return text(stack, "ls", "-q", "-f", f"name={name}").split()
-
-
-@pytest.fixture
-def name(stack):
-    """A name for sandboxes, which are deleted afterwards."""
-    name = f"cli-{uuid.uuid4().hex[:8]}"
-    yield name
-    stack.cli("rm", "-f", name, *ids_named(stack, name), check=False)
+name = pytest.fixture(reserve_name)
+fake_api = pytest.fixture(serve_fake_api)
 
 
 @pytest.fixture(scope="module")
@@ -71,29 +30,6 @@ def box(stack):
     box = text(stack, "create", "-e", "SHARED=from the sandbox")
     yield box
     stack.cli("rm", box)
-
-
-@pytest.fixture
-def fake_api():
-    """A server that gives the queued (status, JSON) replies in turn, and notes the requests."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            server.requests.append(self)
-            status, body = server.replies.pop(0)
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
-        do_POST = do_DELETE = do_GET
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.replies = [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        yield server
-        server.shutdown()
 
 
 def test_every_verb_has_help():

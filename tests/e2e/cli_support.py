@@ -1,0 +1,83 @@
+"""What the tests of the spaceport command's client verbs share."""
+
+import contextlib
+import http.server
+import json
+import os
+import signal
+import subprocess
+import threading
+import uuid
+
+from harness import BIN_DIR
+
+SPACEPORT = BIN_DIR / "spaceport"
+NO_SETTINGS = {"PATH": os.environ["PATH"], "SPACE_DIR": "/nonexistent"}
+
+
+def bare(*args, input=b"", **env):
+    """Runs the command with no settings but these."""
+    return subprocess.run(
+        [SPACEPORT, *args], input=input, env=NO_SETTINGS | env, capture_output=True, timeout=60
+    )
+
+
+@contextlib.contextmanager
+def running(stack, *args):
+    def restore_signals():
+        # A shell ignores SIGINT in its background jobs, and the command would inherit that.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(
+        [SPACEPORT, *args],
+        env=stack.env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        bufsize=0,
+        preexec_fn=restore_signals,
+    ) as process:
+        watchdog = threading.Timer(120, process.kill)
+        watchdog.start()
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+            process.kill()
+
+
+def text(stack, *args, **options):
+    return stack.cli(*args, **options).stdout.decode().strip()
+
+
+def ids_named(stack, name):
+    return text(stack, "ls", "-q", "-f", f"name={name}").split()
+
+
+def reserve_name(stack):
+    """A fixture: a name for sandboxes, which are deleted afterwards."""
+    name = f"cli-{uuid.uuid4().hex[:8]}"
+    yield name
+    stack.cli("rm", "-f", name, *ids_named(stack, name), check=False)
+
+
+def serve_fake_api():
+    """A fixture: a server that gives queued (status, JSON or bytes) replies, and notes requests."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.json = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "0")
+            server.requests.append(self)
+            status, body = server.replies.pop(0)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+        do_POST = do_PATCH = do_DELETE = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.replies = [], []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.env = {"SPACE_API_URL": server.url, "SPACE_API_TOKEN": "t"}
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.shutdown()
