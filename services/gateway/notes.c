@@ -68,7 +68,7 @@ int notes_sweep(int dir_fd, const bool *keep, struct error *err)
 
     for (size_t i = 0; i < list.count; i++) {
         const char *name = list.names[i];
-        const char *suffix = strstr(name, NOTE_SUFFIX);
+        const char *suffix = strchr(name, '.');
         if (!suffix)
             continue;
         AUTO_FREE char *digits = xstrndup(name, (size_t)(suffix - name));

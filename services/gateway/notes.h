@@ -16,6 +16,6 @@ int notes_read(int dir_fd, uint32_t number, char vm_id[UUID_SIZE], struct error 
 /* Fails with ERR_UNSUPPORTED for a later version, and with ERR_INVALID for a damaged note. */
 int notes_parse(const char *data, size_t length, char vm_id[UUID_SIZE], struct error *err);
 
-/* Removes every note, whole or half-written, whose number is not marked in `keep`, which has
- * SLOT_COUNT_MAX entries. Other files stay. */
+/* Removes every file "<number>.*", whole or half-written, whose number is not marked in `keep`,
+ * which has SLOT_COUNT_MAX entries. Other files stay. */
 int notes_sweep(int dir_fd, const bool *keep, struct error *err);

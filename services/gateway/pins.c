@@ -10,8 +10,8 @@
 #include <string.h>
 #include <sys/vfs.h>
 
-/* One makes slots while the other destroys them. */
-#define HELPER_LANES 2
+/* One makes slots and one destroys them, so that the third is free to open sockets. */
+#define HELPER_LANES 3
 
 static struct privsep *helper;
 static int dir_fd = -1;
@@ -78,4 +78,15 @@ int pins_make(uint32_t number, struct error *err)
 int pins_destroy(uint32_t number, struct error *err)
 {
     return ask(REQUEST_DESTROY_SLOT, number, err);
+}
+
+int pins_open_socket(uint32_t number, enum slot_socket kind, struct error *err)
+{
+    struct socket_request request = {.number = number, .kind = kind};
+    struct privsep_message message = {
+        .request = &request, .request_size = sizeof(request), .fd = -1};
+    int result = privsep_call(helper, REQUEST_OPEN_SOCKET, &message, err);
+    if (result == 0 && message.fd < 0)
+        return error_set(err, ERR_LIMIT, "the gateway has no file descriptor left");
+    return result < 0 ? result : message.fd;
 }

@@ -334,6 +334,14 @@ int slots_release(struct slots *slots, const char *vm_id, struct error *err)
     return 0;
 }
 
+int slots_find(const struct slots *slots, const char *vm_id, struct error *err)
+{
+    if (check_vm_id(vm_id, err) < 0)
+        return err->code;
+    const struct slot *slot = find_held(slots, vm_id);
+    return slot ? (int)slot->number : error_set(err, ERR_NOT_FOUND, "VM %s has no slot", vm_id);
+}
+
 size_t slots_held_count(const struct slots *slots)
 {
     return slots->held.count;

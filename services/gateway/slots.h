@@ -17,6 +17,9 @@ int slots_acquire(struct slots *slots, const char *vm_id, struct error *err);
 /* The VM's slot, if it has one, is destroyed soon afterwards. Does not yield. */
 int slots_release(struct slots *slots, const char *vm_id, struct error *err);
 
+/* Returns the number of the VM's slot, or fails with ERR_NOT_FOUND. Does not yield. */
+int slots_find(const struct slots *slots, const char *vm_id, struct error *err);
+
 size_t slots_held_count(const struct slots *slots);
 /* Calls `visit`, which must not yield, for each slot that a VM holds. */
 void slots_each_held(const struct slots *slots,

@@ -5,18 +5,27 @@
  *             type filter hook prerouting priority mangle; policy drop;
  *             iifname CONTROL ip saddr GUEST ip daddr HOST ip frag-off & 0x3fff == 0
  *                 tcp sport CONTROL_PORT tcp flags & (syn | ack) != syn accept
+ *             iifname DATA ip saddr GUEST meta l4proto tcp tproxy ip to HOST:PORT accept
+ *             iifname DATA ip saddr GUEST meta l4proto udp tproxy ip to HOST:PORT accept
  *             iifname DATA ip saddr GUEST meta l4proto tcp counter reject with tcp reset
  *             iifname DATA ip saddr GUEST counter reject with icmp port-unreachable
  *             counter
  *         }
  *         chain forward { type filter hook forward priority filter; policy drop; }
+ *         chain to_guest {
+ *             type filter hook output priority filter; policy accept;
+ *             meta mark GATEWAY oifname != DATA drop
+ *         }
  *     }
+ *
+ * A tproxy rule matches only while the gateway has a socket there. Without one, all is refused.
  *
  * The control link needs no connection tracking: without a bare SYN a guest can open nothing, and
  * TCP itself refuses segments that belong to no connection. */
 #include "helper/firewall.h"
 
 #include "helper/netlink.h"
+#include "helper/sockets.h"
 
 #include "base/mem.h"
 #include "guest/link.h"
@@ -36,6 +45,7 @@
 
 #define TABLE "slot"
 #define FROM_GUEST "from_guest"
+#define TO_GUEST "to_guest"
 #define PRIORITY_MANGLE (-150)
 #define PRIORITY_FILTER 0
 
@@ -84,12 +94,17 @@ static void mask(struct nftnl_rule *rule, const void *bits, uint32_t size)
     nftnl_expr_set(expression, NFTNL_EXPR_BITWISE_XOR, zeros, size);
 }
 
-static void match_meta(struct nftnl_rule *rule, enum nft_meta_keys key, const void *value,
-                       uint32_t size)
+static void load_meta(struct nftnl_rule *rule, enum nft_meta_keys key)
 {
     struct nftnl_expr *expression = add_expression(rule, "meta");
     nftnl_expr_set_u32(expression, NFTNL_EXPR_META_DREG, NFT_REG_1);
     nftnl_expr_set_u32(expression, NFTNL_EXPR_META_KEY, key);
+}
+
+static void match_meta(struct nftnl_rule *rule, enum nft_meta_keys key, const void *value,
+                       uint32_t size)
+{
+    load_meta(rule, key);
     compare(rule, NFT_CMP_EQ, value, size);
 }
 
@@ -125,6 +140,21 @@ static void reject(struct nftnl_rule *rule, enum nft_reject_types type, uint8_t 
     nftnl_expr_set_u8(expression, NFTNL_EXPR_REJECT_CODE, icmp_code);
 }
 
+static void conclude(struct nftnl_rule *rule, uint32_t verdict)
+{
+    struct nftnl_expr *expression = add_expression(rule, "immediate");
+    nftnl_expr_set_u32(expression, NFTNL_EXPR_IMM_DREG, NFT_REG_VERDICT);
+    nftnl_expr_set_u32(expression, NFTNL_EXPR_IMM_VERDICT, verdict);
+}
+
+static void load_value(struct nftnl_rule *rule, enum nft_registers to, const void *value,
+                       uint32_t size)
+{
+    struct nftnl_expr *expression = add_expression(rule, "immediate");
+    nftnl_expr_set_u32(expression, NFTNL_EXPR_IMM_DREG, to);
+    nftnl_expr_set(expression, NFTNL_EXPR_IMM_DATA, value, size);
+}
+
 static void accept_control_replies(struct nftnl_rule *rule)
 {
     match_guest(rule, LINK_CONTROL_TAP, LINK_CONTROL_GUEST_IP);
@@ -141,10 +171,39 @@ static void accept_control_replies(struct nftnl_rule *rule)
     load_header(rule, NFT_PAYLOAD_TRANSPORT_HEADER, offsetof(struct tcphdr, th_flags), 1);
     mask(rule, &(uint8_t){TH_SYN | TH_ACK}, 1);
     compare(rule, NFT_CMP_NEQ, &(uint8_t){TH_SYN}, 1);
+    conclude(rule, NF_ACCEPT);
+}
 
-    struct nftnl_expr *verdict = add_expression(rule, "immediate");
-    nftnl_expr_set_u32(verdict, NFTNL_EXPR_IMM_DREG, NFT_REG_VERDICT);
-    nftnl_expr_set_u32(verdict, NFTNL_EXPR_IMM_VERDICT, NF_ACCEPT);
+static void divert(struct nftnl_rule *rule, uint8_t protocol)
+{
+    match_guest(rule, LINK_DATA_TAP, LINK_DATA_GUEST_IP);
+    match_meta(rule, NFT_META_L4PROTO, &protocol, 1);
+    load_value(rule, NFT_REG_1, &(in_addr_t){inet_addr(LINK_DATA_HOST_IP)}, 4);
+    load_value(rule, NFT_REG_2, &(uint16_t){htons(SOCKETS_PORT)}, 2);
+    struct nftnl_expr *expression = add_expression(rule, "tproxy");
+    nftnl_expr_set_u32(expression, NFTNL_EXPR_TPROXY_FAMILY, NFPROTO_IPV4);
+    nftnl_expr_set_u32(expression, NFTNL_EXPR_TPROXY_REG_ADDR, NFT_REG_1);
+    nftnl_expr_set_u32(expression, NFTNL_EXPR_TPROXY_REG_PORT, NFT_REG_2);
+    conclude(rule, NF_ACCEPT);
+}
+
+static void divert_tcp(struct nftnl_rule *rule)
+{
+    divert(rule, IPPROTO_TCP);
+}
+
+static void divert_udp(struct nftnl_rule *rule)
+{
+    divert(rule, IPPROTO_UDP);
+}
+
+/* A gateway that was taken over must not reach the agents through its sockets. */
+static void confine_gateway(struct nftnl_rule *rule)
+{
+    match_meta(rule, NFT_META_MARK, &(uint32_t){SOCKETS_MARK}, 4);
+    load_meta(rule, NFT_META_OIFNAME);
+    compare(rule, NFT_CMP_NEQ, LINK_DATA_TAP, sizeof(LINK_DATA_TAP));
+    conclude(rule, NF_DROP);
 }
 
 static void reject_tcp(struct nftnl_rule *rule)
@@ -162,57 +221,83 @@ static void reject_others(struct nftnl_rule *rule)
 
 static struct nlmsghdr *add_request(struct netlink_batch *batch, uint16_t type)
 {
-    return nftnl_nlmsg_build_hdr(netlink_next(batch), type, NFPROTO_INET,
-                                 NLM_F_CREATE | NLM_F_APPEND | NLM_F_ACK, 0);
+    /* In a request to delete, these bits would mean something else. */
+    uint16_t flags = type == NFT_MSG_DELTABLE ? 0 : NLM_F_CREATE | NLM_F_APPEND;
+    return nftnl_nlmsg_build_hdr(netlink_next(batch), type, NFPROTO_INET, flags | NLM_F_ACK, 0);
 }
 
-static void add_table(struct netlink_batch *batch)
+static void change_table(struct netlink_batch *batch, uint16_t type)
 {
     struct nftnl_table *table = allocated(nftnl_table_alloc());
     nftnl_table_set_str(table, NFTNL_TABLE_NAME, TABLE);
-    nftnl_table_nlmsg_build_payload(add_request(batch, NFT_MSG_NEWTABLE), table);
+    nftnl_table_nlmsg_build_payload(add_request(batch, type), table);
     nftnl_table_free(table);
 }
 
-static void add_dropping_chain(struct netlink_batch *batch, const char *name,
-                               enum nf_inet_hooks hook, int32_t priority)
+static struct nftnl_chain *chain_new(const char *name)
 {
     struct nftnl_chain *chain = allocated(nftnl_chain_alloc());
     nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, TABLE);
     nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, name);
+    return chain;
+}
+
+static void add_chain(struct netlink_batch *batch, const char *name, enum nf_inet_hooks hook,
+                      int32_t priority, uint32_t policy)
+{
+    struct nftnl_chain *chain = chain_new(name);
     nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, "filter");
     nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, hook);
     nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, priority);
-    nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, NF_DROP);
+    nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, policy);
     nftnl_chain_nlmsg_build_payload(add_request(batch, NFT_MSG_NEWCHAIN), chain);
     nftnl_chain_free(chain);
 }
 
-static void add_rule(struct netlink_batch *batch, void (*build)(struct nftnl_rule *rule))
+static void add_rule(struct netlink_batch *batch, const char *chain,
+                     void (*build)(struct nftnl_rule *rule))
 {
     struct nftnl_rule *rule = allocated(nftnl_rule_alloc());
     nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, TABLE);
-    nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, FROM_GUEST);
+    nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, chain);
     build(rule);
     nftnl_rule_nlmsg_build_payload(add_request(batch, NFT_MSG_NEWRULE), rule);
     nftnl_rule_free(rule);
 }
 
-int firewall_install(struct error *err)
+bool firewall_is_current(void)
+{
+    struct netlink_batch batch = {0};
+    struct nftnl_chain *chain = chain_new(TO_GUEST);
+    nftnl_chain_nlmsg_build_payload(
+        nftnl_nlmsg_build_hdr(netlink_next(&batch), NFT_MSG_GETCHAIN, NFPROTO_INET, NLM_F_ACK, 0),
+        chain);
+    nftnl_chain_free(chain);
+    struct error err;
+    return netlink_send(&batch, NETLINK_NETFILTER, &err) == 0;
+}
+
+int firewall_install(bool replace, struct error *err)
 {
     struct netlink_batch batch = {0};
     nftnl_batch_begin(netlink_next(&batch), 0);
-    add_table(&batch);
-    add_dropping_chain(&batch, FROM_GUEST, NF_INET_PRE_ROUTING, PRIORITY_MANGLE);
-    add_dropping_chain(&batch, "forward", NF_INET_FORWARD, PRIORITY_FILTER);
-    add_rule(&batch, accept_control_replies);
-    add_rule(&batch, reject_tcp);
-    add_rule(&batch, reject_others);
-    add_rule(&batch, count);
+    if (replace)
+        change_table(&batch, NFT_MSG_DELTABLE);
+    change_table(&batch, NFT_MSG_NEWTABLE);
+    add_chain(&batch, FROM_GUEST, NF_INET_PRE_ROUTING, PRIORITY_MANGLE, NF_DROP);
+    add_chain(&batch, "forward", NF_INET_FORWARD, PRIORITY_FILTER, NF_DROP);
+    add_chain(&batch, TO_GUEST, NF_INET_LOCAL_OUT, PRIORITY_FILTER, NF_ACCEPT);
+    add_rule(&batch, FROM_GUEST, accept_control_replies);
+    add_rule(&batch, FROM_GUEST, divert_tcp);
+    add_rule(&batch, FROM_GUEST, divert_udp);
+    add_rule(&batch, FROM_GUEST, reject_tcp);
+    add_rule(&batch, FROM_GUEST, reject_others);
+    add_rule(&batch, FROM_GUEST, count);
+    add_rule(&batch, TO_GUEST, confine_gateway);
     nftnl_batch_end(netlink_next(&batch), 0);
 
     if (netlink_send(&batch, NETLINK_NETFILTER, err) < 0)
-        return error_wrap(err, "install the firewall (the kernel needs nf_tables and "
-                               "nft_reject_inet)");
+        return error_wrap(err, "install the firewall (the kernel needs nf_tables, nft_reject_inet "
+                               "and nft_tproxy)");
     return 0;
 }

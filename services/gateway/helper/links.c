@@ -10,11 +10,14 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fib_rules.h>
 #include <linux/if_tun.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <netinet/ether.h>
 #include <sys/ioctl.h>
+
+#define DIVERT_TABLE 100
 
 struct link {
     const char *name, *host_ip, *host_mac, *guest_ip, *guest_mac;
@@ -95,5 +98,27 @@ int links_create(uid_t owner, struct error *err)
     }
     if (netlink_send(&batch, NETLINK_ROUTE, err) < 0)
         return error_wrap(err, "configure the taps");
+    return 0;
+}
+
+int links_divert(struct error *err)
+{
+    struct netlink_batch batch = {0};
+    struct rtmsg *route =
+        add_request(&batch, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE, sizeof(*route));
+    *route = (struct rtmsg){.rtm_family = AF_INET,
+                            .rtm_table = DIVERT_TABLE,
+                            .rtm_protocol = RTPROT_STATIC,
+                            .rtm_scope = RT_SCOPE_HOST,
+                            .rtm_type = RTN_LOCAL};
+    mnl_attr_put_u32(batch.last, RTA_OIF, if_nametoindex(LINK_DATA_TAP));
+
+    struct fib_rule_hdr *rule = add_request(&batch, RTM_NEWRULE, NLM_F_CREATE, sizeof(*rule));
+    *rule =
+        (struct fib_rule_hdr){.family = AF_INET, .table = DIVERT_TABLE, .action = FR_ACT_TO_TBL};
+    mnl_attr_put_strz(batch.last, FRA_IIFNAME, LINK_DATA_TAP);
+
+    if (netlink_send(&batch, NETLINK_ROUTE, err) < 0)
+        return error_wrap(err, "route the guest's packets (the kernel needs policy routing)");
     return 0;
 }

@@ -4,6 +4,7 @@
 
 #include "helper/firewall.h"
 #include "helper/links.h"
+#include "helper/sockets.h"
 
 #include "base/fs.h"
 #include "base/text.h"
@@ -34,6 +35,11 @@ static const struct {
     {"/proc/sys/net/ipv4/conf/default/arp_accept", "0", false},
     /* Every rejected packet gets its ICMP error, so that no program waits for a timeout. */
     {"/proc/sys/net/ipv4/icmp_ratemask", "0", false},
+    /* What a guest can make the kernel hold: in fragments, and in each connection. */
+    {"/proc/sys/net/ipv4/ipfrag_low_thresh", "262144", false},
+    {"/proc/sys/net/ipv4/ipfrag_high_thresh", "524288", false},
+    {"/proc/sys/net/ipv4/tcp_rmem", "4096 131072 1048576", false},
+    {"/proc/sys/net/ipv4/tcp_wmem", "4096 16384 1048576", false},
 };
 
 int namespace_enter_dir(const char *path, struct error *err)
@@ -78,8 +84,7 @@ static int pin(const char *name, struct error *err)
     return 0;
 }
 
-/* Runs inside the new namespace. */
-static int furnish(const char *name, uid_t owner, struct error *err)
+static int set_sysctls(struct error *err)
 {
     for (size_t i = 0; i < ARRAY_LEN(sysctls); i++) {
         if (sysctls[i].optional && access(sysctls[i].path, F_OK) < 0)
@@ -87,9 +92,33 @@ static int furnish(const char *name, uid_t owner, struct error *err)
         if (fs_put(AT_FDCWD, sysctls[i].path, sysctls[i].value, err) < 0)
             return err->code;
     }
-    if (firewall_install(err) < 0 || links_create(owner, err) < 0)
+    return 0;
+}
+
+/* Runs inside the new namespace. */
+static int furnish(const char *name, uid_t owner, struct error *err)
+{
+    if (set_sysctls(err) < 0 || firewall_install(false, err) < 0 || links_create(owner, err) < 0 ||
+        links_divert(err) < 0)
         return err->code;
     return pin(name, err);
+}
+
+/* Brings the current slot up to date. The firewall comes last, since it shows that all is done. */
+static int refit(struct error *err)
+{
+    if (firewall_is_current())
+        return 0;
+    if (set_sysctls(err) < 0 || links_divert(err) < 0)
+        return err->code;
+    return firewall_install(true, err);
+}
+
+/* To stay would keep the slot alive after its pin has gone. */
+static void go_home(int home)
+{
+    if (setns(home, CLONE_NEWNET) < 0)
+        abort();
 }
 
 int namespace_make(uint32_t number, uid_t uid_base, struct error *err)
@@ -105,10 +134,23 @@ int namespace_make(uint32_t number, uid_t uid_base, struct error *err)
         return error_errno(err, errno, "make a network namespace for slot %u", number);
 
     int result = furnish(name, uid_base + number, err);
-    /* To stay would keep the slot alive after its pin has gone. */
-    if (setns(home, CLONE_NEWNET) < 0)
-        abort();
+    go_home(home);
     return result < 0 ? error_wrap(err, "make slot %u", number) : 0;
+}
+
+int namespace_open_socket(uint32_t number, enum slot_socket kind, struct error *err)
+{
+    char name[PIN_NAME_SIZE];
+    if (name_pin(number, name, err) < 0)
+        return err->code;
+    AUTO_CLOSE int home = open(OWN_NAMESPACE, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int slot = open(name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    if (home < 0 || slot < 0 || setns(slot, CLONE_NEWNET) < 0)
+        return error_errno(err, errno, "enter slot %u", number);
+
+    int result = refit(err) ?: sockets_open(kind, err);
+    go_home(home);
+    return result < 0 ? error_wrap(err, "slot %u", number) : result;
 }
 
 int namespace_destroy(uint32_t number, struct error *err)

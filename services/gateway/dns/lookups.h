@@ -1,0 +1,26 @@
+/* One sandbox's use of the resolver: a small cache, and limits on the rate. No two sandboxes share
+ * an answer, so none can learn or sway what another has looked up. */
+#pragma once
+
+#include "dns/resolver.h"
+
+#define LOOKUPS_CACHED 32
+
+/* Zeroed is ready for use. */
+struct lookups {
+    struct cached_lookup *cache[LOOKUPS_CACHED];
+    size_t next_victim;
+    /* When each allowance will be whole again, by clock_us(). */
+    int64_t all_rested_us, wildcard_rested_us;
+};
+
+void lookups_free(struct lookups *lookups);
+
+/* Counts one lookup, or fails with ERR_LIMIT. The labels that a wildcard covers can carry data to
+ * whoever serves its zone, so those lookups have a lower limit. */
+int lookups_admit(struct lookups *lookups, bool by_wildcard, struct error *err);
+
+/* The addresses of a name that the policy allows. Fails as lookups_admit() and resolver_find() do.
+ * Yields. */
+int lookups_find(struct lookups *lookups, const char *name, bool by_wildcard, struct addresses *ret,
+                 struct error *err);

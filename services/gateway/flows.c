@@ -1,0 +1,317 @@
+#include "flows.h"
+
+#include "dial.h"
+
+#include "base/text.h"
+#include "metrics/metrics.h"
+#include "settings/settings.h"
+
+#include <string.h>
+
+#define PERMITS_MAX 16
+/* What a sandbox may have even when others have filled the node. */
+#define ASSURED_FLOWS 8
+
+METRIC_GAUGE(open_flows, "space_egress_flows", "Open flows from guests.", "transport");
+METRIC_COUNTER(revocations, "space_egress_revoked_flows_total", "Flows that new rules have ended.");
+METRIC_COUNTER(byte_count, "space_egress_bytes_total", "Bytes that guests have sent and received.",
+               "direction");
+
+static size_t coroutine_count;
+
+struct permit {
+    char name[NAME_SIZE]; /* as the guest claimed it; empty for none */
+    struct ip address;    /* as dialled; zero before that */
+    enum grant grant;
+    bool intercept;
+};
+
+static const char *transport_name(const struct flow *flow)
+{
+    return flow->state->transport == TRANSPORT_TCP ? "tcp" : "udp";
+}
+
+static uint64_t *active_count(const struct flow_state *state)
+{
+    Gateway__Traffic *traffic = &state->binding->traffic;
+    return state->transport == TRANSPORT_TCP ? &traffic->tcp_active : &traffic->udp_active;
+}
+
+void flows_describe(struct binding *binding, enum transport transport,
+                    const struct sockaddr_in *destination, struct flow *flow,
+                    struct flow_state *state)
+{
+    uint32_t address = ntohl(destination->sin_addr.s_addr);
+    *state = (struct flow_state){.binding = binding, .flow = flow, .transport = transport};
+    *flow = (struct flow){.fd = -1,
+                          .address = ip_from_v4(address),
+                          .port = ntohs(destination->sin_port),
+                          .state = state};
+    text_copy(flow->name, sizeof(flow->name), names_find(binding->names, address) ?: "");
+}
+
+bool flows_have_room(size_t own_count)
+{
+    return own_count < ASSURED_FLOWS || coroutine_count < (size_t)settings.gateway_node_flows;
+}
+
+struct start {
+    void (*entry)(void *arg);
+    void *arg;
+};
+
+static void run_counted(void *arg)
+{
+    AUTO_FREE struct start *start = arg;
+    start->entry(start->arg);
+    coroutine_count--;
+}
+
+void flows_spawn(struct binding *binding, void (*entry)(void *arg), void *arg)
+{
+    struct start *start = xmalloc(sizeof(*start));
+    *start = (struct start){entry, arg};
+    coroutine_count++;
+    group_spawn(&binding->coroutines, run_counted, start);
+}
+
+bool flows_admit(struct flow *flow)
+{
+    struct flow_state *state = flow->state;
+    uint64_t *active = active_count(state);
+    bool at_own_limit = *active >= (uint64_t)settings.gateway_sandbox_flows;
+    if (at_own_limit || !flows_have_room(*active)) {
+        struct verdict verdict = {.reason = "too_many_flows"};
+        text_copy(verdict.rule, sizeof(verdict.rule),
+                  at_own_limit ? "SPACE_GATEWAY_SANDBOX_FLOWS" : "SPACE_GATEWAY_NODE_FLOWS");
+        flows_report_verdict(flow, &verdict);
+        return false;
+    }
+    ++*active;
+    LIST_INSERT_HEAD(&state->binding->flows, state, link);
+    metric_add(&open_flows, 1, transport_name(flow));
+    return true;
+}
+
+void flows_remove(struct flow *flow)
+{
+    struct flow_state *state = flow->state;
+    struct binding *binding = state->binding;
+    --*active_count(state);
+    LIST_REMOVE(state, link);
+    metric_add(&open_flows, -1, transport_name(flow));
+    free(take(&state->permits));
+    binding->reserved_bytes -= state->reserved_bytes;
+    binding->revoked_count -= state->revoked;
+    waitq_wake_all(&binding->flow_ended);
+}
+
+static bool only_lacks_a_rule(const struct verdict *verdict)
+{
+    return text_equal(verdict->reason, "default_deny");
+}
+
+/* Returns the name to dial, or NULL for the flow's address.
+ *
+ * A destination that is allowed whatever it serves is dialled as it is, unless the claimed name is
+ * denied or has a stronger rule. Otherwise the claimed name decides, and is what is dialled. */
+static const char *decide(const struct flow *flow, const char *claimed, struct verdict *ret)
+{
+    const struct policy *policy = flow->state->binding->policy;
+    enum transport transport = flow->state->transport;
+    const char *own = flow->name[0] ? flow->name : NULL;
+    policy_decide(policy, own, own ? NULL : &flow->address, transport, flow->port, ret);
+    if (!claimed || text_equal(claimed, flow->name) || !(ret->allowed || only_lacks_a_rule(ret)))
+        return own;
+
+    struct verdict named;
+    policy_decide(policy, claimed, NULL, transport, flow->port, &named);
+    if (ret->allowed && ret->grant != GRANT_NAME &&
+        (named.allowed ? ret->grant == GRANT_ADDRESS || named.grant != GRANT_NAME
+                       : only_lacks_a_rule(&named)))
+        return own;
+    *ret = named;
+    return claimed;
+}
+
+static void remember(struct flow_state *state, const char *claimed, const struct ip *address,
+                     const struct verdict *verdict)
+{
+    struct permit permit = {.grant = verdict->grant, .intercept = verdict->intercept};
+    text_copy(permit.name, sizeof(permit.name), claimed ?: "");
+    if (address)
+        permit.address = *address;
+    for (size_t i = 0; i < state->permit_count; i++)
+        if (text_equal(state->permits[i].name, permit.name) &&
+            memcmp(&state->permits[i].address, &permit.address, sizeof(permit.address)) == 0 &&
+            state->permits[i].grant == permit.grant &&
+            state->permits[i].intercept == permit.intercept)
+            return;
+    if (state->permit_count == PERMITS_MAX) {
+        state->has_unlisted_permits = true;
+        return;
+    }
+    state->permits = xreallocarray(state->permits, state->permit_count + 1, sizeof(permit));
+    state->permits[state->permit_count++] = permit;
+}
+
+void flow_check(struct flow *flow, const char *name, struct verdict *ret)
+{
+    decide(flow, name, ret);
+    if (ret->allowed)
+        remember(flow->state, name, NULL, ret);
+}
+
+struct attempt {
+    struct flow *flow;
+    const char *claimed, *name;
+    struct verdict verdict;
+};
+
+static void check_address(void *arg, const struct ip *address, struct verdict *ret)
+{
+    const struct attempt *attempt = arg;
+    struct flow_state *state = attempt->flow->state;
+    policy_decide(state->binding->policy, attempt->name, address, state->transport,
+                  attempt->flow->port, ret);
+    if (ret->allowed)
+        remember(state, attempt->claimed, address, &attempt->verdict);
+}
+
+int flow_dial(struct flow *flow, const char *name, struct verdict *refusal, struct error *err)
+{
+    struct flow_state *state = flow->state;
+    if (state->revoked)
+        return wait_error(err, ERR_CANCELED, "connect");
+    struct attempt attempt = {.flow = flow, .claimed = name};
+    attempt.name = decide(flow, name, &attempt.verdict);
+    if (!attempt.verdict.allowed) {
+        *refusal = attempt.verdict;
+        return error_reason(err, ERR_FORBIDDEN, refusal->reason, "denied by %s", refusal->rule);
+    }
+    remember(state, name, NULL, &attempt.verdict);
+
+    struct dial_request request = {.name = attempt.name,
+                                   .address = flow->address,
+                                   .port = flow->port,
+                                   .transport = state->transport,
+                                   .lookups = &state->binding->lookups,
+                                   .by_wildcard = attempt.verdict.by_wildcard,
+                                   .check = check_address,
+                                   .arg = &attempt};
+    int fd = dial(&request, refusal, err);
+    state->dialled |= fd >= 0;
+    return fd;
+}
+
+void flows_close(int *fd, bool abort)
+{
+    if (*fd >= 0 && abort)
+        setsockopt(*fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
+    close_fd(fd);
+}
+
+void flow_hang_up(struct flow *flow, int *fd)
+{
+    flows_close(fd, flow->state->revoked);
+}
+
+/* Fills *ret if not. A flow that would now be checked more closely than it has been must go too. */
+static bool still_holds(const struct flow *flow, const struct permit *permit, struct verdict *ret)
+{
+    const char *name = decide(flow, permit->name[0] ? permit->name : NULL, ret);
+    if (!ret->allowed)
+        return false;
+    if ((ret->intercept && !permit->intercept) ||
+        (ret->grant == GRANT_NAME && permit->grant != GRANT_NAME))
+        return false;
+    if (memcmp(&permit->address, &(struct ip){0}, sizeof(struct ip)) != 0)
+        policy_decide(flow->state->binding->policy, name, &permit->address, flow->state->transport,
+                      flow->port, ret);
+    return ret->allowed;
+}
+
+static void report_on(struct flow *flow, const char *name, struct flow_event *event)
+{
+    char address[IP_TEXT_SIZE];
+    ip_format(&flow->address, address);
+    event->protocol = transport_name(flow);
+    event->host = name[0] ? name : flow->name[0] ? flow->name : address;
+    flow_report(flow, event);
+    event->host = NULL;
+}
+
+static void revoke_flow(struct flow_state *state, const char *name, const char *rule)
+{
+    state->revoked = true;
+    state->binding->revoked_count++;
+    coro_cancel(state->coro);
+    metric_add(&revocations, 1);
+    report_on(state->flow, name,
+              &(struct flow_event){.rule = rule,
+                                   .reason = "revoked",
+                                   .message = "the flow was closed when the rules changed"});
+}
+
+void flows_revoke(struct binding *binding)
+{
+    struct flow_state *state;
+    LIST_FOREACH(state, &binding->flows, link) {
+        struct verdict verdict;
+        for (size_t i = 0; i < state->permit_count && !state->revoked; i++)
+            if (!still_holds(state->flow, &state->permits[i], &verdict))
+                revoke_flow(state, state->permits[i].name, verdict.rule);
+        if (state->has_unlisted_permits && !state->revoked)
+            revoke_flow(state, "", NULL);
+    }
+    bool was_shielded = coro_shield(true);
+    while (binding->revoked_count > 0)
+        waitq_wait(&binding->flow_ended, NO_DEADLINE);
+    coro_shield(was_shielded);
+}
+
+void flows_report_verdict(struct flow *flow, const struct verdict *verdict)
+{
+    report_on(flow, "",
+              &(struct flow_event){
+                  .allowed = verdict->allowed, .rule = verdict->rule, .reason = verdict->reason});
+}
+
+void flow_report(struct flow *flow, const struct flow_event *event)
+{
+    struct flow_state *state = flow->state;
+    if (!event->allowed && !state->denied && state->transport == TRANSPORT_TCP)
+        state->binding->traffic.tcp_denied++;
+    state->denied |= !event->allowed;
+    events_add(&state->binding->events, flow->port, event);
+}
+
+void flow_count(struct flow *flow, size_t sent, size_t received)
+{
+    Gateway__Traffic *traffic = &flow->state->binding->traffic;
+    traffic->sent_bytes += sent;
+    traffic->received_bytes += received;
+    if (flow->state->dialled)
+        traffic->forwarded_bytes += sent + received;
+    if (sent > 0)
+        metric_add(&byte_count, (double)sent, "sent");
+    if (received > 0)
+        metric_add(&byte_count, (double)received, "received");
+}
+
+bool flow_reserve(struct flow *flow, size_t bytes)
+{
+    struct binding *binding = flow->state->binding;
+    if (bytes > MIB(settings.gateway_sandbox_buffer_mib) - binding->reserved_bytes)
+        return false;
+    binding->reserved_bytes += bytes;
+    flow->state->reserved_bytes += bytes;
+    return true;
+}
+
+void flow_unreserve(struct flow *flow, size_t bytes)
+{
+    flow->state->binding->reserved_bytes -= bytes;
+    flow->state->reserved_bytes -= bytes;
+}
