@@ -1,10 +1,21 @@
-set(namespace_sources helper/firewall.c helper/links.c helper/namespace.c helper/netlink.c)
+set(namespace_sources helper/firewall.c helper/links.c helper/namespace.c helper/netlink.c
+                      helper/sockets.c)
 set(namespace_libraries space_base PkgConfig::libnftnl PkgConfig::libmnl)
 
 space_program(spaceport-gateway-helper SOURCES helper/main.c ${namespace_sources}
               LINK space_privsep_helper space_settings ${namespace_libraries})
-space_program(spaceport-gateway SOURCES main.c notes.c pins.c slots.c
-              LINK space_service space_rpc space_privsep space_metrics space_protos)
+space_program(spaceport-gateway
+              SOURCES bindings.c dial.c dns/lookups.c dns/message.c dns/names.c dns/resolver.c
+                      dns/server.c events.c flows.c main.c notes.c packets.c pins.c slots.c tcp.c
+                      udp.c upstream.c
+              LINK space_service space_rpc space_privsep space_metrics space_protos space_policy
+                   space_crypto PkgConfig::libcares)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/proxy/CMakeLists.txt)
+    add_subdirectory(proxy)
+    target_link_libraries(spaceport-gateway PRIVATE gateway_proxy)
+else()
+    target_sources(spaceport-gateway PRIVATE refuse_all.c)
+endif()
 add_dependencies(spaceport-gateway spaceport-gateway-helper)
 
 space_test(test_gateway_slots SOURCES tests/test_slots.c notes.c slots.c

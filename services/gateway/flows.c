@@ -23,7 +23,7 @@ struct permit {
     char name[NAME_SIZE]; /* as the guest claimed it; empty for none */
     struct ip address;    /* as dialled; zero before that */
     enum grant grant;
-    bool intercept;
+    bool intercept, opaque;
 };
 
 static const char *transport_name(const struct flow *flow)
@@ -137,14 +137,15 @@ static const char *decide(const struct flow *flow, const char *claimed, struct v
 static void remember(struct flow_state *state, const char *claimed, const struct ip *address,
                      const struct verdict *verdict)
 {
-    struct permit permit = {.grant = verdict->grant, .intercept = verdict->intercept};
+    struct permit permit = {
+        .grant = verdict->grant, .intercept = verdict->intercept, .opaque = verdict->opaque};
     text_copy(permit.name, sizeof(permit.name), claimed ?: "");
     if (address)
         permit.address = *address;
     for (size_t i = 0; i < state->permit_count; i++)
         if (text_equal(state->permits[i].name, permit.name) &&
             memcmp(&state->permits[i].address, &permit.address, sizeof(permit.address)) == 0 &&
-            state->permits[i].grant == permit.grant &&
+            state->permits[i].grant == permit.grant && state->permits[i].opaque == permit.opaque &&
             state->permits[i].intercept == permit.intercept)
             return;
     if (state->permit_count == PERMITS_MAX) {
@@ -223,7 +224,7 @@ static bool still_holds(const struct flow *flow, const struct permit *permit, st
     const char *name = decide(flow, permit->name[0] ? permit->name : NULL, ret);
     if (!ret->allowed)
         return false;
-    if ((ret->intercept && !permit->intercept) ||
+    if ((ret->intercept && !permit->intercept) || (permit->opaque && !ret->opaque) ||
         (ret->grant == GRANT_NAME && permit->grant != GRANT_NAME))
         return false;
     if (memcmp(&permit->address, &(struct ip){0}, sizeof(struct ip)) != 0)
