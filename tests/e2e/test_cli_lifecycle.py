@@ -116,7 +116,8 @@ def test_snapshots_checkpoints_and_rollback(stack, name):
     sh(stack, box, "echo one >/dev/shm/n")
     snapshot = text(stack, "snapshot", "create", "--durable", box, name)
     sh(stack, box, "echo two >/dev/shm/n")
-    stack.cli("checkpoint", box, "second")
+    checkpoint = text(stack, "checkpoint", box, "second")
+    assert text(stack, "snapshot", "ls", "--checkpoints", "-q", box) == checkpoint
     sh(stack, box, "echo three >/dev/shm/n")
 
     [row] = [line.split() for line in text(stack, "snapshot", "ls", box).splitlines()[1:]]

@@ -43,6 +43,7 @@
     X(EVERY, "every", 0, "TIME", "the time between snapshots (default: 1h)")                      \
     X(KEEP_LAST, "keep-last", 0, "N", "keep the newest N (default: 24)")                          \
     X(KEEP_DAILY, "keep-daily", 0, "N", "and one a day for N days (default: 7)")                  \
+    X(CHECKPOINTS, "checkpoints", 0, NULL, "list the checkpoints instead")                        \
     X(OFF, "off", 0, NULL, "take no more of them")                                                \
     X(FOLLOW, "follow", 'f', NULL, "go on printing events as they happen")                        \
     X(DENIED, "denied", 0, NULL, "print only what was denied")                                    \

@@ -8,6 +8,7 @@
 #include "json/json.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static int add_stats(struct client *client, const char *word, json_t *all, struct error *err)
 {
@@ -68,14 +69,24 @@ int verb_stats(struct client *client, const struct args *args, struct error *err
     return 0;
 }
 
+/* "enable_sandbox_snapshots" gives "enable_snapshots". */
+static char *verb_of(const char *kind)
+{
+    const char *cut = strstr(kind, "_sandbox");
+    if (!cut)
+        return xstrdup(kind);
+    return xasprintf("%.*s%s", (int)(cut - kind), kind, text_after(cut, "_sandbox"));
+}
+
 static void describe_event(const json_t *event, struct buf *line)
 {
     const json_t *details = json_object_get(event, "event");
     const char *type = reply_text(event, "event_type");
     const char *origin = reply_text(details, "origin");
     const char *message = reply_text(details, "message");
-    buf_printf(line, "%.19sZ  %-18s  %s", reply_text(event, "created_at"),
-               reply_text(details, "kind"), text_after(type, "operation.") ?: type);
+    AUTO_FREE char *verb = verb_of(reply_text(details, "kind"));
+    buf_printf(line, "%.19sZ  %-10s  %s", reply_text(event, "created_at"), verb,
+               text_after(type, "operation.") ?: type);
     if (*origin && !text_equal(origin, "user"))
         buf_printf(line, " (%s)", origin);
     if (*message)

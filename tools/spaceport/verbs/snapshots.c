@@ -55,51 +55,59 @@ int verb_snapshot_create(struct client *client, const struct args *args, struct 
 }
 
 /* `sandbox` may be NULL, for all of them. */
-static int list_snapshots(struct client *client, const char *sandbox, json_t **ret,
-                          struct error *err)
+static int list_snapshots(struct client *client, const char *sandbox, bool checkpoints,
+                          json_t **ret, struct error *err)
 {
-    AUTO_FREE char *path =
-        sandbox ? sandbox_path(client, sandbox, "/snapshots", err) : xstrdup("/v1/snapshots");
-    return path ? client_list(client, path, ret, err) : error_failure(err->code);
+    char id[ID_SIZE] = "";
+    if (sandbox && resolve_sandbox(client, sandbox, id, err) < 0)
+        return error_failure(err->code);
+    AUTO_BUF struct buf path = {0};
+    buf_puts(&path, checkpoints ? "/v1/snapshots?kind=checkpoint" : "/v1/snapshots");
+    if (sandbox)
+        buf_printf(&path, "%csandbox_id=%s", checkpoints ? '&' : '?', id);
+    return client_list(client, buf_text(&path), ret, err);
 }
 
-/* The server knows every name but the short ids. A part of one is not enough here, since it could
- * be the name of a checkpoint, which no list shows. */
-static const char *expand_short_id(const json_t *snapshots, const char *word)
+/* The server knows every name but the short ids. */
+static int set_rollback_target(struct client *client, const char *sandbox, const char *word,
+                               json_t *body, struct error *err)
 {
-    const char *found = word;
-    for (size_t i = 0; i < json_array_size(snapshots); i++) {
-        const json_t *snapshot = json_array_get(snapshots, i);
-        if (text_equal(reply_text(snapshot, "label"), word))
-            return word;
-        if (text_equal(resolve_short_id(reply_text(snapshot, "id")), word))
-            found = reply_text(snapshot, "id");
-    }
-    return found;
+    AUTO_JSON json_t *snapshots = NULL;
+    AUTO_JSON json_t *checkpoints = NULL;
+    if (list_snapshots(client, sandbox, false, &snapshots, err) < 0 ||
+        list_snapshots(client, sandbox, true, &checkpoints, err) < 0)
+        return error_failure(err->code);
+    json_array_extend(snapshots, checkpoints);
+
+    bool is_label = false;
+    for (size_t i = 0; i < json_array_size(snapshots); i++)
+        is_label |= text_equal(reply_text(json_array_get(snapshots, i), "label"), word);
+    char id[ID_SIZE];
+    int result = is_label ? ERR_NOT_FOUND : resolve_among(&kind_snapshot, snapshots, word, id, err);
+    if (result == ERR_CONFLICT)
+        return result;
+    return request_set_text(body, "snapshot_name", result == 0 ? id : word, "the name", err);
 }
 
 int verb_rollback(struct client *client, const struct args *args, struct error *err)
 {
     const char **words = args->operands.items;
-    AUTO_JSON json_t *snapshots = NULL;
     AUTO_JSON json_t *body = json_pack("{s:b}", "auto_restart", !args_get(args, OPTION_NO_START));
     const struct action action = {":rollback", "roll back", "rolling back", body};
-    if (list_snapshots(client, words[0], &snapshots, err) < 0 ||
-        request_set_text(body, "snapshot_name", expand_short_id(snapshots, words[1]), "the name",
-                         err) < 0 ||
+    if (set_rollback_target(client, words[0], words[1], body, err) < 0 ||
         action_run(client, words[0], &action, NULL, err) < 0)
         return error_failure(err->code);
     print_line(words[0]);
     return 0;
 }
 
-static void add_state(struct table *table, const json_t *snapshot)
+static void add_state(struct table *table, const json_t *snapshot, bool is_uploaded)
 {
     const char *state = reply_text(snapshot, "state");
     const char *problem = reply_text(snapshot, "failure_reason");
     if (json_is_true(json_object_get(snapshot, "durable"))) {
         state = "durable";
-    } else if (text_equal(state, "ready")) {
+    } else if (is_uploaded && text_equal(state, "ready")) {
         problem = reply_text(snapshot, "upload_problem");
         state = "not yet durable";
     }
@@ -110,8 +118,9 @@ static void add_state(struct table *table, const json_t *snapshot)
 int verb_snapshot_ls(struct client *client, const struct args *args, struct error *err)
 {
     AUTO_JSON json_t *snapshots = NULL;
-    if (list_snapshots(client, args->operands.count ? args->operands.items[0] : NULL, &snapshots,
-                       err) < 0)
+    const char *sandbox = args->operands.count ? args->operands.items[0] : NULL;
+    bool checkpoints = args_get(args, OPTION_CHECKPOINTS);
+    if (list_snapshots(client, sandbox, checkpoints, &snapshots, err) < 0)
         return error_failure(err->code);
     if (verb_print_plainly(args, snapshots, "id"))
         return 0;
@@ -126,7 +135,7 @@ int verb_snapshot_ls(struct client *client, const struct args *args, struct erro
         table_add(&table, reply_text(snapshot, "snapshot_type"));
         table_add_bytes(&table, reply_count(snapshot, "size_bytes"));
         table_add_age(&table, reply_text(snapshot, "created_at"));
-        add_state(&table, snapshot);
+        add_state(&table, snapshot, !checkpoints);
     }
     table_finish(&table);
     return 0;
