@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from harness import BIN_DIR, UNITS, Stack, host
+from harness.origins import Authority, Origins
 
 LOG_TAIL_LINES = 15
 
@@ -70,9 +71,27 @@ def first_stack() -> Iterator[Stack]:
 
 
 @pytest.fixture(scope="session")
-def stack(first_stack: Stack) -> Iterator[Stack]:
+def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture(scope="session")
+def standing_origins(authority: Authority) -> Iterator[Origins]:
+    with contextlib.closing(Origins(authority)) as standing:
+        yield standing
+
+
+@pytest.fixture
+def origins(standing_origins: Origins) -> Origins:
+    """Servers that the shared stack can reach, as can any other that has authority.settings."""
+    standing_origins.forget()
+    return standing_origins
+
+
+@pytest.fixture(scope="session")
+def stack(first_stack: Stack, authority: Authority) -> Iterator[Stack]:
     """One stack for all the tests that leave it as they found it."""
-    with managed_stack() as shared:
+    with managed_stack(authority.settings) as shared:
         shared.copy_from(first_stack)
         shared.up()
         yield shared

@@ -8,6 +8,7 @@ import textwrap
 from collections import Counter
 
 from harness import eventually, host
+from harness.origins import LINK
 from harness.vms import Vm
 
 DATA_HOST, DATA_GUEST = "10.11.0.1", "10.11.0.2"
@@ -147,7 +148,7 @@ def test_the_hosts_network_is_untouched(stack, sandbox):
 
     assert os.path.samefile(f"/proc/{stack.pid('gateway')}/ns/net", "/proc/thread-self/ns/net")
     assert show("nft", "list", "ruleset") == ""
-    assert show("ip", "route") == ""
+    assert [line for line in show("ip", "route").splitlines() if LINK not in line] == []
     assert "tap-" not in show("ip", "link")
     assert show("ip", "rule").count("\n") == 3
 
