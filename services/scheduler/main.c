@@ -1,10 +1,12 @@
-#include "base/log.h"
+#include "captures.h"
+#include "chore.h"
 #include "node_link.h"
 #include "repair.h"
 #include "runner.h"
 #include "scheduler.h"
 #include "service/service.h"
-#include "store.pb-c.h"
+#include "state_machine.h"
+#include "timers.h"
 
 #define CLEANUP_PERIOD_MS 600000
 
@@ -26,16 +28,18 @@ static int run(struct error *err)
     scheduler.vm_manager =
         rpc_channel_open(settings.vm_manager_address, &node__vm_manager__descriptor);
     scheduler.store = rpc_channel_open(settings.store_address, &store__store__descriptor);
+    scheduler.passing_states = transitions_passing_states();
     runner_start();
-    struct coro *node_link = coro_start(node_link_run, NULL);
+    captures_start();
+    timers_start();
+    static const struct chore cleanup = {"drop old rows", repair_drop_old_rows, CLEANUP_PERIOD_MS};
+    chore_start(&cleanup);
 
-    do {
-        if (repair_drop_old_rows(err) < 0 && !coro_is_canceled())
-            log_warn("cannot drop old rows", LOG_ERROR(err));
-    } while (coro_sleep(CLEANUP_PERIOD_MS) == 0);
+    node_link_run();
 
-    coro_stop(node_link);
+    chores_stop();
     runner_stop();
+    free(scheduler.passing_states);
     rpc_channel_close(scheduler.store);
     rpc_channel_close(scheduler.vm_manager);
     queue_close(scheduler.queue);

@@ -120,7 +120,7 @@ static void follow(struct error *err)
     rpc_stream_close(stream);
 }
 
-void node_link_run(UNUSED void *arg)
+void node_link_run(void)
 {
     for (unsigned failures = 0;; failures++) {
         struct error err, ignored;

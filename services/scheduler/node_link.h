@@ -3,4 +3,4 @@
 #pragma once
 
 /* Runs until canceled. */
-void node_link_run(void *arg);
+void node_link_run(void);

@@ -3,49 +3,78 @@
 #include "base/text.h"
 #include "scheduler.h"
 
+#include <string.h>
+
+#define RETRY_PAUSE_MAX_MS 5000
+
+/* These take the operation's id as $1, and the attempt as $2. */
 #define HELD "id = $1 AND attempts = $2 AND state = 'running'"
+#define HELD_AND_LOCKED                                  \
+    HELD " AND sandbox_id = (SELECT id FROM sandboxes"   \
+         "  WHERE id = (SELECT sandbox_id FROM operations WHERE id = $1) FOR NO KEY UPDATE)"
 
 void operation_free(struct operation *operation)
 {
+    json_decref(take(&operation->args));
     db_rows_free(&operation->row);
 }
 
-int operation_claim(const char *sandbox_id, const char *node_id, struct operation *ret,
-                    struct error *err)
+bool operation_has_flag(const struct operation *operation, const char *name)
 {
+    return json_is_true(json_object_get(operation->args, name));
+}
+
+static enum waiting waiting_in(const PGresult *row)
+{
+    const char *whom = db_text(row, 0, "kept_waiting");
+    return !whom ? WAITING_NONE : text_equal(whom, "delete") ? WAITING_DELETE : WAITING_OTHER;
+}
+
+int operation_claim(const char *sandbox_id, struct operation *ret, struct error *err)
+{
+    /* A start is when a change of size takes effect. */
     static const char sql[] =
-        "WITH claimed AS ("
-        "  UPDATE operations SET state = 'running', attempts = attempts + 1, progress = '',"
-        "    held_until = now() + $3 * interval '1 ms', started_at = coalesce(started_at, now()),"
-        "    updated_at = now()"
-        "  WHERE id = (SELECT id FROM operations WHERE sandbox_id = $1 AND completed_at IS NULL"
-        "              ORDER BY position LIMIT 1)"
-        "    AND completed_at IS NULL AND (held_until IS NULL OR held_until <= now())"
-        "  RETURNING id, verb, attempts, created_at) "
-        "UPDATE sandboxes s SET generation = generation + 1,"
-        "  node_id = coalesce(node_id, CASE WHEN verb = 'create' THEN $2::uuid END),"
-        "  template_digest = coalesce(template_digest,"
-        "    CASE WHEN verb = 'create' AND $2 IS NOT NULL THEN resolve_template(template) END) "
-        "FROM claimed WHERE s.id = $1 "
-        "RETURNING claimed.id, verb, attempts, s.id AS sandbox_id, state, generation, node_id,"
-        "  template, template_digest, vcpus, memory_mib, disk_mib,"
-        "  (extract(epoch FROM now() - claimed.created_at) * 1000)::bigint AS age_ms,"
-        "  template_digest IS NOT NULL OR EXISTS (SELECT FROM template_releases"
-        "    WHERE name = substring(template FROM '^[^:@]*')) AS template_has_releases";
+        "SELECT (o).id, (o).sandbox_id, (o).origin, coalesce((o).next_verb, (o).verb) AS verb,"
+        "  (o).from_state, (o).args, (o).attempts, (o).capture_id, (s).generation, (s).node_id,"
+        "  (s).template, (s).template_digest, (s).disk_mib, (saved).id AS saved_id, network,"
+        "  state_changed, moot, kept_waiting, size.*,"
+        "  (saved).type = 'full' AND (s).state <> 'starting' AND (saved).vcpus = size.vcpus"
+        "    AND (saved).memory_mib = size.memory_mib AS restorable,"
+        "  (extract(epoch FROM now() - (o).started_at) * 1000)::bigint AS age_ms,"
+        "  (s).template_digest IS NOT NULL OR EXISTS (SELECT FROM template_releases"
+        "    WHERE name = substring((s).template FROM '^[^:@]*')) AS template_has_releases "
+        "FROM claim_operation($1, nullif($2, '')::uuid, $3, $4),"
+        "  LATERAL (SELECT CASE WHEN (s).state = 'starting' THEN (s).requested_resources END)"
+        "    AS asked (size),"
+        "  LATERAL (SELECT coalesce((asked.size->>'vcpu')::int, (s).vcpus),"
+        "    coalesce((asked.size->>'memory_mib')::int, (s).memory_mib))"
+        "    AS size (vcpus, memory_mib)";
+    char node_id[UUID_SIZE];
+    text_copy(node_id, sizeof(node_id), scheduler.node_id);
     AUTO_ROWS PGresult *row = NULL;
     int count =
-        db_query(scheduler.db, sql, DB_ARGS(sandbox_id, node_id, DB_INT(LEASE_MS)), &row, err);
+        db_query(scheduler.db, sql,
+                 DB_ARGS(sandbox_id, node_id, DB_INT(LEASE_MS), scheduler.passing_states), &row, err);
     if (count <= 0)
         return count;
 
+    const char *args_text = db_text(row, 0, "args");
+    json_t *args;
+    if (json_parse(args_text, strlen(args_text), &args, err) < 0)
+        return error_wrap(err, "the operation's arguments");
     *ret = (struct operation){
         .id = db_text(row, 0, "id"),
-        .verb = db_text(row, 0, "verb"),
         .sandbox_id = db_text(row, 0, "sandbox_id"),
-        .sandbox_state = db_text(row, 0, "state"),
+        .origin = db_text(row, 0, "origin"),
+        .verb = db_text(row, 0, "verb"),
+        .from_state = db_text(row, 0, "from_state"),
+        .args = args,
         .attempt = db_int(row, 0, "attempts"),
         .generation = db_int(row, 0, "generation"),
         .age_ms = db_int(row, 0, "age_ms"),
+        .entered_state = db_bool(row, 0, "state_changed"),
+        .moot = db_bool(row, 0, "moot"),
+        .waiting = waiting_in(row),
         .template = db_text(row, 0, "template"),
         .template_digest = db_text(row, 0, "template_digest"),
         .template_has_releases = db_bool(row, 0, "template_has_releases"),
@@ -53,33 +82,46 @@ int operation_claim(const char *sandbox_id, const char *node_id, struct operatio
         .memory_mib = db_int(row, 0, "memory_mib"),
         .disk_mib = db_int(row, 0, "disk_mib"),
         .node_id = db_text(row, 0, "node_id"),
+        .network = db_text(row, 0, "network"),
+        .saved_id = db_text(row, 0, "saved_id"),
+        .saved_is_restorable = db_bool(row, 0, "restorable"),
     };
+    text_copy(ret->capture_id, UUID_SIZE, db_text(row, 0, "capture_id") ?: "");
     ret->row = take(&row);
     return 1;
 }
 
 /* Runs a statement that touches one row while the lease is held. */
-static int while_held(const char *sql, struct db_args args, PGresult **ret, struct error *err)
+static int while_held(struct db *db, const char *sql, struct db_args args, PGresult **ret,
+                      struct error *err)
 {
-    int count = db_query(scheduler.db, sql, args, ret, err);
+    int count = db_query(db, sql, args, ret, err);
     if (count == 0)
         return error_set(err, ERR_STALE, "the operation's lease has passed to another scheduler");
     return MIN(count, 0);
 }
 
-int operation_renew(const struct operation *operation, struct error *err)
+int operation_renew(struct operation *operation, struct error *err)
 {
-    return while_held("UPDATE operations SET held_until = now() + $3 * interval '1 ms' WHERE " HELD,
-                      DB_ARGS(operation->id, DB_INT(operation->attempt), DB_INT(LEASE_MS)), NULL,
-                      err);
+    AUTO_ROWS PGresult *row = NULL;
+    int result = while_held(scheduler.db,
+                            "UPDATE operations o SET held_until = now() + $3 * interval '1 ms' "
+                            "WHERE " HELD " RETURNING kept_waiting_by(o) AS kept_waiting",
+                            DB_ARGS(operation->id, DB_INT(operation->attempt), DB_INT(LEASE_MS)),
+                            &row, err);
+    if (result == 0)
+        operation->waiting = waiting_in(row);
+    return result;
 }
 
-int operation_enter_state(const struct operation *operation, const char *sandbox_state,
-                          struct error *err)
+void operation_report(const struct operation *operation, const char *text)
 {
-    return while_held("UPDATE sandboxes SET state = $3, updated_at = now() "
-                      "WHERE id = (SELECT sandbox_id FROM operations WHERE " HELD " FOR UPDATE)",
-                      DB_ARGS(operation->id, DB_INT(operation->attempt), sandbox_state), NULL, err);
+    struct error ignored;
+    if (db_query(scheduler.db,
+                 "UPDATE operations SET progress = $3, updated_at = now() "
+                 "WHERE " HELD " AND progress <> $3",
+                 DB_ARGS(operation->id, DB_INT(operation->attempt), text), NULL, &ignored) > 0)
+        queue_publish(scheduler.queue, operation->sandbox_id);
 }
 
 /* A message may have been cut in the middle of a character, which PostgreSQL would refuse. */
@@ -93,37 +135,76 @@ static struct error storable(const struct error *cause)
 int operation_requeue(const struct operation *operation, const struct error *cause,
                       struct error *err)
 {
-    int64_t pause_ms = MIN(20 * operation->attempt * operation->attempt, 30000);
+    int64_t pause_ms = MIN(20 * operation->attempt * operation->attempt, RETRY_PAUSE_MAX_MS);
     struct error stored = storable(cause);
     return while_held(
+        scheduler.db,
         "UPDATE operations SET state = 'queued', progress = $3, updated_at = now(),"
-        "  held_until = now() + $4 * interval '1 ms' WHERE " HELD,
+        "  held_until = now() + $4 * interval '1 ms' WHERE " HELD_AND_LOCKED,
         DB_ARGS(operation->id, DB_INT(operation->attempt), stored.message, DB_INT(pause_ms)), NULL,
         err);
 }
 
-int operation_finish(const struct operation *operation, const char *state,
-                     const char *sandbox_state, const struct error *cause, struct error *err)
+int operation_begin(const struct operation *operation, struct db **ret, struct error *err)
 {
-    /* A deleted sandbox's row stays for its operations' sake; its environment need not. */
-    static const char sql[] =
-        "WITH finished AS ("
-        "  UPDATE operations SET state = $3, result_state = $4, error_code = $5,"
-        "    error_reason = nullif($6, ''), error_message = nullif($7, ''), held_until = NULL,"
+    AUTO_ROLLBACK struct db *transaction = NULL;
+    int result = db_begin(scheduler.db, &transaction, err)
+                     ?: while_held(transaction,
+                                   "SELECT FROM operations WHERE " HELD_AND_LOCKED
+                                   " FOR NO KEY UPDATE",
+                                   DB_ARGS(operation->id, DB_INT(operation->attempt)), NULL, err);
+    if (result == 0)
+        *ret = take(&transaction);
+    return result;
+}
+
+/* The end of a statement that has `held`, the operation; $3 to $6 are the sandbox's state, failure,
+ * runtime and whether it was accessed. A deleted sandbox's row stays for its operations' sake; its
+ * environment need not. */
+#define CHANGE_SANDBOX                                                                 \
+    "UPDATE sandboxes s SET state = coalesce($3, s.state),"                            \
+    "  failure = CASE WHEN coalesce($3, s.state) = 'failed'"                           \
+    "    THEN coalesce(failure, $4) END,"                                              \
+    "  runtime = coalesce(nullif($5, ''), runtime),"                                   \
+    "  accessed_at = CASE WHEN $6 THEN now() ELSE accessed_at END,"                    \
+    "  command_at = CASE WHEN $6 THEN now() ELSE command_at END,"                      \
+    "  env = CASE WHEN $3 = 'deleted' THEN '{}' ELSE env END,"                         \
+    "  updated_at = CASE WHEN $3 IS NULL THEN updated_at ELSE now() END "              \
+    "FROM held WHERE s.id = sandbox_id "
+
+int operation_end(struct db *db, const struct operation *operation, const struct ending *ending,
+                  struct error *err)
+{
+    static const char go_on[] =
+        "WITH held AS ("
+        "  UPDATE operations SET next_verb = $7, from_state = NULL, held_until = NULL"
+        "  WHERE " HELD_AND_LOCKED " RETURNING sandbox_id) " CHANGE_SANDBOX;
+    static const char finish[] =
+        "WITH held AS ("
+        "  UPDATE operations SET state = $7, error_code = $8, error_reason = nullif($9, ''),"
+        "    error_message = nullif($10, ''), held_until = NULL, progress = '',"
+        "    result_state = coalesce($3, (SELECT state FROM sandboxes WHERE id = sandbox_id)),"
         "    completed_at = now(), updated_at = now()"
-        "  WHERE " HELD " RETURNING sandbox_id) "
-        "UPDATE sandboxes s SET state = $4, runtime = coalesce(nullif($8, ''), runtime),"
-        "  failure = CASE WHEN $4 = 'failed' THEN coalesce(failure, $7) END,"
-        "  env = CASE WHEN $4 = 'deleted' THEN '{}' ELSE env END, updated_at = now() "
-        "FROM finished WHERE s.id = sandbox_id "
+        "  WHERE " HELD_AND_LOCKED " RETURNING sandbox_id) " CHANGE_SANDBOX
         "RETURNING EXISTS (SELECT FROM operations"
         "  WHERE sandbox_id = s.id AND id <> $1 AND completed_at IS NULL) AS more";
-    struct error stored = storable(cause);
+    struct error stored = storable(ending->cause);
+    const char *attempt = DB_INT(operation->attempt);
+    const char *failure = ending->failure ?: stored.message;
+    const char *accessed = ending->counts_as_access ? "t" : "f";
+    if (!ending->outcome)
+        return while_held(db, go_on,
+                          DB_ARGS(operation->id, attempt, ending->sandbox_state, failure,
+                                  operation->runtime, accessed, ending->next_verb),
+                          NULL, err)
+                   ?: 1;
+
     AUTO_ROWS PGresult *row = NULL;
-    return while_held(sql,
-                      DB_ARGS(operation->id, DB_INT(operation->attempt), state, sandbox_state,
-                              cause ? error_name(cause->code) : NULL, stored.reason, stored.message,
-                              operation->runtime),
+    return while_held(db, finish,
+                      DB_ARGS(operation->id, attempt, ending->sandbox_state, failure,
+                              operation->runtime, accessed, ending->outcome,
+                              ending->cause ? error_name(stored.code) : NULL, stored.reason,
+                              stored.message),
                       &row, err)
                ?: db_bool(row, 0, "more");
 }

@@ -4,10 +4,11 @@
 #include "base/text.h"
 #include "scheduler.h"
 #include "settings/settings.h"
-#include "steps.h"
+#include "steps/steps.h"
 #include "json/json.h"
 
 #define DROP_BATCH 5000
+#define LIVE "('running', 'paused')"
 
 /* A node's sandboxes as a parameter, and the table that a statement reads it as. */
 #define REPORTED "jsonb_to_recordset($1) AS reported (id uuid, generation bigint, failure text)"
@@ -23,11 +24,31 @@ static char *as_parameter(Node__Sandbox *const *sandboxes, size_t count)
     return json_format(list);
 }
 
-/* Runs a statement that returns the id and failure of each sandbox that it has marked. */
-static int mark_failed(const char *sql, struct db_args args, struct error *err)
+/* A report may be older than the sandbox's latest launch, so it only prompts a fresh look. */
+int repair_failures(const Node__Status *status, struct error *err)
+{
+    if (status->n_failed == 0)
+        return 0;
+    AUTO_FREE char *failed = as_parameter(status->failed, status->n_failed);
+    int count = db_query(scheduler.db,
+                         "SELECT FROM " REPORTED " JOIN sandboxes USING (id) WHERE state IN " LIVE,
+                         DB_ARGS(failed), NULL, err);
+    return count > 0 ? repair_node(status->node_id, err) : count;
+}
+
+/* `live` has the generation of each sandbox that should be in `held`. */
+static int mark_failed(const char *held, const char *live, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int count = db_query(scheduler.db, sql, args, &rows, err);
+    int count = db_query(
+        scheduler.db,
+        "UPDATE sandboxes s SET state = 'failed', updated_at = now(),"
+        "  failure = coalesce(reported.failure, 'its node no longer has the sandbox') "
+        "FROM jsonb_each_text($2) AS live LEFT JOIN " REPORTED " ON reported.id = live.key::uuid "
+        "WHERE s.id = live.key::uuid AND s.generation = live.value::bigint"
+        "  AND s.state IN " LIVE " AND reported.failure IS DISTINCT FROM '' "
+        "RETURNING s.id, s.failure",
+        DB_ARGS(held, live), &rows, err);
     for (int i = 0; i < count; i++) {
         log_warn("a sandbox has failed", LOG_TEXT("sandbox", db_text(rows, i, "id")),
                  LOG_TEXT("why", db_text(rows, i, "failure")));
@@ -36,63 +57,51 @@ static int mark_failed(const char *sql, struct db_args args, struct error *err)
     return MIN(count, 0);
 }
 
-int repair_failures(const Node__Status *status, struct error *err)
-{
-    if (status->n_failed == 0)
-        return 0;
-    AUTO_FREE char *failed = as_parameter(status->failed, status->n_failed);
-    return mark_failed("UPDATE sandboxes s SET state = 'failed', failure = reported.failure,"
-                       "  updated_at = now() "
-                       "FROM " REPORTED " WHERE s.id = reported.id AND s.state = 'running' "
-                       "RETURNING s.id, s.failure",
-                       DB_ARGS(failed), err);
-}
-
-/* One that PostgreSQL has never heard of is left alone: the mistake may be the database's. */
-static int delete_unwanted(const char *held, struct error *err)
+/* One that PostgreSQL has never heard of is left alone: the mistake may be the database's. A failed
+ * sandbox keeps a VM that has ended, for the sake of its disk. */
+static int end_unwanted(const char *held, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
     int count = db_query(scheduler.db,
                          "SELECT id, s.state, s.generation FROM " REPORTED
                          " LEFT JOIN sandboxes s USING (id) "
                          "WHERE s.state IS NULL OR s.state = 'deleted'"
-                         "  OR (s.state = 'failed' AND reported.failure = '')",
+                         "  OR (s.state = 'failed' AND reported.failure = ''"
+                         "    AND s.runtime IS NULL)"
+                         "  OR (s.state IN ('suspended', 'stopped') AND reported.failure <> '')",
                          DB_ARGS(held), &rows, err);
     for (int i = 0; i < count; i++) {
-        const char *id = db_text(rows, i, "id");
-        if (!db_text(rows, i, "state"))
+        const char *id = db_text(rows, i, "id"), *state = db_text(rows, i, "state");
+        uint64_t generation = db_int(rows, i, "generation");
+        int result = 0;
+        if (!state)
             log_warn("the node has a sandbox that the database lacks", LOG_TEXT("sandbox", id));
-        else if (step_delete_on_node(id, db_int(rows, i, "generation"), err) < 0 &&
-                 err->code != ERR_STALE)
-            return error_failure(err->code);
+        else if (text_equal(state, "deleted"))
+            result = step_delete_on_node(id, generation, err);
+        else
+            result = step_call_node("Discard", id, generation, NULL, err);
+        if (result < 0 && result != ERR_STALE)
+            return result;
     }
     return MIN(count, 0);
 }
 
 int repair_node(const char *node_id, struct error *err)
 {
-    /* Only a sandbox that was running before the node was asked, and is unchanged since, must be
-     * in its answer. Those of a node that it has replaced count too. */
+    /* Only a sandbox that had a VM before the node was asked, and is unchanged since, must be in
+     * its answer. Those of a node that it has replaced count too. */
     AUTO_ROWS PGresult *before = NULL;
     AUTO_MESSAGE Node__SandboxList *list = NULL;
-    if (db_query(
-            scheduler.db,
-            "SELECT coalesce(jsonb_object_agg(id, generation), '{}') AS running FROM sandboxes "
-            "WHERE state = 'running' AND (node_id = $1"
-            "  OR node_id IN (SELECT id FROM nodes WHERE address = $2))",
-            DB_ARGS(node_id, settings.vm_manager_address), &before, err) < 0 ||
+    if (db_query(scheduler.db,
+                 "SELECT coalesce(jsonb_object_agg(id, generation), '{}') AS live FROM sandboxes "
+                 "WHERE state IN " LIVE " AND (node_id = $1"
+                 "  OR node_id IN (SELECT id FROM nodes WHERE address = $2))",
+                 DB_ARGS(node_id, settings.vm_manager_address), &before, err) < 0 ||
         rpc_call(scheduler.vm_manager, "List", NULL, &list, deadline_in(30000), err) < 0)
         return error_failure(err->code);
 
     AUTO_FREE char *held = as_parameter(list->sandboxes, list->n_sandboxes);
-    return mark_failed("UPDATE sandboxes s SET state = 'failed', updated_at = now(),"
-                       "  failure = 'its node no longer has the sandbox' "
-                       "FROM jsonb_each_text($2) AS running "
-                       "WHERE s.id = running.key::uuid AND s.generation = running.value::bigint"
-                       "  AND s.state = 'running' AND s.id NOT IN (SELECT id FROM " REPORTED ") "
-                       "RETURNING s.id, s.failure",
-                       DB_ARGS(held, db_text(before, 0, "running")), err)
-               ?: delete_unwanted(held, err);
+    return mark_failed(held, db_text(before, 0, "live"), err) ?: end_unwanted(held, err);
 }
 
 static int drop_in_batches(const char *sql, struct error *err)

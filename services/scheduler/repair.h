@@ -4,11 +4,11 @@
 #include "base/error.h"
 #include "node.pb-c.h"
 
-/* Marks as failed the running sandboxes whose VMs the node reports as ended. */
+/* Marks as failed the sandboxes whose VMs the node reports as ended. */
 int repair_failures(const Node__Status *status, struct error *err);
 
-/* Marks as failed the running sandboxes that the node does not have, and deletes from the node
- * those that should not be running. */
+/* Marks as failed the running and paused sandboxes whose VMs the node lacks or has seen end, and
+ * ends the VMs that should not be there. */
 int repair_node(const char *node_id, struct error *err);
 
 int repair_drop_old_rows(struct error *err);

@@ -1,29 +1,121 @@
-/* An operation may be run again from the start at any point, so every `during` state is also a
- * `from` state of its verb. Apart from this table, only a node's report that a VM has ended
- * changes a state: from running to failed. */
+/* An operation may be run again from the start at any point. It then takes the same row, since it
+ * remembers the state that it found. When a step fails for good, the sandbox gets the state that
+ * its node shows it to be in.
+ *
+ * Apart from this table, two things change a state: a node's report that a VM has ended, from
+ * running or paused to failed, and an operation that gives way to a delete, to deleting. */
 #include "state_machine.h"
 
 #include "base/mem.h"
 #include "base/text.h"
+#include "json/json.h"
+
+#include <string.h>
+
+#define LIVE "running paused"
+#define SAVED "suspended stopped"
+#define SETTLED LIVE " " SAVED " failed"
+#define END NULL, NULL
+#define THEN(verb) verb, NULL
 
 /* clang-format off */
 static const struct transition transitions[] = {
-    /* verb     from        during      to          on failure */
-    {"create",  "creating", "creating", "running",  "failed"},
-    {"delete",  "deleted",  NULL,       "deleted",  NULL},
-    {"delete",  NULL,       "deleting", "deleted",  NULL},
+    /* verbs                 from            during        to           step            then, if */
+    {"create",               "creating",     "creating",   "running",   STEP_LAUNCH,    END},
+    {"delete",               "deleted",      NULL,         "deleted",   STEP_NONE,      END},
+    {"delete",               "*",            "deleting",   "deleted",   STEP_DELETE,    END},
+
+    {"pause",                "running",      "pausing",    "paused",    STEP_PAUSE,     END},
+    {"pause",                "paused",       NULL,         "paused",    STEP_NONE,      END},
+    {"suspend",              LIVE,           "suspending", "suspended", STEP_SUSPEND,   "upload", "durable"},
+    {"suspend",              "suspended",    NULL,         "suspended", STEP_NONE,      "upload", "durable"},
+
+    {"resume wake",          "paused",       "resuming",   "running",   STEP_RESUME,    END},
+    {"restore wake restart", "suspended",    "restoring",  "running",   STEP_LAUNCH,    END},
+    {"start restart",        "stopped",      "starting",   "running",   STEP_BOOT,      END},
+    {"resume restore wake start",
+                             "running",      NULL,         "running",   STEP_NONE,      END},
+
+    /* Writes that a suspended guest has not synced are in its memory, so it must run to stop. */
+    {"stop",                 "suspended",    "restoring",  "running",   STEP_LAUNCH,    THEN("stop")},
+    {"stop",                 LIVE " failed", "stopping",   "stopped",   STEP_STOP,      END},
+    {"kill",                 LIVE " failed", "stopping",   "stopped",   STEP_KILL,      END},
+    {"kill",                 "suspended",    "stopping",   "stopped",   STEP_KEEP_DISK, END},
+    {"stop kill",            "stopped",      NULL,         "stopped",   STEP_NONE,      END},
+
+    {"checkpoint",           LIVE,           "suspending", NULL,        STEP_SNAPSHOT,  END},
+    {"checkpoint",           SAVED,          NULL,         NULL,        STEP_SNAPSHOT,  END},
+    {"snapshot",             LIVE " " SAVED, NULL,         NULL,        STEP_SNAPSHOT,  "upload", "durable"},
+    {"rollback",             SETTLED,        "suspending", STATE_SAVED, STEP_REWIND,    "restart", "auto_restart"},
+    {"fork",                 LIVE " " SAVED, NULL,         NULL,        STEP_FORK,      THEN("children")},
+    {"update",               SETTLED,        NULL,         NULL,        STEP_UPDATE,    END},
+    {"enable_snapshots disable_snapshots",
+                             SETTLED,        NULL,         NULL,        STEP_SCHEDULE,  END},
+
+    /* Like "restart", these only follow another verb. */
+    {"upload",               SETTLED,        NULL,         NULL,        STEP_UPLOAD,    END},
+    {"children",             SETTLED,        NULL,         NULL,        STEP_CHILDREN,  END},
 };
 /* clang-format on */
+
+#define FOR_EACH_WORD(word, length, words)                                    \
+    for (const char *word = (words); ((length) = strcspn(word, " ")) > 0; \
+         word += (length) + (word[length] == ' '))
+
+static bool has_word(const char *words, const char *wanted)
+{
+    size_t length;
+    FOR_EACH_WORD(word, length, words) {
+        if (length == strlen(wanted) && memcmp(word, wanted, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+static const char *advice_for(const char *state)
+{
+    return text_equal(state, "paused")      ? "; resume it first"
+           : text_equal(state, "suspended") ? "; wake it first"
+           : text_equal(state, "stopped")   ? "; start it first"
+           : text_equal(state, "failed")    ? "; stop it to keep its disk, or roll it back"
+                                            : "";
+}
 
 int transition_find(const char *verb, const char *state, const struct transition **ret,
                     struct error *err)
 {
     for (size_t i = 0; i < ARRAY_LEN(transitions); i++) {
         const struct transition *row = &transitions[i];
-        if (text_equal(row->verb, verb) && (!row->from || text_equal(row->from, state))) {
+        if (has_word(row->verbs, verb) &&
+            (text_equal(row->from, "*") || has_word(row->from, state))) {
             *ret = row;
             return 0;
         }
     }
-    return error_set(err, ERR_CONFLICT, "cannot %s a sandbox that is %s", verb, state);
+    return error_reason(err, ERR_CONFLICT,
+                        text_equal(state, "running") ? "wrong_state" : "sandbox_not_running",
+                        "cannot %s a sandbox that is %s%s", verb, state, advice_for(state));
+}
+
+char *transitions_passing_states(void)
+{
+    AUTO_JSON json_t *verbs = json_object();
+    for (size_t i = 0; i < ARRAY_LEN(transitions); i++) {
+        const struct transition *row = &transitions[i];
+        size_t verb_length, from_length;
+        FOR_EACH_WORD(verb, verb_length, row->verbs) {
+            if (!json_object_getn(verbs, verb, verb_length))
+                json_object_setn_new(verbs, verb, verb_length, json_object());
+            FOR_EACH_WORD(from, from_length, row->from) {
+                json_object_setn_new(json_object_getn(verbs, verb, verb_length), from, from_length,
+                                     row->during ? json_string(row->during) : json_null());
+            }
+        }
+    }
+    return json_format(verbs);
+}
+
+bool state_is_live(const char *state)
+{
+    return has_word(LIVE, state);
 }

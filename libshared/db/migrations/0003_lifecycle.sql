@@ -11,7 +11,7 @@ $$;
 CREATE TABLE captures (
     id uuid PRIMARY KEY,
     type text NOT NULL CHECK (type IN ('full', 'disk')),
-    state text NOT NULL DEFAULT 'taking' CHECK (state IN ('taking', 'ready', 'purging')),
+    state text NOT NULL DEFAULT 'ready' CHECK (state IN ('ready', 'purging')),
     node_id uuid,
     vcpus integer NOT NULL,
     memory_mib integer NOT NULL,
@@ -21,11 +21,12 @@ CREATE TABLE captures (
     -- Why the last upload failed.
     upload_problem text,
     upload_attempts integer NOT NULL DEFAULT 0,
-    -- Nobody may begin an upload before this: the end of a lease, or of the pause before a retry.
+    -- Nobody may upload or purge it before this: the end of a lease, or of the pause before a retry.
     held_until timestamptz,
     created_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX captures_to_upload ON captures (id) WHERE state = 'ready' AND durable_at IS NULL;
+CREATE INDEX captures_to_purge ON captures (id) WHERE state = 'purging';
 
 -- The api also writes a sandbox's idle clocks, and its `lifecycle` for set_timeout.
 ALTER TABLE sandboxes
@@ -47,6 +48,7 @@ ALTER TABLE sandboxes
     ADD command_at timestamptz NOT NULL DEFAULT now(),
     ADD guest_active_at timestamptz NOT NULL DEFAULT now(),
     ADD guest_sample jsonb,
+    ADD guest_sample_due_at timestamptz,
     -- No idle rule is due before this.
     ADD idle_check_at timestamptz DEFAULT now(),
     -- Periodic snapshots: {"interval_s", "keep", "keep_daily"}.
@@ -58,6 +60,8 @@ CREATE INDEX sandboxes_by_capture ON sandboxes (capture_id) WHERE capture_id IS 
 CREATE INDEX sandboxes_by_fallback ON sandboxes (fallback_capture_id)
     WHERE fallback_capture_id IS NOT NULL;
 CREATE INDEX sandboxes_by_idle_check ON sandboxes (idle_check_at) WHERE idle_check_at IS NOT NULL;
+CREATE INDEX sandboxes_by_sample_due ON sandboxes (guest_sample_due_at)
+    WHERE guest_sample_due_at IS NOT NULL;
 CREATE INDEX sandboxes_by_snapshot_due ON sandboxes (snapshot_due_at)
     WHERE snapshot_due_at IS NOT NULL;
 
@@ -103,7 +107,7 @@ CREATE INDEX idle_holds_by_sandbox ON idle_holds (sandbox_id);
 --   fork                  {"children": [id]}, inserted as 'creating' and with no operation;
 --                         the result is {"children": [id]}, those that ran
 --   update                {"metadata"?, "lifecycle"?, "network_policy"?: policy or null,
---                          "resources"?: {"vcpus"?, "memory_mib"?}}; the node is always told the network
+--                          "resources"?: {"vcpus"?, "memory_mib"?}}; {} tells the node the network
 --   enable_snapshots      the schedule
 --
 -- create, delete, pause, resume, restore, wake, stop, start, kill and disable_snapshots have none.
@@ -113,7 +117,9 @@ ALTER TABLE operations
     ADD result jsonb,
     -- Who asked: 'user', 'access' (a wake on access), 'idle', 'schedule', 'fork' or 'stack'.
     ADD origin text NOT NULL DEFAULT 'user',
-    -- The sandbox's state when the operation was first claimed.
+    -- What it goes on with, once its own verb is done; see services/scheduler/state_machine.c.
+    ADD next_verb text,
+    -- The state in which the verb found the sandbox.
     ADD from_state text,
     -- The capture that it takes or goes back to, which is kept until it ends.
     ADD capture_id uuid;
@@ -167,13 +173,182 @@ LANGUAGE sql STABLE AS $$
     ORDER BY greatest(due.at, now()), severity(stage.action) DESC LIMIT 1
 $$;
 
+CREATE FUNCTION is_passing(state text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT state NOT IN ('running', 'paused', 'suspended', 'stopped', 'failed', 'deleted')
+$$;
+
+CREATE FUNCTION is_held(sandbox uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM idle_holds WHERE sandbox_id = sandbox AND expires_at > now())
+$$;
+
+CREATE FUNCTION has_open_operation(sandbox uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM operations WHERE sandbox_id = sandbox AND completed_at IS NULL)
+$$;
+
+-- The idle clocks only move forward, so the time found here stays early enough.
+CREATE FUNCTION plan_timers() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.idle_check_at := CASE WHEN NOT is_passing(NEW.state)
+                              THEN (SELECT due_at FROM next_idle_rule(NEW)) END;
+    NEW.guest_sample_due_at := CASE WHEN NEW.state = 'running'
+        AND NEW.lifecycle @> '{"stages": [{"source": "guest"}]}' THEN now() END;
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER sandbox_timers BEFORE UPDATE OF state, lifecycle ON sandboxes
+    FOR EACH ROW EXECUTE FUNCTION plan_timers();
+
+-- Captures that have lost a reference, so that finding those with none takes no scan.
+CREATE TABLE released_captures (id uuid NOT NULL);
+
+CREATE FUNCTION release_capture() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO released_captures VALUES ((to_jsonb(OLD)->>TG_ARGV[0])::uuid);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER capture_replaced AFTER UPDATE OF capture_id ON sandboxes FOR EACH ROW
+    WHEN (OLD.capture_id IS NOT NULL AND OLD.capture_id IS DISTINCT FROM NEW.capture_id)
+    EXECUTE FUNCTION release_capture('capture_id');
+CREATE TRIGGER fallback_replaced AFTER UPDATE OF fallback_capture_id ON sandboxes FOR EACH ROW
+    WHEN (OLD.fallback_capture_id IS NOT NULL
+          AND OLD.fallback_capture_id IS DISTINCT FROM NEW.fallback_capture_id)
+    EXECUTE FUNCTION release_capture('fallback_capture_id');
+CREATE TRIGGER snapshot_deleted AFTER DELETE ON snapshots FOR EACH ROW
+    WHEN (OLD.capture_id IS NOT NULL) EXECUTE FUNCTION release_capture('capture_id');
+CREATE TRIGGER operation_ended AFTER UPDATE OF completed_at ON operations FOR EACH ROW
+    WHEN (OLD.capture_id IS NOT NULL) EXECUTE FUNCTION release_capture('capture_id');
+CREATE INDEX operations_by_capture ON operations (capture_id)
+    WHERE capture_id IS NOT NULL AND completed_at IS NULL;
+
+-- Whom an operation has kept waiting for ten seconds: 'delete', 'other' or NULL. A delete does not
+-- count while a snapshot or a fork is ahead of it, since what those make outlives the sandbox.
+CREATE FUNCTION kept_waiting_by(o operations) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT min(CASE WHEN later.verb = 'delete' AND NOT EXISTS (
+                SELECT FROM operations ahead
+                WHERE ahead.sandbox_id = o.sandbox_id AND ahead.completed_at IS NULL
+                      AND ahead.position < later.position
+                      AND coalesce(ahead.next_verb, ahead.verb) IN ('snapshot', 'fork', 'children')
+                      AND ahead.origin = 'user')
+            THEN 'delete' ELSE 'other' END)
+            FROM operations later
+            WHERE later.sandbox_id = o.sandbox_id AND later.completed_at IS NULL
+                  AND later.position > o.position
+                  AND greatest(later.created_at, o.started_at) < now() - interval '10 s');
+END $$;
+
+-- Claims a sandbox's next operation, and puts the sandbox in the state that `passing_states`,
+-- {verb: {state or "*": passing state or null}}, has for it. Gives no row if there is none to claim now.
+-- `moot` is a timer's operation whose reason has gone since it was queued.
+CREATE FUNCTION claim_operation(sandbox uuid, node uuid, lease_ms integer, passing_states jsonb)
+RETURNS TABLE (o operations, s sandboxes, saved captures, network jsonb, state_changed boolean,
+               moot boolean, kept_waiting text) LANGUAGE plpgsql AS $$
+DECLARE
+    step text;
+    passing text;
+BEGIN
+    SELECT * INTO s FROM sandboxes WHERE id = sandbox AND has_open_operation(id) FOR NO KEY UPDATE;
+    SELECT * INTO o FROM operations WHERE sandbox_id = s.id AND completed_at IS NULL
+    ORDER BY position LIMIT 1;
+    -- A fork's child has no create until its parent has been captured.
+    IF NOT FOUND OR o.held_until > now()
+       OR (s.state = 'creating' AND o.verb NOT IN ('create', 'delete')) THEN
+        RETURN;
+    END IF;
+
+    step := coalesce(o.next_verb, o.verb);
+    moot := o.next_verb IS NULL AND NOT is_passing(s.state) AND o.origin = 'idle';
+    IF moot THEN
+        moot := is_held(sandbox) OR NOT EXISTS (SELECT FROM next_idle_rule(s)
+            WHERE due_at <= now() AND severity(action) >= severity(step));
+    END IF;
+    UPDATE operations SET state = 'running', attempts = attempts + 1, progress = '',
+        held_until = now() + lease_ms * interval '1 ms', started_at = coalesce(started_at, now()),
+        from_state = coalesce(CASE WHEN is_passing(s.state) THEN from_state END, s.state),
+        updated_at = now()
+    WHERE id = o.id RETURNING * INTO o;
+
+    IF NOT moot THEN
+        passing := coalesce(passing_states->step->o.from_state, passing_states->step->'*') #>> '{}';
+    END IF;
+    state_changed := coalesce(passing <> s.state, false);
+    IF passing IN ('creating', 'restoring', 'starting') AND node IS NOT NULL THEN
+        s.node_id := node;
+        s.template_digest := coalesce(s.template_digest, resolve_template(s.template));
+    END IF;
+    UPDATE sandboxes SET generation = generation + 1, state = coalesce(passing, state),
+        node_id = s.node_id, template_digest = s.template_digest,
+        updated_at = CASE WHEN state_changed THEN now() ELSE updated_at END
+    WHERE id = sandbox RETURNING * INTO s;
+
+    IF s.capture_id IS NOT NULL THEN
+        SELECT * INTO saved FROM captures WHERE id = s.capture_id;
+    END IF;
+    IF passing IN ('creating', 'restoring', 'starting') THEN
+        network := network_of(s);
+    END IF;
+    IF o.attempts > 1 THEN
+        kept_waiting := kept_waiting_by(o);
+    END IF;
+    RETURN NEXT;
+END $$;
+
+-- Queues the idle actions and periodic snapshots that are due, up to `batch` of each. Gives a row for
+-- each sandbox that it has looked at.
+CREATE FUNCTION fire_timers(batch integer) RETURNS TABLE (sandbox uuid, fired text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    s sandboxes;
+    rule record;
+    snapshot uuid;
+BEGIN
+    FOR s IN SELECT * FROM sandboxes WHERE idle_check_at <= now() ORDER BY idle_check_at LIMIT batch
+             FOR NO KEY UPDATE SKIP LOCKED LOOP
+        SELECT * INTO rule FROM next_idle_rule(s);
+        sandbox := s.id;
+        fired := NULL;
+        IF rule.due_at <= now() THEN
+            rule.due_at := now() + interval '1 s';
+            IF NOT (is_passing(s.state) OR is_held(s.id) OR has_open_operation(s.id)
+                    OR (s.state = 'suspended' AND s.parked_from IS NOT NULL)
+                    OR EXISTS (SELECT FROM operations
+                               WHERE sandbox_id = s.id AND origin = 'idle'
+                                     AND state IN ('failed', 'expired')
+                                     AND completed_at > now() - interval '1 min')) THEN
+                fired := rule.action;
+                PERFORM enqueue_operation(s.id, uuid7(), fired, '{}', 'idle');
+            END IF;
+        END IF;
+        UPDATE sandboxes SET idle_check_at = rule.due_at WHERE id = s.id;
+        RETURN NEXT;
+    END LOOP;
+
+    FOR s IN SELECT * FROM sandboxes WHERE snapshot_due_at <= now() ORDER BY snapshot_due_at
+             LIMIT batch FOR NO KEY UPDATE SKIP LOCKED LOOP
+        sandbox := s.id;
+        fired := NULL;
+        s.snapshot_due_at := now() + (s.snapshot_schedule->>'interval_s')::bigint * interval '1 s';
+        IF has_open_operation(s.id) THEN
+            s.snapshot_due_at := now() + interval '1 s';
+        ELSIF s.state = 'running' THEN
+            fired := 'snapshot';
+            INSERT INTO snapshots (id, org_id, sandbox_id, kind)
+            VALUES (uuid7(), s.org_id, s.id, 'periodic') RETURNING id INTO snapshot;
+            PERFORM enqueue_operation(s.id, uuid7(), fired,
+                                      jsonb_build_object('snapshot_id', snapshot), 'schedule');
+        END IF;
+        UPDATE sandboxes SET snapshot_due_at = s.snapshot_due_at WHERE id = s.id;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
 -- For `spaceport down` and `up`. Each queues operations, with the origin 'stack', and returns how
 -- many sandboxes they are for. Call park_sandboxes() until no operation is open and it returns 0.
 CREATE FUNCTION park_sandboxes() RETURNS bigint LANGUAGE sql AS $$
     WITH parked AS (
         UPDATE sandboxes s SET parked_from = coalesce(parked_from, state)
-        WHERE state IN ('running', 'paused') AND NOT EXISTS
-            (SELECT FROM operations WHERE sandbox_id = s.id AND completed_at IS NULL)
+        WHERE state IN ('running', 'paused') AND NOT has_open_operation(id)
         RETURNING id)
     SELECT count(enqueue_operation(id, uuid7(), 'suspend', '{}', 'stack')) FROM parked
 $$;
@@ -186,6 +361,10 @@ BEGIN
     FOR s IN SELECT * FROM sandboxes WHERE parked_from IS NOT NULL ORDER BY id FOR NO KEY UPDATE LOOP
         UPDATE sandboxes SET parked_from = NULL WHERE id = s.id;
         CONTINUE WHEN severity(s.state) > severity('suspended');
+        -- Nobody could have used it meanwhile, so a rule that fell due starts afresh.
+        s.state := s.parked_from;
+        UPDATE sandboxes SET accessed_at = now(), command_at = now()
+        WHERE id = s.id AND EXISTS (SELECT FROM next_idle_rule(s) WHERE due_at <= now());
         PERFORM enqueue_operation(s.id, uuid7(), 'wake', '{}', 'stack');
         IF s.parked_from = 'paused' THEN
             PERFORM enqueue_operation(s.id, uuid7(), 'pause', '{}', 'stack');

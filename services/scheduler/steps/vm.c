@@ -1,0 +1,110 @@
+/* Steps that give a sandbox a VM, hold it still, or end it. */
+#include "base/text.h"
+#include "scheduler.h"
+#include "steps/steps.h"
+
+#include <string.h>
+
+static int missing_template(const struct operation *operation, struct error *err)
+{
+    if (operation->template_has_releases)
+        return error_reason(err, ERR_PRECONDITION, "template_release_not_found",
+                            "template %s names no release, or more than one", operation->template);
+    return error_reason(err, ERR_PRECONDITION, "template_has_no_release",
+                        "there is no template %s; GET /v1/templates lists them",
+                        operation->template);
+}
+
+static int create_on_node(struct operation *operation, struct error *err)
+{
+    Common__Shape shape = COMMON__SHAPE__INIT;
+    shape.template_digest = (char *)operation->template_digest;
+    shape.vcpus = operation->vcpus;
+    shape.memory_mib = operation->memory_mib;
+    shape.disk_mib = operation->disk_mib;
+    Common__Network network = COMMON__NETWORK__INIT;
+    network.rules = (char *)operation->network;
+
+    /* The end of the id is its random part. */
+    AUTO_FREE char *hostname = xasprintf("sbx%s", strrchr(operation->sandbox_id, '-'));
+    Node__CreateRequest request = NODE__CREATE_REQUEST__INIT;
+    request.sandbox_id = (char *)operation->sandbox_id;
+    request.generation = operation->generation;
+    request.shape = &shape;
+    request.hostname = hostname;
+    request.network = &network;
+    if (operation->saved_id) {
+        request.snapshot_id = (char *)operation->saved_id;
+        request.boot_disk = !operation->saved_is_restorable;
+    }
+
+    AUTO_MESSAGE Node__Sandbox *made = NULL;
+    int result = rpc_call(scheduler.vm_manager, "Create", &request, &made,
+                          deadline_in(NODE_TIMEOUT_MS), err);
+    if (result < 0)
+        return result;
+    text_copy(operation->runtime, sizeof(operation->runtime), made->runtime);
+    return made->failure[0] ? error_set(err, ERR_INTERNAL, "%s", made->failure) : 0;
+}
+
+static int launch(struct operation *operation, struct error *err)
+{
+    if (!operation->node_id)
+        return error_set(err, ERR_UNAVAILABLE, "waiting for a node");
+    if (!operation->template_digest)
+        return missing_template(operation, err);
+
+    int result = create_on_node(operation, err);
+    if (result != ERR_NOT_FOUND || !operation->saved_id ||
+        !text_equal(err->reason, "snapshot_not_local"))
+        return result;
+    return saved_fetch(operation, operation->saved_id, err) ?: create_on_node(operation, err);
+}
+
+static int record_size(struct db *transaction, const struct operation *operation, struct error *err)
+{
+    return execute(transaction,
+                   "UPDATE sandboxes SET vcpus = $2, memory_mib = $3 "
+                   "WHERE id = $1 AND (vcpus, memory_mib) <> ($2, $3)",
+                   DB_ARGS(operation->sandbox_id, DB_INT(operation->vcpus),
+                           DB_INT(operation->memory_mib)),
+                   err);
+}
+
+static int delete_sandbox(struct operation *operation, struct error *err)
+{
+    return operation->node_id
+               ? step_delete_on_node(operation->sandbox_id, operation->generation, err)
+               : 0;
+}
+
+/* The node has also finished any capture that an operation left behind when it gave way. */
+static int let_go(struct db *transaction, const struct operation *operation, struct error *err)
+{
+    return execute(transaction,
+                   "WITH dropped AS (DELETE FROM snapshots WHERE sandbox_id = $1"
+                   "    AND (kind <> 'manual' OR state = 'failed')),"
+                   "  abandoned AS (UPDATE captures SET held_until = NULL WHERE state = 'purging'"
+                   "    AND id IN (SELECT id FROM operations WHERE sandbox_id = $1)) "
+                   "UPDATE sandboxes SET capture_id = NULL, fallback_capture_id = NULL,"
+                   "  snapshot_schedule = NULL, snapshot_due_at = NULL, parked_from = NULL "
+                   "WHERE id = $1",
+                   DB_ARGS(operation->sandbox_id), err);
+}
+
+static int pause_vm(struct operation *operation, struct error *err)
+{
+    return step_call_node("Pause", operation->sandbox_id, operation->generation, NULL, err);
+}
+
+static int resume_vm(struct operation *operation, struct error *err)
+{
+    return step_call_node("Resume", operation->sandbox_id, operation->generation, NULL, err);
+}
+
+const struct step step_launch = {.run = launch, .changes_vm = true};
+const struct step step_boot = {.run = launch, .record = record_size, .changes_vm = true};
+const struct step step_delete = {
+    .run = delete_sandbox, .record = let_go, .patience = PATIENCE_ENDLESS};
+const struct step step_pause = {.run = pause_vm, .changes_vm = true};
+const struct step step_resume = {.run = resume_vm, .changes_vm = true};
