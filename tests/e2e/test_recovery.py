@@ -1,70 +1,20 @@
 """Whatever is killed, accepted operations end, sandboxes live on, and nothing is leaked."""
 
-import base64
-import contextlib
-import http.client
 import os
 import random
 import signal
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
+from fault_support import PATIENCE_S, Reader, insist, prepare_blow, stopped
 from harness import UNITS, eventually
 from harness.rpc import Node, RpcError
 from harness.vms import Vm, assert_nothing_leaked, bare
 
-PATIENCE_S = 240
 COUNTER = "i=0; while [ ! -e /tmp/stop ]; do i=$((i+1)); echo $i; sleep 0.2; done; echo end $i"
-
-
-def insist(stack, method, path, body=None):
-    """Repeats a request under one idempotency key until the api has an answer."""
-    key = str(uuid.uuid4())
-
-    def answer():
-        with contextlib.suppress(OSError, http.client.HTTPException):
-            response = stack.api.request(method, path, body, key=key)
-            return response if response.status != 503 else None
-
-    return eventually(answer, PATIENCE_S)
-
-
-class Reader:
-    """Follows a command's output, and resumes wherever the stream is cut."""
-
-    def __init__(self, stack, sandbox, script):
-        self.stack = stack
-        body = {"command": ["sh", "-c", script]}
-        self.handle = insist(stack, "POST", f"/v1/sandboxes/{sandbox}/commands", body).expect(201)
-        self.output = b""
-        self.last_id = None
-        self.exited = None
-
-    def _read(self):
-        try:
-            stream = self.stack.api.events(self.handle, self.last_id)
-        except (OSError, http.client.HTTPException):
-            return False
-        except AssertionError as refusal:
-            assert "attach: 503" in str(refusal)
-            return False
-        with stream:
-            for event in stream:
-                assert event.type != "resync_required"
-                if event.type == "stdout":
-                    self.output += base64.b64decode(event.data["data_base64"])
-                    self.last_id = event.id
-                elif event.type == "process_exited":
-                    self.exited = event.data
-        return self.exited
-
-    def finish(self):
-        assert eventually(self._read, PATIENCE_S)["exit_code"] == 0
-        return self.output.decode()
 
 
 def succeed(stack, response):
@@ -84,20 +34,6 @@ def churn(stack, stop, phases):
         assert Reader(stack, sandbox, "echo >>/tmp/runs; wc -l </tmp/runs").finish() == "1\n"
         phases["delete"] += 1
         succeed(stack, insist(stack, "DELETE", f"/v1/sandboxes/{sandbox}"))
-
-
-def helper_pid(stack, service):
-    pid = stack.pid(service)
-    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
-
-
-def prepare_blow(stack, victim):
-    """Looks up whom to kill ahead, so that the blow itself is instant."""
-    if victim == "FLUSHALL":
-        return lambda: stack.redis("FLUSHALL")
-    service, _, helper = victim.partition("'s ")
-    pid = eventually(lambda: helper_pid(stack, service)) if helper else stack.pid(service)
-    return lambda: os.kill(pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize("victim", [*UNITS, "FLUSHALL"])
@@ -141,16 +77,6 @@ def survive(stack, sandbox, victim, moments):
     assert stack.api.request("GET", f"/v1/sandboxes/{sandbox}").json["state"] == "running"
     assert stack.sql("SELECT id, state FROM operations WHERE completed_at IS NULL") == []
     assert_nothing_leaked(stack)
-
-
-@contextlib.contextmanager
-def stopped(stack, service):
-    pid = stack.pid(service)
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def test_an_operation_whose_message_is_lost_still_runs(stack):
