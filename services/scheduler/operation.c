@@ -46,8 +46,8 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
         "FROM claim_operation($1, nullif($2, '')::uuid, $3, $4),"
         "  LATERAL (SELECT CASE WHEN (s).state = 'starting' THEN (s).requested_resources END)"
         "    AS asked (size),"
-        "  LATERAL (SELECT coalesce((asked.size->>'vcpu')::int, (s).vcpus),"
-        "    coalesce((asked.size->>'memory_mib')::int, (s).memory_mib))"
+        "  LATERAL (SELECT coalesce(nullif((asked.size->>'vcpus')::int, 0), (s).vcpus),"
+        "    coalesce(nullif((asked.size->>'memory_mib')::int, 0), (s).memory_mib))"
         "    AS size (vcpus, memory_mib)";
     char node_id[UUID_SIZE];
     text_copy(node_id, sizeof(node_id), scheduler.node_id);

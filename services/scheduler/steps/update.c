@@ -13,8 +13,7 @@ static int write_settings(const struct operation *operation, PGresult **ret, str
         "  command_at = CASE WHEN args ? 'lifecycle' THEN now() ELSE command_at END,"
         "  network_policy = CASE WHEN args ? 'network_policy'"
         "    THEN nullif(args->'network_policy', 'null') ELSE network_policy END,"
-        "  requested_resources = requested_resources || jsonb_strip_nulls(jsonb_build_object("
-        "    'vcpu', args->'resources'->'vcpus', 'memory_mib', args->'resources'->'memory_mib')),"
+        "  requested_resources = requested_resources || coalesce(args->'resources', '{}'),"
         "  updated_at = CASE WHEN args = '{}' THEN s.updated_at ELSE now() END "
         "FROM operations o WHERE o.id = $1 AND s.id = o.sandbox_id "
         "RETURNING CASE WHEN args = '{}' OR args ? 'network_policy' THEN network_of(s) END AS rules";
