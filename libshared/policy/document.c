@@ -71,10 +71,10 @@ int policy_normalize(const json_t *input, json_t **ret, struct error *err)
     if (document_read(input, &document, err) < 0)
         return ERR_INVALID;
 
-    json_t *policy = json_pack("{ss s{ss so so}}", "version", "v1", "egress", "default_action",
-                               document.default_allow ? "allow" : "deny", "allow",
-                               rules_to_json(&document.allow), "deny",
-                               rules_to_json(&document.deny));
+    json_t *policy =
+        json_pack("{ss s{ss so so}}", "version", "v1", "egress", "default_action",
+                  document.default_allow ? "allow" : "deny", "allow",
+                  rules_to_json(&document.allow), "deny", rules_to_json(&document.deny));
     if (document.interception != INTERCEPT_NAME_RULES)
         json_object_set_new(policy, "tls_interception",
                             json_string(document.interception == INTERCEPT_ON ? "on" : "off"));

@@ -8,7 +8,12 @@
 
 #define LABEL_MAX 63
 
-#define V4(a, b, c, d) {{[10] = 0xff, 0xff, a, b, c, d}}
+#define V4(a, b, c, d)                    \
+    {                                     \
+        {                                 \
+            [10] = 0xff, 0xff, a, b, c, d \
+        }                                 \
+    }
 #define V4_BITS(bits) (96 + (bits))
 
 /* inet_aton() and browsers read a name as an address if it ends in such a label. */

@@ -113,7 +113,8 @@ static size_t list_edges(const struct rule *rule, uint32_t edges[4 * RULE_PORTS_
             continue;
         for (size_t i = 0; i < MAX(rule->port_count, 1); i++) {
             edges[count++] = transport * PORTS + (rule->port_count ? rule->ports[i].first : 0);
-            edges[count++] = transport * PORTS + (rule->port_count ? rule->ports[i].last + 1U : PORTS);
+            edges[count++] =
+                transport * PORTS + (rule->port_count ? rule->ports[i].last + 1U : PORTS);
         }
     }
     return count;

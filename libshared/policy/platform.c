@@ -53,7 +53,8 @@ static int read_profile(const char *name, const json_t *input, struct profile *p
     return read_list(input, name, EXEMPTIONS, RULES_EXEMPTIONS, &profile->exemptions, err);
 }
 
-/* json_parse() never quotes its input, but this is no secret, and a repeated name is worth saying. */
+/* json_parse() never quotes its input, but this is no secret, and a repeated name is worth saying.
+ */
 static int name_repeated_key(const char *text, struct error *err)
 {
     json_error_t problem;
@@ -84,8 +85,7 @@ static int read_profiles(const char *text, struct platform *platform, struct err
     platform->profiles = xcalloc(json_object_size(input) + 1, sizeof(*platform->profiles));
     const char *name;
     json_t *value;
-    json_object_foreach(input, name, value)
-    {
+    json_object_foreach(input, name, value) {
         if (read_profile(name, value, &platform->profiles[platform->profile_count++], err) < 0)
             return ERR_INVALID;
     }

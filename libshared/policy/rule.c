@@ -27,8 +27,7 @@ int check_members(const json_t *object, const char *place, const char *const *kn
 
     const char *key;
     json_t *value;
-    json_object_foreach((json_t *)object, key, value)
-    {
+    json_object_foreach((json_t *)object, key, value) {
         const char *const *candidate = known;
         while (*candidate && !text_equal(*candidate, key))
             candidate++;
@@ -203,12 +202,9 @@ static int parse_services(const json_t *input, const char *place, struct rule *r
 static int parse_rule(const json_t *input, const char *place, unsigned flags, struct rule *rule,
                       struct error *err)
 {
-    const char *const known[] = {"domain",
-                                 "wildcard_domain",
-                                 "ip",
-                                 "cidr",
-                                 "ports",
-                                 flags & RULES_EXEMPTIONS ? "port" : "protocol",
+    const char *const known[] = {"domain", "wildcard_domain",
+                                 "ip",     "cidr",
+                                 "ports",  flags & RULES_EXEMPTIONS ? "port" : "protocol",
                                  NULL};
     if (check_members(input, place, known, err) < 0)
         return ERR_INVALID;

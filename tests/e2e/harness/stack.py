@@ -23,7 +23,7 @@ REPO_DIR = Path(__file__).resolve().parents[3]
 BUILD_DIR = Path(os.environ.get("SPACE_TEST_BUILD") or REPO_DIR / "build").resolve()
 BIN_DIR = BUILD_DIR / "bin"
 
-SERVICES = ("store", "gateway", "vm-manager", "scheduler", "api")
+SERVICES = ("store", "gateway", "vm-manager", "scheduler", "api", "broker")
 UNITS = ("postgres", "redis", *SERVICES)
 
 # The one switch between VMMs, and the runtime that sandboxes then report.

@@ -17,15 +17,18 @@ const struct unit units[UNIT_COUNT] = {
     [UNIT_POSTGRES] = {"postgres", 0, 0, false},
     [UNIT_REDIS] = {"redis", 0, 0, false},
     [UNIT_STORE] = {"store", FOR_STORE, 0, false},
-    [UNIT_GATEWAY] = {"gateway", FOR_GATEWAY, 0, true},
-    [UNIT_VM_MANAGER] = {"vm-manager", FOR_VM_MANAGER, BIT(UNIT_STORE) | BIT(UNIT_GATEWAY), true},
+    [UNIT_GATEWAY] = {"gateway", FOR_GATEWAY, BIT(UNIT_BROKER), true},
+    [UNIT_VM_MANAGER] = {"vm-manager", FOR_VM_MANAGER,
+                         BIT(UNIT_STORE) | BIT(UNIT_GATEWAY) | BIT(UNIT_BROKER), true},
     [UNIT_SCHEDULER] = {"scheduler", FOR_SCHEDULER,
                         DATABASES | BIT(UNIT_VM_MANAGER) | BIT(UNIT_STORE), false},
-    [UNIT_API] = {"api", FOR_API, DATABASES | BIT(UNIT_VM_MANAGER), false},
+    [UNIT_API] = {"api", FOR_API, DATABASES | BIT(UNIT_VM_MANAGER) | BIT(UNIT_BROKER), false},
+    [UNIT_BROKER] = {"broker", FOR_BROKER, DATABASES, false},
 };
 
 const enum unit_id units_stop_order[UNIT_COUNT] = {
-    UNIT_API, UNIT_SCHEDULER, UNIT_VM_MANAGER, UNIT_GATEWAY, UNIT_STORE, UNIT_REDIS, UNIT_POSTGRES,
+    UNIT_API,    UNIT_SCHEDULER, UNIT_VM_MANAGER, UNIT_GATEWAY,
+    UNIT_BROKER, UNIT_STORE,     UNIT_REDIS,      UNIT_POSTGRES,
 };
 
 uint32_t unit_user(const struct stack *stack, enum unit_id unit)

@@ -13,6 +13,7 @@ enum unit_id {
     UNIT_VM_MANAGER,
     UNIT_SCHEDULER,
     UNIT_API,
+    UNIT_BROKER,
     UNIT_COUNT
 };
 

@@ -1,0 +1,267 @@
+/* A program reads its roots once, and may then run, or lie in a snapshot, for months. So a CA signs
+ * its successor before its key is erased, and a leaf comes with those signatures:
+ *
+ *     leaf <- CA 3 (signed by CA 2) <- CA 2 (signed by CA 1)
+ *
+ * A client stops at the first CA that it trusts. The other way round, a guest that starts after a
+ * rotation can meet a leaf that a gateway got before it, so a retired CA is still handed out until
+ * its last leaf has expired. */
+#include "authority.h"
+
+#include "base/id.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "base/text.h"
+#include "certificate.h"
+#include "crypto/base64.h"
+#include "metrics/metrics.h"
+
+#include <string.h>
+
+/* Java follows a path through at most five intermediates. */
+#define CROSS_CERTIFICATES_MAX 4
+#define TRUSTED_MAX 8
+#define RENEW_LEAF_MS (10 * 60 * 1000)
+#define RENEW_CA_BEFORE_S (365L * DAY_S)
+
+METRIC_COUNTER(rotations, "space_ca_rotations_total", "Interception CAs that were put in use.");
+METRIC_GAUGE(expiry, "space_ca_expiry_seconds",
+             "When the interception CA expires, in Unix time; 0 if its key cannot be opened.");
+
+struct authority {
+    struct db *db;
+    const struct master_key *master_key;
+    PGresult *rows; /* newest first; the first is in use */
+    /* The last one that was opened. */
+    char issuer_id[UUID_SIZE];
+    struct issuer issuer;
+};
+
+struct authority *authority_new(struct db *db, const struct master_key *master_key)
+{
+    struct authority *authority = xcalloc(1, sizeof(*authority));
+    authority->db = db;
+    authority->master_key = master_key;
+    return authority;
+}
+
+void authority_free(struct authority *authority)
+{
+    db_rows_free(&authority->rows);
+    issuer_free(&authority->issuer);
+    free(authority);
+}
+
+static int read_rows(struct db *db, PGresult **ret, struct error *err)
+{
+    return db_query(db,
+                    "SELECT id, certificate, cross_certificate, sealed_key,"
+                    " coalesce(retired_at > now() - $1 * interval '1 second', true) AS trusted"
+                    " FROM authorities ORDER BY position DESC LIMIT $2",
+                    DB_ARGS(DB_INT(LEAF_LIFE_S), DB_INT(TRUSTED_MAX)), ret, err);
+}
+
+/* After it authority->rows has a row, and stays as it is until the caller yields. */
+static int refresh(struct authority *authority, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int count = read_rows(authority->db, &rows, err);
+    if (count < 0)
+        return authority->rows && error_is_transient(count) ? 0 : count;
+    if (count == 0)
+        return error_set(err, ERR_UNAVAILABLE, "the interception CA has not been made yet");
+    db_rows_free(&authority->rows);
+    authority->rows = take(&rows);
+    return 0;
+}
+
+static int decode(const PGresult *rows, int row, const char *column, struct buf *out,
+                  struct error *err)
+{
+    const char *text = db_text(rows, row, column);
+    if (!text || !base64_decode(out, text, strlen(text)))
+        return error_set(err, ERR_PRECONDITION, "the %s of CA %s is damaged", column,
+                         db_text(rows, row, "id"));
+    return 0;
+}
+
+static char *context_of(const char *id)
+{
+    return xasprintf("authorities.sealed_key %s", id);
+}
+
+/* Puts the first row's CA in authority->issuer. Does not yield. */
+static int open_issuer(struct authority *authority, const PGresult *rows, struct error *err)
+{
+    const char *id = db_text(rows, 0, "id"), *sealed = db_text(rows, 0, "sealed_key") ?: "";
+    if (text_equal(id, authority->issuer_id))
+        return 0;
+    issuer_free(&authority->issuer);
+    authority->issuer_id[0] = '\0';
+    metric_set(&expiry, 0);
+
+    AUTO_FREE char *context = context_of(id);
+    AUTO_BUF struct buf certificate = {0};
+    AUTO_SECRET struct buf key = {0};
+    if (decode(rows, 0, "certificate", &certificate, err) < 0 ||
+        unseal(authority->master_key, context, sealed, &key, err) < 0 ||
+        issuer_import(&certificate, &key, &authority->issuer, err) < 0)
+        return error_wrap(err, "cannot open the interception CA's key");
+    text_copy(authority->issuer_id, sizeof(authority->issuer_id), id);
+
+    struct tm end;
+    if (ASN1_TIME_to_tm(X509_get0_notAfter(authority->issuer.certificate), &end))
+        metric_set(&expiry, (double)timegm(&end));
+    return 0;
+}
+
+static char *encode(const struct buf *der)
+{
+    struct buf text = {0};
+    base64_encode(&text, der->data, der->length);
+    return buf_take(&text);
+}
+
+/* `predecessor` is NULL, or is used before the first yield. */
+static int add_ca(struct authority *authority, struct db *transaction, const char *id,
+                  const struct issuer *predecessor, struct error *err)
+{
+    AUTO_ISSUER struct issuer issuer = {0};
+    AUTO_BUF struct buf certificate = {0}, cross = {0};
+    AUTO_SECRET struct buf key = {0};
+    if (issuer_generate(id, &issuer, err) < 0 ||
+        (predecessor && issuer_cross_sign(predecessor, &issuer, &cross, err) < 0))
+        return error_failure(err->code);
+    issuer_export(&issuer, &certificate, &key);
+
+    AUTO_FREE char *context = context_of(id);
+    AUTO_FREE char *sealed = seal(authority->master_key, context, key.data, key.length);
+    AUTO_FREE char *certificate_text = encode(&certificate);
+    AUTO_FREE char *cross_text = predecessor ? encode(&cross) : NULL;
+    if (db_query(transaction,
+                 "UPDATE authorities SET sealed_key = NULL, retired_at = now()"
+                 " WHERE retired_at IS NULL",
+                 DB_NO_ARGS, NULL, err) < 0)
+        return error_failure(err->code);
+    return db_query(transaction,
+                    "INSERT INTO authorities (id, certificate, cross_certificate, sealed_key)"
+                    " VALUES ($1, $2, $3, $4)",
+                    DB_ARGS(id, certificate_text, cross_text, sealed), NULL, err);
+}
+
+enum occasion {
+    IF_DUE,
+    ALWAYS,
+    EVEN_IF_LOST,
+};
+
+static bool is_near_its_end(const struct issuer *issuer)
+{
+    time_t limit = time(NULL) + RENEW_CA_BEFORE_S;
+    return X509_cmp_time(X509_get0_notAfter(issuer->certificate), &limit) < 0;
+}
+
+static int rotate(struct authority *authority, const char *id, enum occasion occasion,
+                  struct error *err)
+{
+    AUTO_ROLLBACK struct db *transaction = NULL;
+    AUTO_ROWS PGresult *rows = NULL;
+    int count, repeated;
+    if (db_begin(authority->db, &transaction, err) < 0 ||
+        db_query(transaction, "SELECT pg_advisory_xact_lock(hashtext('spaceport authorities'))",
+                 DB_NO_ARGS, NULL, err) < 0 ||
+        (repeated = db_query(transaction, "SELECT FROM authorities WHERE id = $1", DB_ARGS(id),
+                             NULL, err)) < 0 ||
+        (count = read_rows(transaction, &rows, err)) < 0)
+        return error_failure(err->code);
+    if (repeated)
+        return 0;
+
+    bool opened = count > 0 && open_issuer(authority, rows, err) == 0;
+    if (count > 0 && !opened && occasion != EVEN_IF_LOST)
+        return error_failure(err->code);
+    if (opened && occasion == IF_DUE && !is_near_its_end(&authority->issuer))
+        return 0;
+
+    if (add_ca(authority, transaction, id, opened ? &authority->issuer : NULL, err) < 0 ||
+        db_commit(&transaction, err) < 0)
+        return error_wrap(err, "make an interception CA");
+    metric_add(&rotations, 1);
+    log_info("a new interception CA is in use", LOG_TEXT("id", id));
+    return 0;
+}
+
+/* Opening the new key wipes the old one from memory. */
+static int rotate_and_open(struct authority *authority, const char *id, enum occasion occasion,
+                           struct error *err)
+{
+    if (rotate(authority, id, occasion, err) < 0 || refresh(authority, err) < 0)
+        return error_failure(err->code);
+    return open_issuer(authority, authority->rows, err);
+}
+
+int authority_maintain(struct authority *authority, struct error *err)
+{
+    char id[UUID_SIZE];
+    uuid_generate(id);
+    return rotate_and_open(authority, id, IF_DUE, err);
+}
+
+int authority_rotate(struct authority *authority, const char *id, bool force, struct error *err)
+{
+    if (!uuid_is_valid(id))
+        return error_set(err, ERR_INVALID, "a rotation's id must be a UUID");
+    return rotate_and_open(authority, id, force ? EVEN_IF_LOST : ALWAYS, err);
+}
+
+static ProtobufCBinaryData take_bytes(struct buf *buf)
+{
+    size_t length = buf->length;
+    return (ProtobufCBinaryData){length, (uint8_t *)buf_take(buf)};
+}
+
+int authority_trust(struct authority *authority, Broker__Trust **ret, struct error *err)
+{
+    if (refresh(authority, err) < 0)
+        return error_failure(err->code);
+
+    AUTO_MESSAGE Broker__Trust *trust = xmalloc(sizeof(*trust));
+    broker__trust__init(trust);
+    trust->certificates = xcalloc(TRUSTED_MAX, sizeof(*trust->certificates));
+    for (int row = PQntuples(authority->rows) - 1; row >= 0; row--) {
+        AUTO_BUF struct buf der = {0};
+        if (!db_bool(authority->rows, row, "trusted"))
+            continue;
+        if (decode(authority->rows, row, "certificate", &der, err) < 0)
+            return error_failure(err->code);
+        trust->certificates[trust->n_certificates++] = take_bytes(&der);
+    }
+    *ret = take(&trust);
+    return 0;
+}
+
+int authority_sign(struct authority *authority, const Broker__SignRequest *request,
+                   Broker__Certificate **ret, struct error *err)
+{
+    AUTO_BUF struct buf der = {0};
+    if (refresh(authority, err) < 0 || open_issuer(authority, authority->rows, err) < 0 ||
+        issuer_sign_leaf(&authority->issuer, request->name, request->public_key.data,
+                         request->public_key.len, &der, err) < 0)
+        return error_failure(err->code);
+
+    AUTO_MESSAGE Broker__Certificate *reply = xmalloc(sizeof(*reply));
+    broker__certificate__init(reply);
+    reply->renew_unix_ms = clock_unix_ms() + RENEW_LEAF_MS;
+    reply->chain = xcalloc(1 + CROSS_CERTIFICATES_MAX, sizeof(*reply->chain));
+    reply->chain[reply->n_chain++] = take_bytes(&der);
+
+    const PGresult *rows = authority->rows;
+    int count = MIN(PQntuples(rows), CROSS_CERTIFICATES_MAX);
+    for (int row = 0; row < count && db_text(rows, row, "cross_certificate"); row++) {
+        if (decode(rows, row, "cross_certificate", &der, err) < 0)
+            return error_failure(err->code);
+        reply->chain[reply->n_chain++] = take_bytes(&der);
+    }
+    *ret = take(&reply);
+    return 0;
+}
