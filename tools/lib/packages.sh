@@ -12,7 +12,7 @@ build_packages=(
 run_packages=(btrfs-progs curl postgresql qemu-system-x86 redis-server)
 test_packages=(
     clang clang-rt clang-tidy iproute2 libcmocka-dev nftables procps python3-venv runc shellcheck
-    xfsprogs
+    git nghttp2-server xfsprogs
 )
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }

@@ -1,0 +1,84 @@
+"""The network options, and the verbs that explain a sandbox's network."""
+
+import json
+
+import pytest
+
+from cli_support import bare, reserve_name, running, serve_fake_api, text
+from harness import eventually
+
+name = pytest.fixture(reserve_name)
+fake_api = pytest.fixture(serve_fake_api)
+
+
+def curl(stack, box, url):
+    return text(stack, "exec", box, "--", "curl", "-s", url, check=False)
+
+
+def test_a_policy_file_takes_more_rules_and_profiles_become_the_header(fake_api):
+    done = {"sandbox_id": "sbx_1", "operation_id": "op_1", "operation": {"state": "succeeded"}}
+    fake_api.replies.append((202, done))
+    typed = '\ufeff {"egress":\r\n{"default_action": "deny", "allow": [{"domain": "a.test"}]}}\r\n'
+    options = "--allow a.test --allow b.test:22 --deny 192.0.2.0/24 --no-intercept *.c.test"
+    profiles = "--no-profile telemetry --profile mirror"
+    args = ["create", "--policy", "-", *options.split(), *profiles.split()]
+    assert bare(*args, input=typed.encode(), **fake_api.env).returncode == 0
+    [request] = fake_api.requests
+    assert request.headers["X-Space-Egress-Profiles"] == "+mirror -telemetry"
+    assert request.json["network_policy"] == {
+        "egress": {
+            "default_action": "deny",
+            "allow": [{"domain": "a.test"}, {"domain": "b.test", "ports": [22]}],
+            "deny": [{"cidr": "192.0.2.0/24"}],
+        },
+        "tls_interception_exemptions": [{"wildcard_domain": "*.c.test"}],
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b'{"egress":\n}', "line 2"), (b"[]", "not a JSON object"), (b"{}", "no list `allow`")],
+)
+def test_a_bad_policy_file_is_explained(fake_api, content, message):
+    result = bare("create", "--policy", "-", "--allow", "a.test", input=content, **fake_api.env)
+    assert (result.returncode, fake_api.requests) == (125, [])
+    assert message in result.stderr.decode()
+
+
+def test_one_flag_opens_the_network(stack, origins):
+    script = f"curl -s https://{origins.a.name}; curl -s http://{origins.b.name}; true"
+    assert text(stack, "run", "sh", "-c", script) == ""
+    assert text(stack, "run", "--allow", origins.a.name, "sh", "-c", script) == "A GET /"
+    assert origins.b.connections == []
+    opened = text(stack, "run", "--network", "open", "--deny", origins.a.name, "sh", "-c", script)
+    assert opened == "B GET /"
+    refused = stack.cli("run", "--allow", "under..score", "true", check=False)
+    assert refused.returncode == 125 and b"egress.allow[0]" in refused.stderr
+
+
+def test_a_denial_is_explained_and_its_suggestion_lifts_it(stack, origins, name):
+    a, b = origins.a.name, origins.b.name
+    stack.cli("create", "--name", name, "--allow", a)
+    assert text(stack, "egress", "check", name, a) == f"allowed: egress.allow[0] domain {a}"
+    denied = stack.cli("egress", "check", name, f"http://{b}/x", check=False)
+    assert (denied.returncode, denied.stdout) == (1, b"denied: egress.default_action deny\n")
+    assert origins.resolver.queries == []
+
+    with running(stack, "egress", "log", "-f", "--denied", name) as log:
+        assert curl(stack, name, f"https://{a}/page") == "A GET /page"
+        assert curl(stack, name, f"https://{b}/") == ""
+        assert log.stdout.readline().decode().split()[1:4] == ["denied", "dns", b]
+    eventually(lambda: f"GET {a}:443/page" in text(stack, "egress", "log", name))
+    events = map(json.loads, text(stack, "egress", "log", "--json", name).splitlines())
+    assert {event["host"] for event in events} == {a, b}
+
+    suggestion = stack.cli("egress", "suggest", name).stdout
+    stack.cli("update", name, "--policy", "-", input=suggestion)
+    assert curl(stack, name, f"https://{b}/") == "B GET /"
+
+    stack.cli("update", name, "--deny", a)
+    policy = json.loads(text(stack, "egress", "policy", name))["egress"]
+    assert (len(policy["allow"]), policy["deny"]) == (2, [{"domain": a}])
+    assert curl(stack, name, f"https://{a}/") == ""
+    stack.cli("update", name, "--network", "default")
+    assert curl(stack, name, f"https://{b}/") == ""
