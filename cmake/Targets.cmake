@@ -33,7 +33,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 foreach(package libprotobuf-c libevent_core libpq hiredis libcrypto jansson libseccomp libnftnl
-        libmnl libcurl libssl libzstd libcares libnghttp2 expat)
+        libmnl libcurl libssl libzstd libcares libnghttp2 expat libevent_extra)
     pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 if(SPACE_TESTS)

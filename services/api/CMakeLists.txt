@@ -1,16 +1,18 @@
 space_library(api_core
               SOURCES core/action.c core/api_key.c core/auth.c core/catalog.c core/core.c
-                      core/guest.c core/idle.c core/node.c core/operation.c core/password.c
-                      core/process.c core/reader.c core/sandbox.c core/session.c core/snapshot.c
-                      core/throttle.c
+                      core/egress.c core/explain.c core/guest.c core/idle.c core/network.c
+                      core/node.c core/operation.c core/password.c core/process.c core/reader.c
+                      core/sandbox.c core/session.c core/snapshot.c core/throttle.c
               LINK space_base space_crypto space_db space_json space_loop space_metrics
-                   space_protos space_queue space_rpc space_settings)
+                   space_policy space_protos space_queue space_rpc space_settings
+                   PkgConfig::libevent_extra)
 target_include_directories(api_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 space_library(api_native
               SOURCES native/accounts.c native/action_body.c native/actions.c native/body.c
                       native/call.c native/catalog.c native/cursor.c native/duration.c
-                      native/embedded.S native/event_id.c native/fault.c native/lifecycle.c
+                      native/egress.c native/egress_body.c native/embedded.S native/event_id.c
+                      native/fault.c native/feed.c native/lifecycle.c
                       native/meta.c native/native.c native/openapi.c native/operations.c
                       native/output.c native/pattern.c native/processes.c native/routes.c
                       native/sandboxes.c native/sessions.c native/shape.c native/snapshots.c

@@ -2,10 +2,12 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "broker.pb-c.h"
 #include "core/auth.h"
 #include "core/idle.h"
 #include "core/node.h"
 #include "metrics/metrics.h"
+#include "policy/policy.h"
 #include "queue/queue.h"
 #include "settings/settings.h"
 
@@ -77,11 +79,14 @@ static void sweep_expired_rows(UNUSED void *arg)
 
 int core_open(struct error *err)
 {
+    if (platform_load(&core.platform, err) < 0)
+        return error_failure(err->code);
     if (!*settings.database_url)
         return error_set(err, ERR_INVALID, "SPACE_DATABASE_URL is not set");
     if (db_open(settings.database_url, (size_t)settings.database_connections, &core.db, err) < 0)
         return error_wrap(err, "SPACE_DATABASE_URL");
     core.queue = queue_open(settings.redis_address, settings.redis_password);
+    core.broker = rpc_channel_open(settings.broker_address, &broker__broker__descriptor);
     metric_set(&streams, 0);
     return 0;
 }
@@ -110,6 +115,9 @@ void core_close(void)
     group_stop(&core.background);
     idle_stop();
     node_close_channels();
+    if (core.broker)
+        rpc_channel_close(take(&core.broker));
+    platform_free(take(&core.platform));
     queue_close(take(&core.queue));
     db_close(take(&core.db));
 }

@@ -15,6 +15,8 @@
 struct core {
     struct db *db;
     struct queue *queue;
+    struct rpc_channel *broker;
+    struct platform *platform; /* the operator's egress rules */
     struct group background; /* work that outlives its request */
     size_t stream_count;
 };

@@ -47,39 +47,7 @@ struct operation operation_at(const PGresult *rows)
     };
 }
 
-int feed_open_operation(const char *org_id, const char *id, int64_t after, struct feed *ret,
-                        struct error *err)
-{
-    AUTO_ROWS PGresult *rows = NULL;
-    int r = operation_get(org_id, id, &rows, err);
-    if (r < 0)
-        return r;
-    *ret = (struct feed){.org_id = org_id, .after = after};
-    text_copy(ret->sandbox_id, UUID_SIZE, operation_at(rows).sandbox_id);
-    text_copy(ret->operation_id, UUID_SIZE, id);
-    return 0;
-}
-
-int feed_open_sandbox(const char *org_id, const char *id, int64_t after, struct feed *ret,
-                      struct error *err)
-{
-    /* A reader that resumes may yet have to learn of the deletion. */
-    int r = core_query("SELECT FROM sandboxes "
-                       "WHERE org_id = $1 AND id = $2 AND (state <> 'deleted' OR $3::bigint > 0)",
-                       DB_ARGS(org_id, id, DB_INT(after)), NULL, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such sandbox");
-    *ret = (struct feed){.org_id = org_id, .after = after};
-    text_copy(ret->sandbox_id, UUID_SIZE, id);
-    return 0;
-}
-
-void feed_close(struct feed *feed)
-{
-    queue_watch_stop(&feed->watch);
-}
-
-int feed_peek(const struct feed *feed, int limit, PGresult **ret, struct error *err)
+static int peek_operations(const struct feed *feed, int limit, PGresult **ret, struct error *err)
 {
     /* In a sandbox's feed, an operation's events wait until the earlier operations have ended.
      * That way none can appear behind a position that a reader has passed. */
@@ -102,6 +70,38 @@ int feed_peek(const struct feed *feed, int limit, PGresult **ret, struct error *
         ret, err);
 }
 
+int feed_open_operation(const char *org_id, const char *id, int64_t after, struct feed *ret,
+                        struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = operation_get(org_id, id, &rows, err);
+    if (r < 0)
+        return r;
+    *ret = (struct feed){.org_id = org_id, .after = after, .peek = peek_operations};
+    text_copy(ret->sandbox_id, UUID_SIZE, operation_at(rows).sandbox_id);
+    text_copy(ret->operation_id, UUID_SIZE, id);
+    return 0;
+}
+
+int feed_open_sandbox(const char *org_id, const char *id, int64_t after, struct feed *ret,
+                      struct error *err)
+{
+    /* A reader that resumes may yet have to learn of the deletion. */
+    int r = core_query("SELECT FROM sandboxes "
+                       "WHERE org_id = $1 AND id = $2 AND (state <> 'deleted' OR $3::bigint > 0)",
+                       DB_ARGS(org_id, id, DB_INT(after)), NULL, err);
+    if (r <= 0)
+        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such sandbox");
+    *ret = (struct feed){.org_id = org_id, .after = after, .peek = peek_operations};
+    text_copy(ret->sandbox_id, UUID_SIZE, id);
+    return 0;
+}
+
+void feed_close(struct feed *feed)
+{
+    queue_watch_stop(&feed->watch);
+}
+
 /* Whether more can come is asked first, so that the last events are not missed. */
 static int feed_take(struct feed *feed, PGresult **ret, struct error *err)
 {
@@ -113,12 +113,12 @@ static int feed_take(struct feed *feed, PGresult **ret, struct error *err)
     if (live < 0)
         return live;
     AUTO_ROWS PGresult *rows = NULL;
-    int count = feed_peek(feed, FEED_BATCH, &rows, err);
+    int count = feed->peek(feed, FEED_BATCH, &rows, err);
     if (count < 0)
         return count;
     feed->ended = !live && count <= FEED_BATCH;
     if (count > 0) {
-        feed->after = operation_event_at(rows, count - 1).position;
+        feed->after = db_int(rows, count - 1, "position");
         *ret = take(&rows);
     }
     return count;
@@ -150,7 +150,6 @@ int feed_next(struct feed *feed, PGresult **ret, struct error *err)
 struct operation_event operation_event_at(const PGresult *rows, int row)
 {
     return (struct operation_event){
-        .position = db_int(rows, row, "position"),
         .sequence = db_int(rows, row, "sequence"),
         .operation_id = db_text(rows, row, "operation_id"),
         .sandbox_id = db_text(rows, row, "sandbox_id"),

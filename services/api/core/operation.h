@@ -16,18 +16,20 @@ int operation_get(const char *org_id, const char *id, PGresult **ret, struct err
 struct operation operation_at(const PGresult *rows);
 
 struct operation_event {
-    int64_t position; /* in the feed that it came from; above 0 and below 2^53 */
     int64_t sequence; /* in its operation, from 1 */
     const char *operation_id, *sandbox_id, *verb, *origin, *type, *state, *message, *created_at;
     const char *sandbox_state; /* NULL but in an operation's last event */
 };
 
-/* The events of one operation, or of all of a sandbox's. */
+/* Rows that are appended over a sandbox's life, each with a `position` that rises. Those opened here
+ * are the events of one operation, or of all of a sandbox's. */
 struct feed {
     const char *org_id;
     char sandbox_id[UUID_SIZE];
     char operation_id[UUID_SIZE]; /* empty for all */
     int64_t after;                /* a position */
+    /* Gives up to limit + 1 rows after that position, and their count, without moving it. */
+    int (*peek)(const struct feed *feed, int limit, PGresult **ret, struct error *err);
     struct queue_watch *watch;
     bool ended;
 };
@@ -40,8 +42,6 @@ int feed_open_sandbox(const char *org_id, const char *id, int64_t after, struct 
 /* Accepts a zeroed one. */
 void feed_close(struct feed *feed);
 
-/* Gives up to limit + 1 events after the feed's position, and their count, without moving it. */
-int feed_peek(const struct feed *feed, int limit, PGresult **ret, struct error *err);
 /* Waits for the next events, also through an outage of the database, and returns their count; 0
  * once the operation has ended or the sandbox has been deleted. */
 int feed_next(struct feed *feed, PGresult **ret, struct error *err);

@@ -27,6 +27,10 @@ int submit_action(struct call *call, struct error *err)
     AUTO_JSON json_t *args = NULL;
     if (route->parse && route->parse(call->body, &args, err) < 0)
         return error_failure(err->code);
+    /* These would settle a sandbox's network anew, with a part of it missing. */
+    if ((text_equal(route->verb, "fork") || json_object_get(args, "network_policy")) &&
+        network_check_profiles(call->org_id, call->sandbox_id, err) < 0)
+        return error_failure(err->code);
     struct idempotency idempotency = call_idempotency(call, json_incref(args));
     AUTO_ACCEPTED struct accepted accepted = {0};
     int r = action_submit(call->org_id, call->sandbox_id, route->verb, args, &idempotency, &accepted,

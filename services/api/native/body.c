@@ -116,31 +116,6 @@ static int check_runtime(const char *runtime, struct error *err)
                         runtime);
 }
 
-/* A sandbox has no network, so the policies that we can honour are those that allow nothing. */
-int body_network_policy(json_t *policy, json_t **ret, struct error *err)
-{
-    json_t *version = NULL, *egress = NULL, *credentials = NULL, *action = NULL, *allow = NULL;
-    if (shape_unpack(policy,
-               MEMBERS({"version", JSON_STRING, false, &version},
-                       {"egress", JSON_OBJECT, true, &egress},
-                       {"network_credential_rules", JSON_ARRAY, false, &credentials}),
-               err) < 0 ||
-        shape_unpack_strictly(egress,
-                        MEMBERS({"default_action", JSON_STRING, true, &action},
-                                {"allow", JSON_ARRAY, false, &allow},
-                                {"deny", JSON_ARRAY, false, NULL}),
-                        err) < 0)
-        return error_wrap(err, "`network_policy`");
-    if ((version && !text_equal(json_string_value(version), "v1")) ||
-        !text_equal(json_string_value(action), "deny") || json_array_size(allow) > 0 ||
-        json_array_size(credentials) > 0)
-        return error_reason(err, ERR_UNSUPPORTED, REASON_FIELD("network_policy"),
-                            "sandboxes have no network access: the only `network_policy` that is "
-                            "supported is a v1 policy that denies everything");
-    *ret = json_incref(policy);
-    return 0;
-}
-
 static int parse_source(const json_t *template, const json_t *snapshot, struct sandbox_spec *spec,
                         struct error *err)
 {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/api_key.h"
+#include "core/explain.h"
 #include "core/sandbox.h"
 #include "core/session.h"
 
@@ -14,9 +15,13 @@ int body_command(json_t *body, struct command_spec *ret, struct error *err);
 int body_signal(json_t *body, int *ret, struct error *err);
 int body_login(json_t *body, const char **email, const char **password, struct error *err);
 int body_api_key(json_t *body, struct api_key_spec *ret, struct error *err);
+int body_egress_check(json_t *body, struct attempt *ret, struct error *err);
+int body_rotate(json_t *body, bool *force, struct error *err);
 
-/* The stored form, which the caller owns. */
+/* Each gives what core/network.h takes, which the caller owns. */
 int body_network_policy(json_t *policy, json_t **ret, struct error *err);
+int body_egress_deny(json_t *body, json_t **ret, struct error *err);
+int body_template_defaults(json_t *body, json_t **ret, struct error *err);
 
 /* Each gives the arguments of its verb (core/action.h), which the caller owns. */
 typedef int action_parser(json_t *body, json_t **ret, struct error *err);

@@ -29,6 +29,10 @@ int reply_accepted(struct call *call, const struct accepted *accepted);
 /* snapshots.c */
 handler list_snapshots, get_snapshot, delete_snapshot;
 
+/* egress.c */
+handler get_network_policy, get_egress_events, check_egress, suggest_egress, get_egress_deny,
+    set_egress_deny, get_template_defaults, set_template_defaults, get_egress_ca, rotate_egress_ca;
+
 /* stats.c */
 handler get_stats, stream_metrics;
 

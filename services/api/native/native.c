@@ -15,6 +15,8 @@
 
 #define BODY_MAX MIB(2)
 #define BODY_ITEMS_MAX 16384
+/* Room for POLICY_RULES_MAX rules with ports. */
+#define POLICY_BODY_ITEMS_MAX 65536
 #define OPEN_BODY_MAX KIB(16)
 #define IDEMPOTENCY_KEY_MAX 1024
 
@@ -236,7 +238,8 @@ static int read_body(struct call *call, struct error *err)
     }
     if (rule == BODY_OPTIONAL && check_json_type(call, err) < 0)
         return ERR_INVALID;
-    return json_parse_at_most(buf_text(&text), text.length, BODY_ITEMS_MAX, &call->body, err);
+    size_t max_items = call->route->takes_rules ? POLICY_BODY_ITEMS_MAX : BODY_ITEMS_MAX;
+    return json_parse_at_most(buf_text(&text), text.length, max_items, &call->body, err);
 }
 
 static int serve(struct call *call, struct error *err)

@@ -1,6 +1,5 @@
 #include "base/text.h"
-#include "core/operation.h"
-#include "http/sse.h"
+#include "native/feed.h"
 #include "native/handlers.h"
 
 #include <string.h>
@@ -77,82 +76,32 @@ int get_operation(struct call *call, struct error *err)
     return r < 0 ? r : call_reply(call, render_operation(rows));
 }
 
-static json_t *render_event(struct operation_event event)
+static json_t *render_event(const PGresult *rows, int row, char type[EVENT_TYPE_SIZE])
 {
+    struct operation_event event = operation_event_at(rows, row);
+    text_format(type, EVENT_TYPE_SIZE, "operation.%s", event.type);
     json_t *detail = json_pack("{s:o, s:o, s:s, s:o, s:s, s:s?}", "kind", render_kind(event.verb),
                                "sandbox_id", id_json(SANDBOX_PREFIX, event.sandbox_id), "state",
                                event.state, "message", json_text(event.message), "origin", event.origin, "sandbox_state", event.sandbox_state);
-    return json_pack("{s:o, s:I, s:s+, s:o, s:s}", "operation_id",
+    return json_pack("{s:o, s:I, s:s, s:o, s:s}", "operation_id",
                      id_json(OPERATION_PREFIX, event.operation_id), "sequence",
-                     (json_int_t)event.sequence, "event_type", "operation.", event.type, "event",
+                     (json_int_t)event.sequence, "event_type", type, "event",
                      detail, "created_at", event.created_at);
-}
-
-static int stream_feed(struct call *call, struct feed *feed, struct error *err)
-{
-    int count = core_stream_enter(err);
-    if (count < 0)
-        return count;
-    sse_start(call->exchange, 200);
-    while (sse_flush(call->exchange, err) == 0) {
-        AUTO_ROWS PGresult *rows = NULL;
-        count = feed_next(feed, &rows, err);
-        if (count < 0)
-            call_add_error_event(call, err);
-        if (count <= 0)
-            break;
-        for (int i = 0; i < count; i++) {
-            struct operation_event event = operation_event_at(rows, i);
-            AUTO_FREE char *type = xasprintf("operation.%s", event.type);
-            call_add_event(call, type, event.position, render_event(event));
-        }
-    }
-    core_stream_leave();
-    return 0;
-}
-
-typedef int feed_opener(const char *org_id, const char *id, int64_t after, struct feed *ret,
-                        struct error *err);
-
-static int list_feed(struct call *call, feed_opener *open_feed, const char *id, struct error *err)
-{
-    AUTO_PAGE struct page page;
-    int64_t after;
-    AUTO(feed_close) struct feed feed = {0};
-    AUTO_ROWS PGresult *rows = NULL;
-    if (page_open_numbered(&page, call, "operation events", &after, err) < 0 ||
-        open_feed(call->org_id, id, after, &feed, err) < 0 ||
-        feed_peek(&feed, page.range.limit, &rows, err) < 0)
-        return error_failure(err->code);
-    for (int i = 0; i < PQntuples(rows) && !page.more; i++) {
-        struct operation_event event = operation_event_at(rows, i);
-        page_add(&page, DB_INT(event.position), render_event(event));
-    }
-    return page_reply(&page, call);
-}
-
-static int follow_feed(struct call *call, feed_opener *open_feed, const char *id, struct error *err)
-{
-    int64_t after;
-    AUTO(feed_close) struct feed feed = {0};
-    if (call_last_event_id(call, &after, err) < 0 ||
-        open_feed(call->org_id, id, after, &feed, err) < 0)
-        return error_failure(err->code);
-    return stream_feed(call, &feed, err);
 }
 
 int get_operation_events(struct call *call, struct error *err)
 {
-    return (call_wants_stream(call) ? follow_feed : list_feed)(call, feed_open_operation, call->id,
-                                                               err);
+    static const struct feed_form form = {"operation events", feed_open_operation, render_event};
+    return feed_reply(call, &form, call->id, call_wants_stream(call), err);
 }
 
 /* The contract has only the stream, so a page must be asked for. */
 int stream_lifecycle_events(struct call *call, struct error *err)
 {
+    static const struct feed_form form = {"lifecycle events", feed_open_sandbox, render_event};
     const struct url *url = http_url(call->exchange);
     const char *accept = http_header(call->exchange, "accept") ?: "";
     bool wants_page = !call_wants_stream(call) && (url_param(url, "limit") || url_param(url, "cursor") ||
                                                   strcasestr(accept, "application/json"));
-    return (wants_page ? list_feed : follow_feed)(call, feed_open_sandbox, call->sandbox_id, err);
+    return feed_reply(call, &form, call->sandbox_id, !wants_page, err);
 }

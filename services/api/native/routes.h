@@ -45,6 +45,7 @@ struct route {
     const char *media_type; /* of a response that is not, or not always, JSON */
     bool needs_key;         /* Idempotency-Key */
     enum body_rule body;
+    bool takes_rules; /* egress rules, so its body may have more items */
 
     /* For submit_action(): the operation's verb, and what reads its arguments if it has any. */
     const char *verb;

@@ -93,10 +93,12 @@ static json_t *unless_empty(json_t *value)
 
 int create_sandbox(struct call *call, struct error *err)
 {
-    if (http_header(call->exchange, "x-space-egress-profiles"))
-        return error_set(err, ERR_UNSUPPORTED, "X-Space-Egress-Profiles is not supported");
     AUTO(sandbox_spec_free) struct sandbox_spec spec = {0};
     int r = body_sandbox(call->body, &spec, err);
+    if (r == 0)
+        r = platform_choose_profiles(core.platform,
+                                     http_header(call->exchange, "x-space-egress-profiles"),
+                                     &spec.egress_profiles, err);
     if (r < 0)
         return r;
 

@@ -1,0 +1,118 @@
+#include "core/network.h"
+
+#include "queue/queue.h"
+#include "settings/settings.h"
+
+#define RECHECK_MS 250
+
+int network_of_sandbox(const char *org_id, const char *sandbox_id, json_t **ret, struct error *err)
+{
+    return core_query_json("SELECT network_of(s) FROM sandboxes s "
+                           "WHERE org_id = $1 AND id = $2 AND state <> 'deleted'",
+                           DB_ARGS(org_id, sandbox_id), "sandbox", ret, err);
+}
+
+int network_compile(const json_t *network, struct policy **ret, struct error *err)
+{
+    AUTO_FREE char *text = json_format(network);
+    if (policy_compile(core.platform, text, ret, err) < 0)
+        return error_set(err, ERR_INTERNAL, "stored policy: %s", err->message);
+    return 0;
+}
+
+int network_check_profiles(const char *org_id, const char *sandbox_id, struct error *err)
+{
+    AUTO_JSON json_t *names = NULL;
+    int r = core_query_json("SELECT egress_profiles FROM sandboxes WHERE org_id = $1 AND id = $2",
+                            DB_ARGS(org_id, sandbox_id), "sandbox", &names, err);
+    for (size_t i = 0; r == 0 && i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (!platform_has_profile(core.platform, name))
+            r = error_reason(err, ERR_UNAVAILABLE, "egress_profile_missing",
+                             "the sandbox's egress profile `%s` is no longer in "
+                             "SPACE_EGRESS_PROFILES",
+                             name);
+    }
+    return r;
+}
+
+void rollout_free(struct rollout *rollout)
+{
+    db_rows_free(&rollout->updates);
+}
+
+/* Waits for one of the updates that are open at a time. The change stands whatever happens here. */
+static bool wait_for_updates(const char *operation_ids)
+{
+    int64_t deadline = deadline_in(settings.api_hold_ms);
+    AUTO_WATCH struct queue_watch *watch = NULL;
+    for (;;) {
+        AUTO_ROWS PGresult *rows = NULL;
+        struct error err;
+        int r = core_query("SELECT sandbox_id, completed_at IS NOT NULL AS has_failed "
+                           "FROM operations WHERE id = ANY (string_to_array($1, ' ')::uuid[]) "
+                           "  AND state <> 'succeeded' ORDER BY has_failed, position LIMIT 1",
+                           DB_ARGS(operation_ids), &rows, &err);
+        if (r <= 0 || db_bool(rows, 0, "has_failed") || clock_ms() >= deadline)
+            return r == 0;
+        /* A new watch may have missed the end, so only one that was there for the query waits. */
+        if (!watch)
+            watch = queue_watch_start(core.queue, db_text(rows, 0, "sandbox_id"));
+        else if (queue_watch_wait(watch, MIN(deadline, deadline_in(RECHECK_MS))) == ERR_CANCELED)
+            return false;
+        else
+            queue_watch_stop(&watch);
+    }
+}
+
+static int roll_out(const char *sql, struct db_args args, struct rollout *ret, struct error *err)
+{
+    AUTO_ROWS PGresult *updates = NULL;
+    int count = core_query(sql, args, &updates, err);
+    if (count < 0)
+        return count;
+    AUTO_BUF struct buf ids = {0};
+    for (int i = 0; i < count; i++) {
+        queue_push(core.queue, db_text(updates, i, "sandbox_id"));
+        buf_printf(&ids, "%s%s", i > 0 ? " " : "", db_text(updates, i, "operation_id"));
+    }
+    bool applied = count == 0 || wait_for_updates(ids.data);
+    *ret = (struct rollout){take(&updates), applied};
+    return 0;
+}
+
+int network_get_denies(const char *org_id, json_t **ret, struct error *err)
+{
+    return core_query_json("SELECT egress_deny FROM orgs WHERE id = $1", DB_ARGS(org_id),
+                           "organization", ret, err);
+}
+
+int network_set_denies(const char *org_id, const json_t *rules, struct rollout *ret,
+                       struct error *err)
+{
+    AUTO_FREE char *text = json_format(rules);
+    return roll_out("SELECT * FROM set_egress_deny($1, $2)", DB_ARGS(org_id, text), ret, err);
+}
+
+int template_get_defaults(const char *org_id, const char *name, json_t **ret, struct error *err)
+{
+    return core_query_json(
+        "SELECT json_build_object('name', $2::text, 'network_policy', network_policy, "
+        "                         'default_auto_lifecycle', auto_lifecycle) "
+        "FROM (SELECT) one LEFT JOIN template_defaults ON org_id = $1 AND name = $2 "
+        "WHERE resolve_template($2) IS NOT NULL "
+        "   OR EXISTS (SELECT FROM template_releases r WHERE r.name = $2)",
+        DB_ARGS(org_id, name), "template", ret, err);
+}
+
+int template_set_defaults(const char *org_id, const char *name, const json_t *changes,
+                          struct rollout *ret, struct error *err)
+{
+    AUTO_JSON json_t *before = NULL;
+    int r = template_get_defaults(org_id, name, &before, err);
+    if (r < 0)
+        return r;
+    AUTO_FREE char *text = json_format(changes);
+    return roll_out("SELECT * FROM set_template_defaults($1, $2, $3)", DB_ARGS(org_id, name, text),
+                    ret, err);
+}
