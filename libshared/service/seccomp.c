@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <linux/btrfs.h>
+#include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -19,7 +20,7 @@
 static const char allowed_calls[] =
     "brk mmap mprotect mremap munmap madvise msync membarrier "
     "exit exit_group futex rseq set_robust_list sched_yield sched_getaffinity getcpu prctl "
-    "sched_getparam sched_getscheduler "
+    "sched_getparam sched_getscheduler setpriority "
     "restart_syscall rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack signalfd4 tgkill "
     "wait4 waitid getpid getppid gettid getuid geteuid getgid getegid getrusage prlimit64 "
     "uname sysinfo getrandom clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday "
@@ -40,7 +41,8 @@ static const char allowed_calls[] =
 
 static const int allowed_families[] = {AF_UNIX, AF_INET, AF_INET6};
 
-static const unsigned long allowed_ioctls[] = {FIONREAD, FIONBIO, TCGETS, FICLONE, FICLONERANGE};
+static const unsigned long allowed_ioctls[] = {FIONREAD, FIONBIO,      TCGETS,
+                                               FICLONE,  FICLONERANGE, FS_IOC_FIEMAP};
 
 static int add_rules(scmp_filter_ctx filter)
 {

@@ -1,17 +1,37 @@
 pkg_check_modules(libbtrfsutil REQUIRED IMPORTED_TARGET libbtrfsutil)
 
 space_library(store_pool
-              SOURCES boot.c files.c images.c pool.c record.c sealed.c snapshots.c startup.c
-                      templates.c vms.c
+              SOURCES boot.c census.c files.c images.c lineage.c pool.c record.c sealed.c
+                      snapshots.c startup.c templates.c vms.c
               LINK space_base space_crypto space_protos PkgConfig::libbtrfsutil)
 
-space_program(spaceport-store SOURCES claims.c main.c server.c upkeep.c
-              LINK store_pool space_service space_rpc space_metrics)
+space_library(store_durable
+              SOURCES task.c durable/collect.c durable/copy.c durable/fetch.c durable/layout.c
+                      durable/manifest.c durable/pages.c durable/plan.c durable/upload.c
+                      durable/vault.c objects/directory.c objects/objects.c objects/s3.c
+                      objects/s3_http.c objects/s3_reply.c
+              LINK store_pool Threads::Threads PkgConfig::expat PkgConfig::libcurl
+                   PkgConfig::libzstd)
+target_include_directories(store_durable PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+
+space_program(spaceport-store
+              SOURCES background.c cache.c claims.c collector.c main.c server.c store.c transfers.c
+                      upkeep.c
+              LINK store_durable space_service space_rpc space_metrics)
 
 space_test(test_store_claims SOURCES tests/test_claims.c claims.c LINK space_loop)
 space_test(test_store_import SOURCES tests/test_import.c tests/fixture.c LINK store_pool)
 space_test(test_store_vms SOURCES tests/test_vms.c tests/fixture.c LINK store_pool)
+foreach(subject collect durable)
+    space_test(test_store_${subject}
+               SOURCES tests/test_${subject}.c tests/durable_fixture.c tests/fixture.c
+               LINK store_durable)
+endforeach()
+space_test(test_store_s3_reply SOURCES tests/test_s3_reply.c LINK store_durable)
 if(SPACE_TESTS)
-    set_tests_properties(test_store_import test_store_vms PROPERTIES SKIP_RETURN_CODE 77)
+    set_tests_properties(test_store_import test_store_vms test_store_collect test_store_durable
+                         PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 space_fuzzer(fuzz_store_record SOURCES tests/fuzz_record.c LINK store_pool)
+space_fuzzer(fuzz_store_manifest SOURCES tests/fuzz_manifest.c LINK store_durable)
+space_fuzzer(fuzz_store_s3_reply SOURCES tests/fuzz_s3_reply.c LINK store_durable)

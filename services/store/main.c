@@ -1,13 +1,41 @@
-/* The store. It uses root only to take its directory and to open the images. */
+/* The store. It uses root only to take its directories and to open the images. */
 #include "server.h"
 #include "startup.h"
 
 #include "base/fs.h"
 #include "service/service.h"
 
+/* What an object directory leaves free on its disk. */
+#define OBJECT_RESERVE_BYTES MIB(256)
+
 static int store_fd = -1;
+static struct objects *objects;
 static struct images *images;
 static struct pool pool = {.lock_fd = -1};
+
+static int open_objects(struct error *err)
+{
+    const struct s3_config s3 = {
+        .endpoint = settings.s3_endpoint,
+        .bucket = settings.s3_bucket,
+        .region = settings.s3_region,
+        .prefix = settings.s3_prefix,
+        .access_key_id = settings.s3_access_key_id,
+        .secret_access_key = settings.s3_secret_access_key,
+        .ca_file = settings.s3_ca_file,
+        .path_style = settings.s3_path_style,
+        .timeout_s = settings.s3_timeout_s,
+    };
+    /* An endpoint without a bucket is a mistake, not a wish for the directory. */
+    if (s3.bucket[0] || s3.endpoint[0])
+        return objects_open_s3(&s3, &objects, err);
+
+    int fd = service_own_dir(settings.object_dir, 0700, err);
+    if (fd < 0)
+        return error_wrap(err, "SPACE_OBJECT_DIR");
+    objects = objects_open_directory(fd, OBJECT_RESERVE_BYTES);
+    return 0;
+}
 
 static int prepare(struct error *err)
 {
@@ -15,8 +43,8 @@ static int prepare(struct error *err)
         return error_wrap(err, "SPACE_POOL_DIR");
     AUTO_FREE char *store_dir = xasprintf("%s/store", settings.pool_dir);
     store_fd = service_own_dir(store_dir, 0700, err);
-    if (store_fd < 0)
-        return store_fd;
+    if (store_fd < 0 || open_objects(err) < 0)
+        return err->code;
 
     AUTO_FREE char *beside = fs_beside_program("../guest");
     return images_open(settings.image_dir[0] ? settings.image_dir : beside, &images, err);
@@ -35,7 +63,8 @@ static int run(struct error *err)
     int result = loop_offload(open_pool, err);
     images_close(take(&images));
     if (result == 0)
-        result = server_run(&pool, err);
+        result = server_run(&pool, objects, err);
+    objects_close(take(&objects));
     pool_close(&pool);
     close_fd(&store_fd);
     return result;

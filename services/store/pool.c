@@ -15,8 +15,8 @@
 
 #define LOCK_TIMEOUT_MS 10000
 
-static const char *const directories[] = {"templates", "names",  "boot",
-                                          "snapshots", "mapped", "vms"};
+static const char *const directories[] = {"templates", "names", "boot",      "snapshots",
+                                          "mapped",    "vms",   "manifests", "incoming"};
 
 int pool_check_filesystem(const char *path, struct error *err)
 {
@@ -89,20 +89,22 @@ int pool_commit(const struct pool *pool, struct error *err)
     return 0;
 }
 
-int pool_check_reserve(const struct pool *pool, struct error *err)
+int pool_check_room(const struct pool *pool, uint64_t size_bytes, struct error *err)
 {
     struct pool_space space;
     if (pool_measure(pool, &space, err) < 0)
         return err->code;
-    if (space.free_bytes >= pool->reserve_bytes)
+    if (space.free_bytes >= pool->reserve_bytes + size_bytes)
         return 0;
 
     if (pool_commit(pool, err) < 0 || pool_measure(pool, &space, err) < 0)
         return err->code;
-    if (space.free_bytes >= pool->reserve_bytes)
+    if (space.free_bytes >= pool->reserve_bytes + size_bytes)
         return 0;
+    AUTO_FREE char *needed =
+        size_bytes ? xasprintf("%" PRIu64 " MiB are needed, ", (size_bytes >> 20) + 1) : NULL;
     return error_reason(err, ERR_CAPACITY, "disk_full",
-                        "the node's disk is full: %" PRIu64 " MiB are free, and %" PRIu64
+                        "the node's disk is full: %s%" PRIu64 " MiB are free, and %" PRIu64
                         " MiB are kept in reserve",
-                        space.free_bytes >> 20, pool->reserve_bytes >> 20);
+                        needed ?: "", space.free_bytes >> 20, pool->reserve_bytes >> 20);
 }

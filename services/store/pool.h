@@ -8,6 +8,8 @@
  *     BOOT                   which of those is current
  *     snapshots/<id>/        sealed: disk, memory and device state
  *     mapped/<id>            the reflink of a snapshot's memory that VMs map
+ *     manifests/<id>         the chunks that a snapshot is made of (durable/copy.h)
+ *     incoming/<id>/         a snapshot that is being fetched
  *     vms/<id>/              a VM's own files
  *
  * Each kind of thing has one last step that makes it whole, which is also the first to be undone.
@@ -44,5 +46,6 @@ void pool_close(struct pool *pool);
 int pool_measure(const struct pool *pool, struct pool_space *ret, struct error *err);
 /* Commits the filesystem's transaction. Until then, what was deleted does not count as free. */
 int pool_commit(const struct pool *pool, struct error *err);
-/* Fails with ERR_CAPACITY if less than the reserve is free. Commits only before it would fail. */
-int pool_check_reserve(const struct pool *pool, struct error *err);
+/* Fails with ERR_CAPACITY unless this much is free beside the reserve. Commits only before it
+ * would fail. */
+int pool_check_room(const struct pool *pool, uint64_t size_bytes, struct error *err);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define RECORD_VERSION 1
-#define RECORD_MAX_BYTES KIB(64)
+#define RECORD_MAX_BYTES MIB(2)
 
 int record_check_version(const char *text, size_t length, unsigned known, struct error *err)
 {

@@ -2,26 +2,27 @@
  * work runs on a pool thread while those are claimed. */
 #include "server.h"
 
-#include "claims.h"
+#include "background.h"
+#include "cache.h"
+#include "collector.h"
+#include "durable/vault.h"
 #include "snapshots.h"
 #include "templates.h"
+#include "transfers.h"
 #include "upkeep.h"
 #include "vms.h"
 
+#include "base/text.h"
 #include "rpc/rpc.h"
 #include "service/service.h"
 
-static struct {
-    const struct pool *pool;
-    struct claims claims;
-    struct upkeep *upkeep;
-} server;
+static struct store server;
 
 struct call {
     int (*work)(void *call);
     const void *request;
     struct claim claim;
-    bool deletes;
+    bool uses_snapshot, deletes;
 
     struct error *err;
     union {
@@ -37,10 +38,11 @@ struct call {
 static int perform(struct rpc_exchange *exchange, struct call call, struct error *err)
 {
     call.err = err;
-    if (claims_acquire(&server.claims, &call.claim, err) < 0)
-        return err->code;
-    int result = loop_offload(call.work, &call);
-    claims_release(&server.claims, &call.claim);
+    if (call.uses_snapshot && call.claim.snapshot_id)
+        cache_touch(server.cache, call.claim.snapshot_id);
+    int result = store_offload(&server, call.claim, call.work, &call, err);
+    if (result < 0 && text_equal(err->reason, "disk_full") && cache_make_room(server.cache, 0))
+        result = store_offload(&server, call.claim, call.work, &call, err);
     if (call.claim.vm_id || call.claim.snapshot_id)
         upkeep_request(server.upkeep, call.deletes);
 
@@ -77,7 +79,10 @@ static int create_vm_work(void *arg)
 static int create_vm(struct rpc_exchange *exchange, const void *message, struct error *err)
 {
     const Store__CreateVmRequest *request = message;
-    struct call call = {.work = create_vm_work, .request = request, .claim.vm_id = request->vm_id};
+    struct call call = {.work = create_vm_work,
+                        .request = request,
+                        .claim.vm_id = request->vm_id,
+                        .uses_snapshot = true};
     if (request->source_case == STORE__CREATE_VM_REQUEST__SOURCE_SNAPSHOT_ID)
         call.claim.snapshot_id = request->snapshot_id;
     else if (request->disk_snapshot_id[0])
@@ -139,6 +144,7 @@ static int copy_disk(struct rpc_exchange *exchange, const void *message, struct 
         .work = copy_disk_work,
         .request = request,
         .claim = {.snapshot_id = request->source_id, .copy_id = request->snapshot_id},
+        .uses_snapshot = true,
     };
     return perform(exchange, call, err);
 }
@@ -152,7 +158,9 @@ static int get_snapshot_work(void *arg)
 static int get_snapshot(struct rpc_exchange *exchange, const void *message, struct error *err)
 {
     const Store__SnapshotRequest *request = message;
-    struct call call = {.work = get_snapshot_work, .claim.snapshot_id = request->snapshot_id};
+    struct call call = {.work = get_snapshot_work,
+                        .claim.snapshot_id = request->snapshot_id,
+                        .uses_snapshot = true};
     return perform(exchange, call, err);
 }
 
@@ -174,12 +182,75 @@ static int delete_snapshot_work(void *arg)
     return snapshots_delete(server.pool, call->claim.snapshot_id, call->err);
 }
 
+struct purge {
+    struct vault vault;
+    const char *id;
+};
+
+static int forget_work(void *arg, struct error *err)
+{
+    const struct purge *purge = arg;
+    return vault_forget(&purge->vault, purge->id, err);
+}
+
+static int forget(const char *id, struct error *err)
+{
+    struct task task = {0};
+    struct purge purge = {.vault = {server.objects, &task, server.pool}, .id = id};
+    int result = background_run(&task, BACKGROUND_URGENT, forget_work, &purge, err);
+    store_count_traffic(&server);
+    collector_request(server.collector);
+    return result;
+}
+
+static int remove_snapshot(struct rpc_exchange *exchange, const char *id, bool everywhere,
+                           struct error *err)
+{
+    struct transfer *barrier = NULL;
+    if (transfers_bar(id, &barrier, err) < 0)
+        return err->code;
+    struct call call = {.work = delete_snapshot_work, .claim.snapshot_id = id, .deletes = true};
+    int result = perform(exchange, call, err);
+    if (result == 0 && everywhere)
+        result = forget(id, err);
+    transfers_lift(barrier);
+    return result;
+}
+
 static int delete_snapshot(struct rpc_exchange *exchange, const void *message, struct error *err)
 {
     const Store__SnapshotRequest *request = message;
-    struct call call = {
-        .work = delete_snapshot_work, .claim.snapshot_id = request->snapshot_id, .deletes = true};
-    return perform(exchange, call, err);
+    return remove_snapshot(exchange, request->snapshot_id, false, err);
+}
+
+static int purge_snapshot(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Store__SnapshotRequest *request = message;
+    return remove_snapshot(exchange, request->snapshot_id, true, err);
+}
+
+static int upload_snapshot(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Store__SnapshotRequest *request = message;
+    return snapshots_check_id(request->snapshot_id, err)
+               ?: transfers_follow(&server, TRANSFER_UPLOAD, request->snapshot_id, exchange, err);
+}
+
+static int find_snapshot_work(void *arg)
+{
+    struct call *call = arg;
+    AUTO_CLOSE int fd = snapshots_open(server.pool, call->claim.snapshot_id, call->err);
+    return MIN(fd, 0);
+}
+
+static int fetch_snapshot(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const char *id = ((const Store__SnapshotRequest *)message)->snapshot_id;
+    struct call call = {.work = find_snapshot_work, .claim.snapshot_id = id, .uses_snapshot = true};
+    int result = perform(exchange, call, err);
+    if (result != ERR_NOT_FOUND)
+        return result;
+    return transfers_follow(&server, TRANSFER_FETCH, id, exchange, err);
 }
 
 static const struct rpc_method methods[] = {
@@ -192,13 +263,20 @@ static const struct rpc_method methods[] = {
     {.name = "GetSnapshot", .handle = get_snapshot},
     {.name = "ListSnapshots", .handle = list_snapshots},
     {.name = "DeleteSnapshot", .handle = delete_snapshot},
+    {.name = "UploadSnapshot", .handle = upload_snapshot, .streams = true},
+    {.name = "FetchSnapshot", .handle = fetch_snapshot, .streams = true},
+    {.name = "PurgeSnapshot", .handle = purge_snapshot},
     {0},
 };
 
-int server_run(const struct pool *pool, struct error *err)
+int server_run(const struct pool *pool, struct objects *objects, struct error *err)
 {
     server.pool = pool;
+    server.objects = objects;
     server.upkeep = upkeep_start(pool);
+    server.cache = cache_start(&server);
+    server.collector = collector_start(&server);
+    store_count_traffic(&server);
 
     struct rpc_server *listener = NULL;
     int result = rpc_server_start(settings.store_address, &store__store__descriptor, methods,
@@ -206,6 +284,8 @@ int server_run(const struct pool *pool, struct error *err)
     if (result == 0)
         service_wait();
     rpc_server_stop(listener);
+    collector_stop(take(&server.collector));
+    cache_stop(take(&server.cache));
     upkeep_stop(take(&server.upkeep));
     return result;
 }

@@ -1,6 +1,7 @@
 #include "snapshots.h"
 
 #include "files.h"
+#include "lineage.h"
 #include "record.h"
 #include "sealed.h"
 #include "vms.h"
@@ -39,11 +40,8 @@ size_t snapshots_file_count(const Store__Snapshot *snapshot)
     return snapshot->info && snapshot->info->disk_only ? VM_DISK + 1 : VM_FILE_COUNT;
 }
 
-int snapshots_get(const struct pool *pool, const char *id, Store__Snapshot **ret, struct error *err)
+int snapshots_describe(int dir_fd, const char *id, Store__Snapshot **ret, struct error *err)
 {
-    AUTO_CLOSE int dir_fd = snapshots_open(pool, id, err);
-    if (dir_fd < 0)
-        return dir_fd;
     AUTO_MESSAGE Store__Snapshot *snapshot = NULL;
     if (record_read(dir_fd, "meta", &store__snapshot__descriptor, &snapshot, err) < 0)
         return error_wrap(err, "snapshot %s", id);
@@ -59,32 +57,62 @@ int snapshots_get(const struct pool *pool, const char *id, Store__Snapshot **ret
     return 0;
 }
 
+int snapshots_get(const struct pool *pool, const char *id, Store__Snapshot **ret, struct error *err)
+{
+    AUTO_CLOSE int dir_fd = snapshots_open(pool, id, err);
+    return dir_fd < 0 ? dir_fd : snapshots_describe(dir_fd, id, ret, err);
+}
+
+void snapshots_drop_names(Store__Snapshot *snapshot)
+{
+    if (!snapshot->info)
+        return;
+    free(take(&snapshot->info->names.data));
+    snapshot->info->names.len = 0;
+}
+
+char *snapshots_manifest_path(const char *id)
+{
+    return xasprintf("manifests/%s", id);
+}
+
 struct capture {
     int from_fd;
-    Store__Snapshot meta;
+    const Store__Snapshot *meta;
 };
 
 /* A reflink first writes out its source's dirty pages, those of shared mappings too. */
 static int fill_snapshot(int dir_fd, const void *arg, struct error *err)
 {
     const struct capture *capture = arg;
-    for (size_t i = 0; i < snapshots_file_count(&capture->meta); i++) {
+    for (size_t i = 0; i < snapshots_file_count(capture->meta); i++) {
         AUTO_CLOSE int fd =
             files_clone(capture->from_fd, vm_files[i], dir_fd, vm_files[i], 0444, err);
         if (fd < 0)
             return fd;
     }
-    return record_write(dir_fd, "meta", &capture->meta, err);
+    return record_write(dir_fd, "meta", capture->meta, err);
+}
+
+int snapshots_seal(const struct pool *pool, int from_fd, const Store__Snapshot *meta,
+                   struct error *err)
+{
+    struct capture capture = {from_fd, meta};
+    return sealed_make(pool->fd, KIND, meta->snapshot_id, fill_snapshot, &capture, err);
 }
 
 static int make(const struct pool *pool, const char *id, int from_fd, Store__SnapshotInfo *info,
-                Store__Snapshot **ret, struct error *err)
+                char *lineage, Store__Snapshot **ret, struct error *err)
 {
-    struct capture capture = {.from_fd = from_fd, .meta = STORE__SNAPSHOT__INIT};
-    capture.meta.snapshot_id = (char *)id;
-    capture.meta.info = info;
-    capture.meta.created_unix_ms = clock_unix_ms();
-    if (sealed_make(pool->fd, KIND, id, fill_snapshot, &capture, err) < 0)
+    Store__Snapshot meta = STORE__SNAPSHOT__INIT;
+    meta.snapshot_id = (char *)id;
+    meta.info = info;
+    meta.created_unix_ms = clock_unix_ms();
+    meta.lineage = lineage;
+    /* One that outlived an earlier snapshot of this id would pass for this one's. */
+    AUTO_FREE char *manifest = snapshots_manifest_path(id);
+    if (fs_remove_tree(pool->fd, manifest, err) < 0 ||
+        snapshots_seal(pool, from_fd, &meta, err) < 0)
         return err->code;
     return snapshots_get(pool, id, ret, err);
 }
@@ -101,7 +129,11 @@ int snapshots_create(const struct pool *pool, const Store__CreateSnapshotRequest
     if (vm_fd < 0)
         return vm_fd;
 
-    return make(pool, request->snapshot_id, vm_fd, request->info, ret, err);
+    AUTO_FREE char *lineage = lineage_of_vm(pool, request->vm_id);
+    if (make(pool, request->snapshot_id, vm_fd, request->info, lineage, ret, err) < 0)
+        return err->code;
+    lineage_advance_vm(pool, request->vm_id, request->snapshot_id, lineage);
+    return 0;
 }
 
 int snapshots_copy_disk(const struct pool *pool, const Store__CopyDiskRequest *request,
@@ -119,7 +151,8 @@ int snapshots_copy_disk(const struct pool *pool, const Store__CopyDiskRequest *r
 
     source->info->disk_only = true;
     source->info->is_base = false;
-    return make(pool, request->snapshot_id, source_fd, source->info, ret, err);
+    AUTO_FREE char *lineage = lineage_extend(pool, request->source_id, source->lineage);
+    return make(pool, request->snapshot_id, source_fd, source->info, lineage, ret, err);
 }
 
 int snapshots_delete(const struct pool *pool, const char *id, struct error *err)
@@ -128,7 +161,8 @@ int snapshots_delete(const struct pool *pool, const char *id, struct error *err)
         return err->code;
     /* In this order, a later snapshot of the same id can never meet this one's memory. */
     AUTO_FREE char *mapped = xasprintf("mapped/%s", id);
-    if (fs_remove_tree(pool->fd, mapped, err) < 0)
+    AUTO_FREE char *manifest = snapshots_manifest_path(id);
+    if (fs_remove_tree(pool->fd, mapped, err) < 0 || fs_remove_tree(pool->fd, manifest, err) < 0)
         return err->code;
     return sealed_remove(pool->fd, KIND, id, err);
 }
@@ -145,7 +179,7 @@ int snapshots_list(const struct pool *pool, Store__SnapshotList **ret, struct er
     for (size_t i = 0; i < ids.count; i++) {
         int result = snapshots_get(pool, ids.names[i], &list->snapshots[list->n_snapshots], err);
         if (result == 0)
-            list->n_snapshots++;
+            snapshots_drop_names(list->snapshots[list->n_snapshots++]);
         else if (result == ERR_CAPACITY)
             return result;
         else if (result != ERR_NOT_FOUND)
@@ -176,19 +210,28 @@ int snapshots_map(const struct pool *pool, const char *id, bool writable, struct
     return 0;
 }
 
-int snapshots_sweep(const struct pool *pool, struct error *err)
+/* Empties a directory, but for what is named after a snapshot if `spare` is set. */
+static int sweep_dir(const struct pool *pool, const char *directory, bool spare, struct error *err)
 {
-    AUTO(fs_names_free) struct fs_names mapped = {0};
-    if (sealed_sweep(pool->fd, KIND, err) < 0 || fs_list(pool->fd, "mapped", &mapped, err) < 0)
+    AUTO(fs_names_free) struct fs_names list = {0};
+    if (fs_list(pool->fd, directory, &list, err) < 0)
         return err->code;
 
-    for (size_t i = 0; i < mapped.count; i++) {
-        AUTO_CLOSE int fd = sealed_open(pool->fd, KIND, mapped.names[i], err);
-        if (fd >= 0)
+    for (size_t i = 0; i < list.count; i++) {
+        AUTO_CLOSE int fd = sealed_open(pool->fd, KIND, list.names[i], err);
+        if (fd >= 0 && spare)
             continue;
-        AUTO_FREE char *path = xasprintf("mapped/%s", mapped.names[i]);
-        if (fd != ERR_NOT_FOUND || fs_remove_tree(pool->fd, path, err) < 0)
+        AUTO_FREE char *path = xasprintf("%s/%s", directory, list.names[i]);
+        if ((fd < 0 && fd != ERR_NOT_FOUND) || fs_remove_tree(pool->fd, path, err) < 0)
             return err->code;
     }
     return 0;
+}
+
+int snapshots_sweep(const struct pool *pool, struct error *err)
+{
+    if (sealed_sweep(pool->fd, KIND, err) < 0 || sweep_dir(pool, "mapped", true, err) < 0 ||
+        sweep_dir(pool, "manifests", true, err) < 0)
+        return err->code;
+    return sweep_dir(pool, "incoming", false, err);
 }

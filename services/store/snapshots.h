@@ -16,6 +16,15 @@ int snapshots_copy_disk(const struct pool *pool, const Store__CopyDiskRequest *r
 /* The caller owns *ret. Fails with ERR_NOT_FOUND, reason "snapshot_not_local". */
 int snapshots_get(const struct pool *pool, const char *id, Store__Snapshot **ret,
                   struct error *err);
+/* The same, from its open directory. */
+int snapshots_describe(int dir_fd, const char *id, Store__Snapshot **ret, struct error *err);
+/* Makes the snapshot that `meta` describes from the files of a directory, unless it exists. */
+int snapshots_seal(const struct pool *pool, int from_fd, const Store__Snapshot *meta,
+                   struct error *err);
+/* Frees info.names, which may be large. */
+void snapshots_drop_names(Store__Snapshot *snapshot);
+/* Where the pool keeps its manifest, if it has one. The caller frees it. */
+char *snapshots_manifest_path(const char *id);
 /* How many of vm_files it has. */
 size_t snapshots_file_count(const Store__Snapshot *snapshot);
 int snapshots_delete(const struct pool *pool, const char *id, struct error *err);
@@ -27,5 +36,5 @@ int snapshots_open(const struct pool *pool, const char *id, struct error *err);
 /* Sees to it that mapped/<id> exists, and has the mode. */
 int snapshots_map(const struct pool *pool, const char *id, bool writable, struct error *err);
 
-/* Removes half-made snapshots, and mapped files that have none. */
+/* Removes half-made and half-fetched snapshots, and files that belong to none. */
 int snapshots_sweep(const struct pool *pool, struct error *err);

@@ -65,8 +65,7 @@ static char *origin_for(const Store__CreateVmRequest *request, const char *boot_
     bool saved = request->disk_snapshot_id[0];
     return xasprintf("boot %s%s %u %u %s", saved ? "disk:" : "",
                      saved ? request->disk_snapshot_id : request->boot->template_digest,
-                     request->boot->memory_mib,
-                     request->boot->disk_mib, boot_digest);
+                     request->boot->memory_mib, request->boot->disk_mib, boot_digest);
 }
 
 static int check_request(const Store__CreateVmRequest *request, struct error *err)
@@ -105,8 +104,7 @@ static int fill_to_boot(const struct pool *pool, const Store__CreateVmRequest *r
     if (fstat(image_fd, &image) < 0)
         return error_errno(err, errno, "examine the %s", source);
     if (MIB(shape->disk_mib) < (size_t)image.st_size)
-        return error_set(err, ERR_INVALID,
-                         "a disk of %u MiB is too small: the %s needs %zu MiB",
+        return error_set(err, ERR_INVALID, "a disk of %u MiB is too small: the %s needs %zu MiB",
                          shape->disk_mib, source, ((size_t)image.st_size + MIB(1) - 1) / MIB(1));
 
     AUTO_CLOSE int disk = files_clone_fd(image_fd, dir_fd, vm_files[VM_DISK], VM_FILE_MODE, err);
@@ -157,7 +155,7 @@ static int fill(const struct pool *pool, const Store__CreateVmRequest *request, 
 
 static int build(const struct pool *pool, const Store__CreateVmRequest *request, struct error *err)
 {
-    if (vms_delete(pool, request->vm_id, err) < 0 || pool_check_reserve(pool, err) < 0)
+    if (vms_delete(pool, request->vm_id, err) < 0 || pool_check_room(pool, 0, err) < 0)
         return err->code;
     if (fill(pool, request, err) == 0)
         return 0;
@@ -243,6 +241,15 @@ int vms_open(const struct pool *pool, const char *id, struct error *err)
         return err->code;
     AUTO_FREE char *path = xasprintf("vms/%s", id);
     return files_open_dir(pool->fd, path, err);
+}
+
+char *vms_source_snapshot(const struct pool *pool, const char *id)
+{
+    char origin[ORIGIN_SIZE];
+    struct error ignored;
+    read_origin(pool, id, origin, &ignored);
+    const char *source = text_after(origin, "snapshot ") ?: text_after(origin, "boot disk:");
+    return source ? xstrndup(source, strcspn(source, " ")) : NULL;
 }
 
 int vms_use_boot_set(const struct pool *pool, const char *digest, struct error *err)

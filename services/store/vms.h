@@ -27,6 +27,8 @@ int vms_list(const struct pool *pool, Store__VmList **ret, struct error *err);
 
 /* Returns the directory of a whole VM. */
 int vms_open(const struct pool *pool, const char *id, struct error *err);
+/* The id of the snapshot that it was made from, or NULL. The caller frees it. */
+char *vms_source_snapshot(const struct pool *pool, const char *id);
 /* Returns 1 if some VM was made to boot that set, or else 0. */
 int vms_use_boot_set(const struct pool *pool, const char *digest, struct error *err);
 

@@ -91,6 +91,7 @@ def refusal_to_start(pool_dir, image_dir):
             "SPACE_USER": "65534:65534",
             "SPACE_POOL_DIR": str(pool_dir),
             "SPACE_IMAGE_DIR": str(image_dir),
+            "SPACE_OBJECT_DIR": str(image_dir / "objects"),
             "SPACE_STORE_ADDRESS": f"unix:{pool_dir}/store/rpc.sock",
         },
         capture_output=True,
