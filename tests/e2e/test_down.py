@@ -84,7 +84,7 @@ def test_each_sandbox_comes_back_as_it_was_even_on_an_empty_pool(new_stack, tmp_
 
 def test_the_stack_stays_up_rather_than_lose_a_sandbox(new_stack):
     stack = new_stack(env=SMALL)
-    sandbox, remembered = working(stack, name="precious")
+    sandbox, remembered = working(stack)
 
     scheduler = stack.pid("scheduler")
     os.kill(scheduler, signal.SIGSTOP)
@@ -115,7 +115,7 @@ def test_the_stack_stays_up_rather_than_lose_a_sandbox(new_stack):
 
 
 @pytest.mark.slow
-def test_a_suspend_that_fails_is_named_and_needs_force(new_stack):
+def test_a_suspend_that_fails_is_named_and_harms_nothing(new_stack):
     stack = new_stack(env=SMALL, args=["--pool-size", "3G"])
     sandbox, remembered = working(stack, name="precious")
     stack.api.run(sandbox, "sync; head -c 150M /dev/urandom >/dev/shm/bulk")
@@ -124,9 +124,9 @@ def test_a_suspend_that_fails_is_named_and_needs_force(new_stack):
         stack.wait_ready()
         assert states(stack, sandbox) == ["running"]
         assert recall(stack, sandbox) == remembered
-        said = stack.down("--force").stderr.decode()
-    assert f"{sandbox} (precious): " in said
-    assert "Ending 1 running sandbox unsaved" in said
+    stack.down()
+    stack.up()
+    assert recall(stack, sandbox) == remembered
 
 
 @pytest.mark.slow
@@ -148,6 +148,7 @@ def test_up_undoes_a_down_that_was_killed_and_force_ends_one_that_is_stuck(new_s
     said = stack.cli("down", "--force", "--timeout", 1).stderr.decode()
     assert f"{sandbox}: running, suspend is queued" in said
     assert "no progress for 1 s" in said
+    assert "Ending 1 running sandbox unsaved" in said
     assert not stack.remains()
 
 
@@ -156,8 +157,8 @@ def test_an_object_store_that_is_away_delays_only_the_upload(new_stack):
     away = {
         "SPACE_S3_ENDPOINT": f"http://127.0.0.1:{free_port()}",
         "SPACE_S3_BUCKET": "away",
-        "SPACE_S3_ACCESS_KEY": "key",
-        "SPACE_S3_SECRET_KEY": "secret",
+        "SPACE_S3_ACCESS_KEY_ID": "key",
+        "SPACE_S3_SECRET_ACCESS_KEY": "secret",
     }
     stack = new_stack(env={**SMALL, **away})
     sandbox, remembered = working(stack)
