@@ -20,9 +20,17 @@ add_dependencies(spaceport-gateway spaceport-gateway-helper)
 
 space_test(test_gateway_slots SOURCES tests/test_slots.c notes.c slots.c
            LINK space_loop space_metrics)
-space_test(test_gateway_namespace SOURCES tests/test_namespace.c ${namespace_sources}
+space_test(test_gateway_namespace SOURCES tests/test_namespace.c packets.c ${namespace_sources}
            LINK ${namespace_libraries})
 if(SPACE_TESTS)
     set_tests_properties(test_gateway_namespace PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 space_fuzzer(fuzz_slot_note SOURCES tests/fuzz_note.c notes.c LINK space_base)
+
+space_test(test_gateway_dns SOURCES tests/test_dns.c dns/message.c dns/names.c LINK space_policy)
+space_test(test_gateway_events SOURCES tests/test_events.c events.c
+           LINK space_loop space_metrics space_protos)
+space_fuzzer(fuzz_dns_message SOURCES tests/fuzz_dns.c dns/message.c LINK space_policy)
+space_fuzzer(fuzz_dns_names SOURCES tests/fuzz_names.c dns/names.c LINK space_policy)
+space_fuzzer(fuzz_upstream_reply SOURCES tests/fuzz_upstream.c upstream.c
+             LINK space_loop space_settings space_crypto)

@@ -1,6 +1,7 @@
 /* Real slots, with this program in the guest's place at the taps. It works in mount and network
  * namespaces of its own, and every packet is for one of the slot's own addresses. */
 #include "helper/namespace.h"
+#include "packets.h"
 
 #include "base/fs.h"
 #include "base/text.h"
@@ -233,8 +234,56 @@ static void every_datagram_of_a_burst_is_refused(UNUSED void **state)
     assert_false(is_ready(control.fd, POLLIN, 0));
 }
 
+static int open_socket(enum slot_socket kind)
+{
+    int fd = namespace_open_socket(NUMBER, kind, &err);
+    if (fd < 0)
+        fail_msg("%s", err.message);
+    return fd;
+}
+
+static void the_gateway_gets_connections_for_any_address_while_it_listens(UNUSED void **state)
+{
+    AUTO_CLOSE int listener = open_socket(SLOT_SOCKET_TCP);
+    struct frame syn = segment(&data, 40000, 443, TH_SYN);
+    syn.ip.daddr = inet_addr(LINK_CONTROL_GUEST_IP);
+    transmit(&data, syn);
+    struct frame answer = receive(&data);
+    assert_int_equal(answer.tcp.th_flags, TH_SYN | TH_ACK);
+
+    struct frame ack = syn;
+    ack.tcp.th_flags = TH_ACK;
+    ack.tcp.th_seq = htonl(1);
+    ack.tcp.th_ack = htonl(ntohl(answer.tcp.th_seq) + 1);
+    transmit(&data, ack);
+    assert_true(is_ready(listener, POLLIN, PATIENCE_MS));
+    AUTO_CLOSE int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    struct sockaddr_in wanted = address_of(LINK_CONTROL_GUEST_IP, 443), seen;
+    assert_int_equal(getsockname(fd, (struct sockaddr *)&seen, &(socklen_t){sizeof(seen)}), 0);
+    assert_memory_equal(&seen, &wanted, sizeof(seen));
+
+    close_fd(&listener);
+    syn.tcp.th_sport = htons(40001);
+    transmit(&data, syn);
+    assert_int_equal(receive(&data).tcp.th_flags, TH_RST | TH_ACK);
+    assert_false(is_ready(control.fd, POLLIN, 0));
+}
+
+static void the_gateways_sockets_cannot_reach_the_control_link(UNUSED void **state)
+{
+    AUTO_CLOSE int raw = open_socket(SLOT_SOCKET_RAW);
+    struct ends ends = {address_of(LINK_CONTROL_GUEST_IP, 9), address_of(LINK_CONTROL_HOST_IP, 7)};
+    packets_send_udp(raw, &ends, "x", 1);
+    ends.guest = address_of(LINK_DATA_GUEST_IP, 9);
+    packets_send_udp(raw, &ends, "x", 1);
+    assert_int_equal(ntohs(receive(&data).udp.uh_sport), 7);
+    assert_false(is_ready(control.fd, POLLIN, 0));
+    assert_int_equal(namespace_open_socket(NUMBER, SLOT_SOCKET_KINDS, &err), ERR_INVALID);
+}
+
 static void forged_sources_get_no_answer(UNUSED void **state)
 {
+    AUTO_CLOSE int listener = open_socket(SLOT_SOCKET_TCP);
     struct frame forged = segment(&data, LINK_CONTROL_PORT, 80, TH_ACK);
     forged.ip.saddr = inet_addr(LINK_CONTROL_GUEST_IP);
     assert_dropped(&data, forged);
@@ -383,6 +432,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IN_SLOT(tcp_on_the_data_link_is_reset_though_something_listens),
         IN_SLOT(every_datagram_of_a_burst_is_refused),
+        IN_SLOT(the_gateway_gets_connections_for_any_address_while_it_listens),
+        IN_SLOT(the_gateways_sockets_cannot_reach_the_control_link),
         IN_SLOT(forged_sources_get_no_answer),
         IN_SLOT(the_control_link_admits_nothing_but_replies),
         IN_SLOT(the_host_connects_without_arp_after_a_change_of_carrier),
