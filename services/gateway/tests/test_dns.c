@@ -13,7 +13,7 @@
 #include <cmocka.h>
 
 #define BYTES(literal) (const uint8_t *)(literal), sizeof(literal) - 1
-#define QUERY "\1\2\1\0\0\1\0\0\0\0\0\0"
+#define PLAIN_QUERY "\1\2\1\0\0\1\0\0\0\0\0\0"
 #define EDNS_QUERY "\1\2\1\0\0\1\0\0\0\0\0\1"
 #define NAME "\3WwW\4test\0"
 #define A_IN "\0\1\0\1"
@@ -31,7 +31,7 @@ static void assert_reply(const struct buf *reply, const uint8_t *expected, size_
 static void a_reply_repeats_the_question_as_it_was_spelled(UNUSED void **state)
 {
     struct dns_query query;
-    assert_int_equal(dns_query_parse(BYTES(QUERY NAME A_IN), &query), 0);
+    assert_int_equal(dns_query_parse(BYTES(PLAIN_QUERY NAME A_IN), &query), 0);
     assert_string_equal(query.name, "www.test");
     AUTO_BUF struct buf reply = {0};
     dns_reply_address(&query, 0xc6130102, &reply);
@@ -62,13 +62,13 @@ static void what_is_not_one_plain_question_is_refused(UNUSED void **state)
         {BYTES("\1\2\201\200\0\1\0\0\0\0\0\0" NAME A_IN), ERR_PROTOCOL},
         {BYTES("\1\2\50\0\0\1\0\0\0\0\0\0" NAME A_IN), ns_r_notimpl},
         {BYTES("\1\2\1\0\0\2\0\0\0\0\0\0" NAME A_IN NAME A_IN), ns_r_formerr},
-        {BYTES(QUERY NAME "\0\1\0"), ns_r_formerr},
-        {BYTES(QUERY "\300\14" A_IN), ns_r_formerr},
-        {BYTES(QUERY NAME "\0\1\0\3"), ns_r_notimpl},
-        {BYTES(QUERY "\0" A_IN), ns_r_nxdomain},
-        {BYTES(QUERY "\10www.test\0" A_IN), ns_r_nxdomain},
-        {BYTES(QUERY "\3w\0w\4test\0" A_IN), ns_r_nxdomain},
-        {BYTES(QUERY "\3w w\4test\0" A_IN), ns_r_nxdomain},
+        {BYTES(PLAIN_QUERY NAME "\0\1\0"), ns_r_formerr},
+        {BYTES(PLAIN_QUERY "\300\14" A_IN), ns_r_formerr},
+        {BYTES(PLAIN_QUERY NAME "\0\1\0\3"), ns_r_notimpl},
+        {BYTES(PLAIN_QUERY "\0" A_IN), ns_r_nxdomain},
+        {BYTES(PLAIN_QUERY "\10www.test\0" A_IN), ns_r_nxdomain},
+        {BYTES(PLAIN_QUERY "\3w\0w\4test\0" A_IN), ns_r_nxdomain},
+        {BYTES(PLAIN_QUERY "\3w w\4test\0" A_IN), ns_r_nxdomain},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct dns_query query;
@@ -81,7 +81,7 @@ static void only_a_responses_answers_are_relayed(UNUSED void **state)
     static const char response[] =
         "\7\7\205\200\0\1\0\1\0\0\0\1\3www\4test\0" TXT_IN TXT_RECORD TXT_RECORD;
     struct dns_query query;
-    assert_int_equal(dns_query_parse(BYTES(QUERY NAME TXT_IN), &query), 0);
+    assert_int_equal(dns_query_parse(BYTES(PLAIN_QUERY NAME TXT_IN), &query), 0);
     AUTO_BUF struct buf reply = {0};
     assert_true(dns_reply_relay(&query, BYTES(response), 512, &reply));
     assert_reply(&reply, BYTES("\1\2\201\200\0\1\0\1\0\0\0\0" NAME TXT_IN TXT_RECORD));
