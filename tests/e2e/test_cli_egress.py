@@ -45,6 +45,19 @@ def test_a_bad_policy_file_is_explained(fake_api, content, message):
     assert message in result.stderr.decode()
 
 
+def test_what_the_guest_chose_is_defused_and_what_is_left_out_is_told(fake_api):
+    box = "sbx_01900000-0000-7000-8000-000000000001"
+    event = {"at": "2030-01-02T03:04:05.6Z", "protocol": "http", "host": "a.test", "port": 80}
+    event |= {"method": "GET", "path": "/\x1b[2J\n", "count": 3, "message": "a bad path"}
+    fake_api.replies.append((200, {"data": [event]}))
+    assert bare("egress", "log", box, **fake_api.env).stdout == (
+        b"2030-01-02T03:04:05Z  denied   http   GET a.test:80/?[2J?  x3  (a bad path)\n"
+    )
+    fake_api.replies.append((200, {"policy": {}, "left_out": [{"host": "b.test", "rule": "r"}]}))
+    result = bare("egress", "suggest", box, **fake_api.env)
+    assert result.stdout == b"{}\n" and b"left out b.test" in result.stderr
+
+
 def test_one_flag_opens_the_network(stack, origins):
     script = f"curl -s https://{origins.a.name}; curl -s http://{origins.b.name}; true"
     assert text(stack, "run", "sh", "-c", script) == ""

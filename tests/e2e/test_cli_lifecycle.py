@@ -62,16 +62,14 @@ def test_followed_events_resume_after_a_drop_and_end_with_the_sandbox(fake_api):
     def event(number):
         return f'id: {number}\ndata: {{"n": {number}}}\n\n'.encode()
 
-    fake_api.replies += [
-        (200, event(1) + event(2)[:-5]),
-        (503, {"code": "service_unavailable", "retryable": True}),
-        (200, event(2)),
-        (404, {"code": "not_found"}),
-    ]
+    exists, is_gone = (200, {}), (404, {"code": "not_found"})
+    fake_api.replies += [(200, event(1) + event(2)[:-5])]
+    fake_api.replies += [exists, (503, {"code": "service_unavailable", "retryable": True})]
+    fake_api.replies += [is_gone, (200, event(2))]
     result = bare("events", "-f", "--json", SOME_ID, **fake_api.env)
     assert (result.returncode, result.stdout) == (0, b'{"n":1}\n{"n":2}\n')
-    cursors = [request.headers["Last-Event-ID"] for request in fake_api.requests]
-    assert cursors == [None, "1", "1", "2"]
+    cursors = [request.headers["Last-Event-ID"] for request in fake_api.requests[::2]]
+    assert cursors == [None, "1", "1"]
 
 
 def test_each_state_keeps_what_it_should(stack, name):

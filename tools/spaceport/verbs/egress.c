@@ -77,7 +77,17 @@ int verb_egress_suggest(struct client *client, const struct args *args, struct e
     const json_t *policy = json_object_get(suggestion, "policy");
     if (!json_is_object(policy))
         return error_set(err, ERR_PROTOCOL, "the server's reply holds no policy");
-    print_json(args_get(args, OPTION_JSON) ? suggestion : policy);
+    if (args_get(args, OPTION_JSON)) {
+        print_json(suggestion);
+        return 0;
+    }
+    print_json(policy);
+    const json_t *left_out = json_object_get(suggestion, "left_out");
+    for (size_t i = 0; i < json_array_size(left_out); i++) {
+        const json_t *attempt = json_array_get(left_out, i);
+        print_notice("left out %s, which no allow can give (%s)", reply_text(attempt, "host"),
+                     cause_of(attempt));
+    }
     return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "client/reply.h"
 #include "client/sse.h"
 #include "verbs/print.h"
 #include "verbs/verbs.h"
@@ -36,7 +37,9 @@ static int on_event(struct reader *reader, const struct sse_parser *parser, stru
     AUTO_JSON json_t *event = NULL;
     if (sse_read_event(parser, sizeof(reader->last_event_id) - 1, &event, err) < 0)
         return error_failure(err->code);
-    /* What has no id is about the stream, and not one of the sandbox's events. */
+    /* Only an error of the stream itself comes without an id. */
+    if (parser->id.length == 0 && json_is_false(json_object_get(event, "retryable")))
+        return error_set(err, ERR_INTERNAL, "%s", reply_text(event, "message"));
     if (parser->id.length == 0)
         return 0;
     print_event(reader, event);
@@ -59,22 +62,31 @@ static int read_events(struct reader *reader, struct client_stream *stream, stru
     return error_failure(err->code);
 }
 
-static int follow_events(struct client *client, const char *path, struct reader *reader,
+static bool is_deleted(struct client *client, const char *sandbox)
+{
+    struct error err;
+    return client_call(client, "GET", sandbox, NULL, NULL, &err) == ERR_NOT_FOUND;
+}
+
+static int follow_events(struct client *client, const char *sandbox, struct reader *reader,
                          struct error *err)
 {
+    AUTO_FREE char *path = xasprintf("%s%s", sandbox, reader->feed->suffix);
     bool was_open = false;
-    int64_t give_up_at = deadline_in(PATIENCE_MS);
+    int64_t give_up_at = NO_DEADLINE;
     for (int64_t pause_ms = 20;; pause_ms = MIN(pause_ms * 2, 1000)) {
+        /* Asked first, so that the stream which follows holds the very last events. */
+        bool deleted = was_open && is_deleted(client, sandbox);
         struct client_stream *stream = NULL;
         int result = client_watch_open(client, path, reader->last_event_id, &stream, err);
-        if (result == ERR_NOT_FOUND && was_open)
-            return 0;
         if (result == 0) {
             was_open = true;
             result = read_events(reader, stream, err);
             client_stream_close(stream);
             give_up_at = deadline_in(PATIENCE_MS);
         }
+        if (was_open && (result == ERR_NOT_FOUND || (deleted && result == ERR_CLOSED)))
+            return 0;
         if (!was_open || (result != ERR_CLOSED && !error_is_transient(result)))
             return result;
         if (clock_ms() > give_up_at)
@@ -88,12 +100,13 @@ int feed_print(struct client *client, const struct args *args, const struct feed
                struct error *err)
 {
     struct reader reader = {.feed = feed, .as_json = args_get(args, OPTION_JSON)};
-    AUTO_FREE char *path = sandbox_path(client, args->operands.items[0], feed->suffix, err);
-    if (!path)
+    AUTO_FREE char *sandbox = sandbox_path(client, args->operands.items[0], "", err);
+    if (!sandbox)
         return error_failure(err->code);
     if (args_get(args, OPTION_FOLLOW))
-        return follow_events(client, path, &reader, err);
+        return follow_events(client, sandbox, &reader, err);
 
+    AUTO_FREE char *path = xasprintf("%s%s", sandbox, feed->suffix);
     AUTO_JSON json_t *events = NULL;
     if (client_list(client, path, &events, err) < 0)
         return error_failure(err->code);
