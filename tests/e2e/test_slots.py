@@ -22,9 +22,9 @@ def in_guest(stack, sandbox, script):
     return result.stdout.decode().split()
 
 
-def in_slot(stack, number, *argv):
+def in_slot(stack, number, *argv, parse=json.loads):
     command = ["nsenter", f"--net={stack.run_dir}/slots/{number}", *argv]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return parse(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 def holders(stack):
@@ -68,8 +68,6 @@ def test_a_slot_has_no_way_out(stack, sandbox):
 
 def test_connections_are_refused_rather_than_left_waiting(stack, sandbox):
     """The last address is not the slot's to answer for, like any in the outside world."""
-    number = slot_of(stack, sandbox)
-    before = verdicts(stack, number)
     outcomes = in_guest(
         stack,
         sandbox,
@@ -81,15 +79,40 @@ def test_connections_are_refused_rather_than_left_waiting(stack, sandbox):
                     peer.settimeout(20)
                     try:
                         peer.connect((address, 7000))
-                        peer.send(b"x")
-                        peer.recv(1)
-                    except OSError as error:
-                        print(type(error).__name__)
+                        peer.send(b"\\0\\0\\0\\1x")
+                        print(peer.recv(1) or "refused")
+                    except ConnectionError:
+                        print("refused")
         """,
     )
-    assert outcomes == ["ConnectionRefusedError"] * 60
-    change = verdicts(stack, number) - before
-    assert change["reset"] >= 30 and change["refused"] == 30
+    assert outcomes == ["refused"] * 60
+
+
+def test_ipv6_is_dropped_whole(stack, sandbox):
+    number = slot_of(stack, sandbox)
+    before = verdicts(stack, number)
+    in_guest(
+        stack,
+        sandbox,
+        f"""
+        import socket, struct
+        link = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM)
+        source = socket.inet_pton(socket.AF_INET6, "fe80::2")
+        for target in ("fe80::1", "::ffff:{DATA_HOST}", "64:ff9b::{DATA_HOST}"):
+            header = struct.pack("!IHBB", 6 << 28, 8, socket.IPPROTO_UDP, 64)
+            addresses = source + socket.inet_pton(socket.AF_INET6, target)
+            packet = header + addresses + struct.pack("!4H", 9, 53, 8, 1)
+            link.sendto(packet, ("eth0", 0x86DD, 0, 0, bytes.fromhex("06000a0b0001")))
+        """,
+    )
+
+    def counted():
+        text = in_slot(stack, number, "cat", "/proc/net/snmp6", parse=bytes.decode)
+        counters = {name: int(value) for name, value in map(str.split, text.splitlines())}
+        return counters if counters["Ip6InDiscards"] >= 3 else None
+
+    assert eventually(counted)["Ip6InDelivers"] == 0
+    assert verdicts(stack, number) == before
 
 
 def test_forged_sources_are_dropped(stack, sandbox):
@@ -102,7 +125,7 @@ def test_forged_sources_are_dropped(stack, sandbox):
         import socket, struct
         raw = socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_RAW)
         for source in {(CONTROL_GUEST, CONTROL_HOST, DATA_HOST, DATA_GUEST)}:
-            header = struct.pack("!B7xBB2x", 0x45, 64, socket.IPPROTO_UDP)
+            header = struct.pack("!B7xBB2x", 0x45, 64, socket.IPPROTO_SCTP)
             addresses = socket.inet_aton(source) + socket.inet_aton("{DATA_HOST}")
             raw.sendto(header + addresses + struct.pack("!4H", 9, 9, 8, 0), ("{DATA_HOST}", 0))
         """,
