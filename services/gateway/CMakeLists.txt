@@ -22,8 +22,12 @@ space_test(test_gateway_slots SOURCES tests/test_slots.c notes.c slots.c
            LINK space_loop space_metrics)
 space_test(test_gateway_namespace SOURCES tests/test_namespace.c packets.c ${namespace_sources}
            LINK ${namespace_libraries})
+space_test(test_gateway_resolver
+           SOURCES tests/test_resolver.c dns/lookups.c dns/message.c dns/resolver.c
+           LINK space_service space_policy PkgConfig::libcares)
 if(SPACE_TESTS)
-    set_tests_properties(test_gateway_namespace PROPERTIES SKIP_RETURN_CODE 77)
+    set_tests_properties(test_gateway_namespace test_gateway_resolver
+                         PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 space_fuzzer(fuzz_slot_note SOURCES tests/fuzz_note.c notes.c LINK space_base)
 

@@ -17,6 +17,7 @@ import pytest
 
 from harness import BIN_DIR, eventually, free_port, host, rpc
 from harness.origins import (
+    LINK,
     LISTED_PRIVATE_ADDRESS,
     NODE_ADDRESS,
     NODE_PRIVATE_ADDRESS,
@@ -31,6 +32,7 @@ from harness.vms import Vm, bare
 from harness.waiting import SLOWNESS
 
 A, B = "a.example.test", "b.example.test"
+IPV6_PREFIX = "2001:db8::"
 NXDOMAIN, REFUSED = 3, 5
 
 PRELUDE = f"""
@@ -93,7 +95,7 @@ class Guest:
         self.set_policy(allow(*rules))
 
     def set_policy(self, policy):
-        self.stack.api.act(self.id, "update", {"network_policy": policy})
+        self.stack.api.act(self.id, "update", {"network_policy": {"mode": "set", "policy": policy}})
 
     def argv(self, script):
         return ["python3", "-Suc", PRELUDE + textwrap.dedent(script)]
@@ -245,6 +247,21 @@ def test_an_answer_that_turns_to_the_node_or_a_private_address_is_not_dialled(gu
     assert (len(listed.connections), unlisted.connections) == (len(names), [])
     for name, (_, reason) in zip(names, turns.values(), strict=True):
         guest.event(host=name, allowed="f", reason=reason)
+
+
+def test_an_origin_that_has_only_ipv6_is_reached_under_the_same_rules(guest, origins):
+    node, denied, allowed = (f"{IPV6_PREFIX}{number}" for number in (1, 2, 3))
+    subprocess.run(["ip", "address", "replace", f"{node}/64", "dev", LINK, "nodad"], check=True)
+    port = free_port()
+    for address, origin in ((denied, origins.b), (allowed, origins.a)):
+        origins.serve_tcp(origins.add_host(address=address), port, origin.serve_echo)
+    origins.resolver.records["six.example.test"] = [node, denied, allowed]
+    policy = allow({"domain": "six.example.test", "ports": [port]})
+    policy["egress"]["deny"] = [{"ip": denied}]
+    guest.set_policy(policy)
+    with socket.create_server((node, port), family=socket.AF_INET6):
+        assert guest.run(f"show(reaches('six.example.test', {port}))") == [True]
+    assert (origins.a.connections, origins.b.connections) == ([port], [])
 
 
 def test_udp_needs_its_address_protocol_and_port_and_icmp_never_leaves(guest, origins):

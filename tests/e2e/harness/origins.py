@@ -242,6 +242,10 @@ class _TcpServer(socketserver.ThreadingTCPServer):
     request_queue_size = 1024
 
 
+class _Tcp6Server(_TcpServer):
+    address_family = socket.AF_INET6
+
+
 class _UdpServer(socketserver.UDPServer):
     max_packet_size = 65536
 
@@ -293,8 +297,9 @@ class Origins:
     def add_host(self, *names: str, address: str | None = None) -> str:
         """Returns a new address that the names resolve to, for a server of the test's own."""
         address = address or f"203.0.113.{next(self._numbers)}"
+        form = (f"{address}/64", "nodad") if ":" in address else (f"{address}/24",)
         with self.inside():
-            _run("ip", "address", "replace", f"{address}/24", "dev", LINK)
+            _run("ip", "address", "replace", *form, "dev", LINK)
         self.resolver.records.update({name: [address] for name in names})
         return address
 
@@ -321,7 +326,7 @@ class Origins:
             with contextlib.suppress(OSError):
                 serve(peer)
 
-        self._start(_TcpServer, address, port, handle)
+        self._start(_Tcp6Server if ":" in address else _TcpServer, address, port, handle)
 
     def serve_udp(self, address: str, port: int, answer: Callable[[bytes], bytes]) -> None:
         def handle(request: tuple[bytes, socket.socket], peer: tuple[str, int]) -> None:
