@@ -175,9 +175,9 @@ void policy_decide(const struct policy *policy, const char *name, const struct i
     struct query query = {name, address ? &plain : NULL, transport, port, PORTS};
     decide(policy, &query, ret);
 
-    bool wanted = policy->interception == INTERCEPT_NAME_RULES
-                      ? ret->grant == GRANT_NAME
-                      : policy->interception == INTERCEPT_ON && ret->allowed;
+    bool by_name = ret->allowed ? ret->grant == GRANT_NAME : name != NULL;
+    bool wanted = policy->interception != INTERCEPT_OFF &&
+                  (by_name || (ret->allowed && policy->interception == INTERCEPT_ON));
     ret->intercept = wanted && transport == TRANSPORT_TCP && !is_exempt(policy, &query);
 }
 

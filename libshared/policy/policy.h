@@ -64,7 +64,8 @@ enum grant {
 struct verdict {
     bool allowed;
     enum grant grant;
-    /* TLS is terminated. Otherwise it passes through, and only its SNI can be checked. */
+    /* TLS is terminated. Otherwise it passes through, and only its SNI can be checked. For a
+     * name that is denied: TLS may be terminated to say why. */
     bool intercept;
     /* Bytes that are neither HTTP nor TLS may be relayed. Nothing in them can be checked, so a name
      * rule allows them only on a port that it lists, and never on 80 or 443. */

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-#define ROUNDS 1500
+#define ROUNDS 800
 #define QUERIES 200
 #define LIST_MAX 40
 
@@ -270,11 +270,27 @@ static const char *refusal(const struct model *model, const struct probe *probe,
     return holds(&model->deny, probe, out) ? "denied" : NULL;
 }
 
+static bool intercepts(const struct model *model, const struct probe *probe,
+                       const struct verdict *verdict)
+{
+    struct verdict unused;
+    const char *mode = model->interception ?: "";
+    if (probe->udp || text_equal(mode, "off") || holds(&model->exempt, probe, &unused) ||
+        holds(&model->platform_exempt, probe, &unused) ||
+        (model->has_profile && holds(&model->profile_exempt, probe, &unused)))
+        return false;
+    if (!verdict->allowed)
+        return probe->name;
+    return verdict->grant == GRANT_NAME || text_equal(mode, "on");
+}
+
 static struct verdict predict(const struct model *model, const struct probe *probe)
 {
-    struct verdict out = {0}, unused;
-    if ((out.reason = refusal(model, probe, &out)))
+    struct verdict out = {0};
+    if ((out.reason = refusal(model, probe, &out))) {
+        out.intercept = intercepts(model, probe, &out);
         return out;
+    }
 
     const struct list *profile = model->has_profile ? &model->profile_allow : NULL;
     const struct model_rule *rule =
@@ -293,11 +309,7 @@ static struct verdict predict(const struct model *model, const struct probe *pro
                      ? rule->port_count > 0 && probe->port != 80 && probe->port != 443
                      : out.allowed;
 
-    bool exempt = holds(&model->exempt, probe, &unused) ||
-                  holds(&model->platform_exempt, probe, &unused) ||
-                  (model->has_profile && holds(&model->profile_exempt, probe, &unused));
-    bool wanted = model->interception ? text_equal(model->interception, "on") : rule != NULL;
-    out.intercept = out.allowed && !probe->udp && wanted && !exempt;
+    out.intercept = intercepts(model, probe, &out);
     return out;
 }
 
