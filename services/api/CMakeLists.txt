@@ -23,9 +23,9 @@ set_source_files_properties(native/embedded.S PROPERTIES OBJECT_DEPENDS
 
 space_program(spaceport-api SOURCES main.c LINK api_native space_service)
 
-foreach(subject body credentials cursor duration event_id fault routes)
+foreach(subject body credentials cursor duration event_id explain fault lifecycle routes)
     space_test(test_api_${subject} SOURCES tests/test_${subject}.c LINK api_native)
 endforeach()
-foreach(subject body cursor duration event_id pattern)
+foreach(subject body cursor duration event_id lifecycle pattern url)
     space_fuzzer(fuzz_api_${subject} SOURCES tests/fuzz_${subject}.c LINK api_native)
 endforeach()

@@ -2,6 +2,8 @@
 
 import contextlib
 import hashlib
+import http.client
+import json
 import re
 import secrets
 import socket
@@ -12,8 +14,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from harness import BIN_DIR, eventually
-from harness.api import Api
+from harness.api import Api, EventStream
 from harness.stack import SANITIZER_REPORT, free_port
+from harness.waiting import SLOWNESS
 
 NO_UUID = "00000000-0000-7000-8000-000000000000"
 SSE = {"Accept": "text/event-stream"}
@@ -60,6 +63,36 @@ def connect(url, data=b""):
     return peer
 
 
+@contextlib.contextmanager
+def follow(api, path, **headers):
+    """The events of a stream on the management API, as they come."""
+    connection = http.client.HTTPConnection(urlsplit(api.url).netloc, timeout=60 * SLOWNESS)
+    with contextlib.closing(connection):
+        sent = {name.replace("_", "-"): str(value) for name, value in headers.items()}
+        connection.request("GET", path, headers={"Authorization": f"Bearer {api.token}", **SSE, **sent})
+        response = connection.getresponse()
+        assert response.status == 200, response.read()
+        with EventStream(response) as events:
+            yield events
+
+
+def record_egress(stack, sandbox, *attempts, reason="default_deny"):
+    """Records denials of (protocol, host, port), and announces them, as the broker does."""
+    blank = {"at": "2030-01-01T00:00:00Z", "allowed": False, "reason": reason, "count": 1}
+    blank.update(dict.fromkeys(("rule", "message", "method", "path"), ""))
+    events = [{**blank, "protocol": a, "host": b, "port": c} for a, b, c in attempts]
+    id = sandbox.removeprefix("sbx_")
+    stack.sql(f"SELECT record_egress_events('{id}', uuid7(), $j${json.dumps(events)}$j$, 5000)")
+    stack.redis("PUBLISH", "spaceport:changes", id)
+
+
+def administrator(stack):
+    """A client that is logged in as the operator."""
+    login = {"email": "root@local", "password": stack.password}
+    token = stack.api.request("POST", "/auth/v1/sessions", login).expect(200)["token"]
+    return Api(stack.api_url, stack.data_plane_url, token)
+
+
 @dataclass
 class Tenant:
     org_id: str
@@ -84,6 +117,8 @@ def tenant_with_cleanup(stack):
     yield tenant
     for sandbox in tenant.api.request("GET", "/v1/sandboxes?limit=1000").expect(200)["data"]:
         tenant.api.delete(sandbox["id"])
+    for snapshot in tenant.api.request("GET", "/v1/snapshots?limit=1000").expect(200)["data"]:
+        tenant.api.request("DELETE", f"/v1/snapshots/{snapshot['id']}")
 
 
 def api_environment(stack):

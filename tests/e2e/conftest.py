@@ -11,6 +11,7 @@ from typing import Any
 
 import pytest
 
+from api_support import Tenant, tenant_with_cleanup
 from harness import BIN_DIR, UNITS, Stack, host
 from harness.origins import Authority, Origins
 
@@ -130,3 +131,10 @@ def sandbox(stack: Stack) -> Iterator[str]:
     sandbox_id = stack.api.create()
     yield sandbox_id
     stack.api.delete(sandbox_id)
+
+
+@pytest.fixture
+def tenant(stack: Stack) -> Iterator[Tenant]:
+    """An organization of its own on the shared stack."""
+    with tenant_with_cleanup(stack) as made:
+        yield made

@@ -2,12 +2,18 @@
 
 import re
 
-from api_support import NO_UUID, SEED, attach, flat_error, nested_error, new_tenant
+from api_support import NO_UUID, SEED, administrator, attach, flat_error, nested_error, new_tenant, record_egress
 
 SB = "/v1/sandboxes/{sandbox_id}"
 ADMIN = "/admin/api/v1"
 
+
+def each(methods, prefix, suffixes=""):
+    return [f"{m} {prefix}{s}" for m in methods.split() for s in suffixes.split() or [""]]
+
+
 SUPPORTED = [
+    *each("POST", SB, ":pause :suspend :wake"),
     "POST /v1/sandboxes",
     "GET /v1/sandboxes",
     f"GET {SB}",
@@ -21,6 +27,14 @@ SUPPORTED = [
     "GET /v1/sessions/{session_id}/events",
 ]
 INCUBATING = [
+    *each("POST", SB, ":resume :restore :stop :start :kill :fork :checkpoint :rollback"),
+    *each("POST", SB, ":enable_snapshots :disable_snapshots :set_timeout /snapshots /egress-check"),
+    *each("GET", SB, "/stats /snapshots /snapshots/{snapshot_id} /network-policy"),
+    *each("GET", SB, "/egress-events /egress-suggestion"),
+    *each("GET", "/v1", "/snapshots /snapshots/{snapshot_id} /egress/ca"),
+    f"PATCH {SB}",
+    "DELETE /v1/snapshots/{snapshot_id}",
+    f"POST {SB}/processes/{{process_id}}:attach",
     "GET /v1/operations/{operation_id}/events",
     f"POST {SB}/process-sessions",
     f"GET {SB}/sessions",
@@ -37,7 +51,10 @@ OTHERS = [
     "POST /auth/v1/sessions",
     "GET /auth/v1/me",
     "DELETE /auth/v1/session",
-    f"GET {SB}/lifecycle-events",
+    *each("GET", SB, "/lifecycle-events /metrics-stream"),
+    *each("GET PUT", ADMIN, "/orgs/{org_id}/egress-deny"),
+    *each("GET PATCH", ADMIN, "/templates/{template_name}"),
+    f"POST {ADMIN}/egress/ca:rotate",
     f"POST {ADMIN}/orgs/{{org_id}}/api-keys",
     f"GET {ADMIN}/orgs/{{org_id}}/api-keys",
     f"DELETE {ADMIN}/orgs/{{org_id}}/api-keys/{{key_id}}",
@@ -45,24 +62,9 @@ OTHERS = [
     f"GET {ADMIN}/nodes/{{node_id}}",
 ]
 
-
-def each(methods, prefix, suffixes=""):
-    return [f"{m} {prefix}{s}" for m in methods.split() for s in suffixes.split() or [""]]
-
-
 FILE_VERBS = "stat list read write write_batch mkdir remove rename"
 # By a word that the refusal must give as its reason.
 REFUSED = {
-    "pausing": each("POST", SB, ":pause :resume :wake"),
-    "suspending": each("POST", SB, ":suspend :restore"),
-    "stopping": each("POST", SB, ":stop :start :kill"),
-    "forking": each("POST", SB, ":fork"),
-    "snapshots": each("POST", SB, ":checkpoint :rollback :enable_snapshots :disable_snapshots")
-    + each("GET", SB, "/snapshots /snapshots/x"),
-    "updating": each("PATCH", SB),
-    "idle rules": each("POST", SB, ":set_timeout"),
-    "network policies": each("GET", SB, "/network-policy"),
-    "statistics": each("GET", SB, "/stats /metrics-stream"),
     "terminals": each("POST", SB, "/terminal-sessions"),
     "file watches": each("POST", SB, "/file-watch-sessions"),
     "file access": each("POST", f"{SB}/files:", f"{FILE_VERBS} changes_enable changes_disable")
@@ -76,7 +78,7 @@ REFUSED = {
     "credentials": ["POST /v1/credential-references", "DELETE /v1/credential-references/x"],
     "volumes": each("GET POST", "/v1/volumes") + each("DELETE", "/v1/volumes/x"),
     "templates": each("GET POST", ADMIN, "/templates")
-    + each("GET PATCH DELETE", ADMIN, "/templates/x")
+    + each("DELETE", ADMIN, "/templates/x")
     + each("POST", ADMIN, "/templates/x/builds")
     + each("GET", ADMIN, "/templates/x/builds/y /templates/x/base-snapshot-policy")
     + [f"GET {ADMIN}/template-releases", f"PUT {ADMIN}/template-releases/x/tag"],
@@ -93,7 +95,7 @@ REFUSED = {
 def call(api, route, **options):
     """With well-formed ids that name nothing."""
     method, path = route.split()
-    prefixes = {"sandbox_id": "sbx_", "operation_id": "op_", "session_id": "proc_"}
+    prefixes = {"sandbox_id": "sbx_", "operation_id": "op_", "session_id": "proc_", "snapshot_id": "snap_"}
     path = re.sub(r"\{(\w+)\}", lambda name: prefixes.get(name[1], "") + NO_UUID, path)
     if path.startswith("/v1/sessions/"):
         path = api.data_plane_url + path
@@ -185,6 +187,7 @@ def check_schema(schemas, schema, value, where):
     assert type(value) in [TYPES.get(name, type(None)) for name in names], where
     if isinstance(value, str):
         assert re.search(schema.get("pattern", ""), value), where
+        assert value in schema.get("enum", [value]), where
     elif isinstance(value, list):
         for item in value:
             check_schema(schemas, schema["items"], item, where + "[]")
@@ -207,9 +210,13 @@ def test_every_json_response_has_its_documented_shape(stack):
     }
     ids = {"org_id": tenant.org_id, "template_name": "seed"}
 
-    def check(name, body=None):
+    def check(name, body=None, client=api):
         method, path, status, content = unchecked.pop(name)
-        value = api.request(method, path.format(**ids), body).expect(status)
+        json_only = {"Accept": "application/json"}
+        value = client.request(method, path.format(**ids), body, headers=json_only).expect(status)
+        if status == 202 and "operation" not in value:
+            value["operation"] = api.wait(value["operation_id"])
+        assert status != 202 or value["operation"]["state"] == "succeeded", value
         check_schema(document["components"]["schemas"], content["schema"], value, name)
         assert not isinstance(value, dict) or value.get("data") != [], name
         return value
@@ -217,7 +224,12 @@ def test_every_json_response_has_its_documented_shape(stack):
     check("log_in", {"email": "root@local", "password": stack.password})
     check("create_api_key", {"name": "a", "allowed_surfaces": ["native"]})
     ids["node_id"] = check("list_nodes")["data"][0]["id"]
-    ids.update(check("create_sandbox", SEED))
+    rules = [{"domain": "a.example.test", "ports": [22, "80-90"]}, {"cidr": "192.0.2.0/24"}]
+    policy = {"egress": {"default_action": "deny", "allow": rules}}
+    check("set_template_defaults", {"network_policy": policy, "default_auto_lifecycle": {}})
+    check("set_egress_deny", {"rules": [{"domain": "b.example.test"}]})
+    ids.update(check("create_sandbox", {**SEED, "idle_timeout": "1h"}))
+    record_egress(stack, ids["sandbox_id"], ("dns", "b.example.test", 0), ("udp", "192.0.2.1", 7))
     check("create_process_session", {"command": ["true"]})
     handle = check("create_command", {"command": ["sleep", "600"]})
     ids.update(handle)
@@ -227,7 +239,19 @@ def test_every_json_response_has_its_documented_shape(stack):
     check("signal_process", {"signal": 18})
     check("kill_process")
     attach(api, handle)
-    for name in [name for name in unchecked if name not in ("revoke_session", "delete_sandbox")]:
+    check("check_egress", {"url": "https://a.example.test"})
+    check("set_sandbox_timeout", {"timeout": "2h"})
+    check("update_sandbox", {"metadata": {"a": 1}})
+    check("rotate_egress_ca", client=administrator(stack))
+    ids["snapshot_id"] = check("create_snapshot", {"label": "one"})["snapshot_id"]
+    api.delete(check("fork_sandbox")["sandbox_ids"][0])
+    check("enable_snapshots_sandbox")
+    check("checkpoint_sandbox")
+    last = ["pause", "resume", "suspend", "get", "restore", "disable_snapshots", "wake", "stop"]
+    last = [f"{verb}_sandbox" for verb in (*last, "start", "kill", "rollback", "delete")]
+    for name in [name for name in unchecked if name not in ("revoke_session", *last)]:
         check(name)
     check("revoke_session")
-    api.wait(check("delete_sandbox")["operation_id"])
+    for name in last:
+        check(name, {"snapshot_name": "one"} if name == "rollback_sandbox" else None)
+    assert api.request("DELETE", f"/v1/snapshots/{ids['snapshot_id']}").status == 204

@@ -18,12 +18,6 @@ from api_support import (
 
 
 @pytest.fixture
-def tenant(stack):
-    with tenant_with_cleanup(stack) as tenant:
-        yield tenant
-
-
-@pytest.fixture
 def api(tenant):
     """A client of an organization that has nothing yet."""
     return tenant.api

@@ -114,10 +114,10 @@ BEGIN
     IF new_verb = 'fork' THEN
         INSERT INTO sandboxes (id, org_id, parent_id, template, template_digest, vcpus, memory_mib,
                                disk_mib, requested_resources, env, metadata, lifecycle,
-                               network_policy, egress_profiles)
+                               network_policy, egress_profiles, history)
         SELECT child::uuid, org, s.id, s.template, s.template_digest, s.vcpus, s.memory_mib,
                s.disk_mib, s.requested_resources, s.env, s.metadata, s.lifecycle, s.network_policy,
-               s.egress_profiles
+               s.egress_profiles, s.history
         FROM jsonb_array_elements_text(new_args->'children') child;
     ELSIF new_verb IN ('snapshot', 'checkpoint') THEN
         INSERT INTO snapshots (id, org_id, sandbox_id, kind, label)
@@ -151,7 +151,7 @@ BEGIN
               OR stages->0->>'action' NOT IN ('suspend', 'delete') THEN
             outcome := (refuse_request(org, key, 'staged')).outcome;
         ELSE
-            UPDATE sandboxes SET accessed_at = now(), idle_check_at = now(), updated_at = now(),
+            UPDATE sandboxes SET accessed_at = now(), updated_at = now(),
                 lifecycle = jsonb_set(lifecycle, '{stages,0,after_s}', to_jsonb(timeout_s))
             WHERE id = sandbox;
         END IF;
@@ -171,7 +171,8 @@ BEGIN
     ELSIF severity(s.state) = 0 OR EXISTS (
         SELECT FROM operations WHERE sandbox_id = s.id AND completed_at IS NULL
         AND (verb IN ('wake', 'resume', 'restore')
-             OR verb IN ('checkpoint', 'snapshot', 'fork') AND from_state = 'running')) THEN
+             OR verb = 'checkpoint' AND from_state = 'running'
+             OR verb = 'rollback' AND args->'auto_restart' = 'true')) THEN
         RETURN 'coming';
     END IF;
     RETURN 'asleep';

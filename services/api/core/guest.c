@@ -57,14 +57,19 @@ int guest_call(const char *org_id, const char *sandbox_id, const char *method, c
     AUTO(target_free) struct target target = {0};
     /* Only the first look is an access, so that a wake that fails is not asked for again. */
     int r = find_target(org_id, sandbox_id, true, &target, err);
-    while (r == 0 && target.readiness == READINESS_COMING) {
-        if (clock_ms() >= give_up)
+    while (r == 0) {
+        if (target.readiness != READINESS_COMING) {
+            r = call_target(&target, method, request, ret, CALL_TIMEOUT_MS, err);
+            if (r == 0 || !node_is_ahead(err) || clock_ms() >= give_up)
+                return r;
+        } else if (clock_ms() >= give_up) {
             return error_failure(core_not_ready(err, db_text(target.row, 0, "state")));
+        }
         if (queue_watch_wait(watch, MIN(give_up, deadline_in(RECHECK_MS))) == ERR_CANCELED)
             return wait_error(err, ERR_CANCELED, "wait for the sandbox");
         r = find_target(org_id, sandbox_id, false, &target, err);
     }
-    return r < 0 ? r : call_target(&target, method, request, ret, CALL_TIMEOUT_MS, err);
+    return r;
 }
 
 int guest_read_stats(const char *org_id, const char *sandbox_id, struct guest_stats *ret,

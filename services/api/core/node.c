@@ -44,6 +44,11 @@ bool node_is_away(int code)
            code == ERR_CANCELED || code == ERR_STALE || code == ERR_BUSY;
 }
 
+bool node_is_ahead(const struct error *err)
+{
+    return err->code == ERR_CONFLICT && text_equal(err->reason, "sandbox_not_running");
+}
+
 int node_error(struct error *err)
 {
     if (coro_is_canceled())

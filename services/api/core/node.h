@@ -11,6 +11,9 @@ void node_close_channels(void);
 /* Whether a failed call may succeed once the node is back. */
 bool node_is_away(int code);
 
+/* Whether the node has no running VM for a sandbox. It knows that before the database says why. */
+bool node_is_ahead(const struct error *err);
+
 /* Makes the error of a failed call fit for a client, and returns its code. The guest may have
  * chosen all of it, so it cannot pass for one of ours. */
 int node_error(struct error *err);

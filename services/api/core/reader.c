@@ -268,12 +268,9 @@ static int check_not_ended(const struct reader *reader, struct error *err)
     return reader->readiness == READINESS_ENDED ? fail_not_running(reader, err) : 0;
 }
 
-/* A node knows that a VM has ended before the database says how. */
 static bool is_worth_retrying(const struct error *err)
 {
-    return !coro_is_canceled() &&
-           (node_is_away(err->code) ||
-            (err->code == ERR_CONFLICT && text_equal(err->reason, "sandbox_not_running")));
+    return !coro_is_canceled() && (node_is_away(err->code) || node_is_ahead(err));
 }
 
 /* A new attach is an access, and may wake the sandbox: once, so that a wake that fails is not asked

@@ -25,7 +25,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     const char *email, *password;
     int signal;
-    check(body_sandbox(body, &(struct sandbox_spec){0}, &err), &err);
+    AUTO(sandbox_spec_free) struct sandbox_spec spec = {0};
+    check(body_sandbox(body, &spec, &err), &err);
+    action_parser *const parsers[] = {body_update,   body_suspend,  body_checkpoint,
+                                      body_snapshot, body_rollback, body_fork,
+                                      body_schedule, body_egress_deny, body_template_defaults};
+    for (size_t i = 0; i < ARRAY_LEN(parsers); i++) {
+        AUTO_JSON json_t *args = NULL;
+        int result = parsers[i](body, &args, &err);
+        check(result, &err);
+        assert((result == 0) == (args != NULL));
+    }
+    check(body_timeout(body, &(int64_t){0}, &err), &err);
+    check(body_rotate(body, &(bool){0}, &err), &err);
+    check(body_egress_check(body, &(struct attempt){0}, &err), &err);
     check(body_command(body, &(struct command_spec){0}, &err), &err);
     check(body_api_key(body, &(struct api_key_spec){0}, &err), &err);
     check(body_login(body, &email, &password, &err), &err);

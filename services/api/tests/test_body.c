@@ -1,6 +1,7 @@
 #include "native/body.h"
 #include "native/fault.h"
 #include "settings/settings.h"
+#include "tests/quoted.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -11,6 +12,7 @@
 #define ACCEPTED NULL
 #define SHAPE REASON_WRONG_SHAPE
 #define SEED "{'template':'seed',"
+#define UUID "00000000-0000-7000-8000-000000000000"
 #define LS "{'command':['ls'],"
 
 static int load_settings(UNUSED void **state)
@@ -21,7 +23,8 @@ static int load_settings(UNUSED void **state)
 
 static int sandbox(json_t *body, struct error *err)
 {
-    return body_sandbox(body, &(struct sandbox_spec){0}, err);
+    AUTO(sandbox_spec_free) struct sandbox_spec spec = {0};
+    return body_sandbox(body, &spec, err);
 }
 
 static int command(json_t *body, struct error *err)
@@ -34,15 +37,10 @@ static int api_key(json_t *body, struct error *err)
     return body_api_key(body, &(struct api_key_spec){0}, err);
 }
 
-/* Takes JSON with single quotes. */
 static void check(int (*parse)(json_t *, struct error *), const char *reason, const char *text)
 {
-    AUTO_FREE char *copy = xstrdup(text);
-    for (char *c = copy; (c = strchr(c, '\''));)
-        *c = '"';
-    AUTO_JSON json_t *body = NULL;
+    AUTO_JSON json_t *body = quoted_json(text);
     struct error err;
-    assert_int_equal(json_parse(copy, strlen(copy), &body, &err), 0);
     int r = parse(body, &err);
     if (reason ? r == 0 || strcmp(err.reason, reason) != 0 : r < 0)
         fail_msg("%.200s: %s", text, r < 0 ? err.message : "accepted");
@@ -65,7 +63,6 @@ static void a_create_follows_the_contract(UNUSED void **state)
         {SHAPE, SEED "'metadata':{'a':1.5}}"},
         {SHAPE, SEED "'metadata':{'a':null}}"},
         {SHAPE, SEED "'resources':{'vcpu':'1'}}"},
-        {SHAPE, SEED "'network_policy':{'egress':{'default_action':'deny','alow':[1]}}}"},
         {"field=template", "{'template':''}"},
         {"field=template", "{'template':'..'}"},
         {"field=template", "{'template':'a/b'}"},
@@ -81,11 +78,17 @@ static void a_create_follows_the_contract(UNUSED void **state)
         {"field=resources.memory_mib", SEED "'resources':{'memory_mib':8193}}"},
         {"field=resources.disk_mib", SEED "'resources':{'disk_mib':131073}}"},
         {"field=runtime", SEED "'runtime':'gvisor'}"},
-        {"field=network_policy", SEED "'network_policy':{'egress':{'default_action':'allow'}}}"},
+        {"field=network_policy", SEED "'network_policy':{'egress':{'default_action':'deny','alow':[1]}}}"},
         {"field=network_policy",
          SEED "'network_policy':{'egress':{'default_action':'deny','allow':[{}]}}}"},
-        {"field=auto_lifecycle", SEED "'auto_lifecycle':{'stages':[]}}"},
-        {"field=idle_timeout", SEED "'idle_timeout':'5m'}"},
+        {ACCEPTED, SEED "'idle_timeout':'1.5m','idle_action':'delete'}"},
+        {ACCEPTED, "{'snapshot_id':'snap_" UUID "'}"},
+        {"field=snapshot_id", SEED "'snapshot_id':'snap_" UUID "'}"},
+        {"field=snapshot_id", "{'snapshot_id':'" UUID "'}"},
+        {"field=idle_timeout", SEED "'idle_timeout':'1.5s'}"},
+        {"field=idle_timeout", SEED "'idle_timeout':'0.9999s'}"},
+        {"field=idle_timeout", SEED "'idle_timeout':'5m','auto_lifecycle':{}}"},
+        {"field=idle_action", SEED "'idle_timeout':'5m','idle_action':'pause'}"},
         {"field=idle_action", SEED "'idle_action':'delete'}"},
         {"field=volume_mounts", SEED "'volume_mounts':[{}]}"},
     };
@@ -163,12 +166,60 @@ static void an_api_keys_body_is_strict(UNUSED void **state)
     check(api_key, "field=user_id", "{'name':'ci','allowed_surfaces':['native'],'user_id':'me'}");
 }
 
+static void an_actions_body_gives_its_arguments_or_names_the_field(UNUSED void **state)
+{
+    static const struct {
+        action_parser *parse;
+        const char *body, *outcome;
+    } cases[] = {
+        {body_suspend, "{'durable':false,'other':1}", "{}"},
+        {body_suspend, "{'durable':true}", "{'durable':true}"},
+        {body_suspend, "{'durable':'yes'}", SHAPE},
+        {body_fork, "{}", "{'count':1}"},
+        {body_fork, "{'count':100}", "{'count':100}"},
+        {body_fork, "{'count':101}", "field=count"},
+        {body_fork, "{'count':0}", "field=count"},
+        {body_checkpoint, "{'name':'v1.2_a-b'}", "{'label':'v1.2_a-b'}"},
+        {body_checkpoint, "{'name':'@last'}", "field=name"},
+        {body_snapshot, "{'label':'" UUID "'}", "field=label"},
+        {body_snapshot, "{'label':'snap_1'}", "field=label"},
+        {body_snapshot, "{'label':''}", "field=label"},
+        {body_rollback, "{'snapshot_name':'snap_" UUID "'}", "{'snapshot':'" UUID "','auto_restart':false}"},
+        {body_rollback, "{'snapshot_name':'@last-durable','auto_restart':true}", "{'snapshot':'@last-durable','auto_restart':true}"},
+        {body_rollback, "{'snapshot_name':'@first'}", "field=snapshot_name"},
+        {body_rollback, "{}", SHAPE},
+        {body_schedule, "{}", "{'interval_s':3600,'keep':24,'keep_daily':7}"},
+        {body_schedule, "{'interval':'0.5d','keep_daily':0}", "{'interval_s':43200,'keep':24,'keep_daily':0}"},
+        {body_schedule, "{'keep':0}", "field=keep"},
+        {body_schedule, "{'interval':'49711d'}", "field=interval"},
+        {body_update, "{'metadata':{},'resources':{'vcpu':2}}", "{'metadata':{},'resources':{'vcpus':2}}"},
+        {body_update, "{'resources':{'disk_mib':1}}", "field=resources.disk_mib"},
+        {body_update, "{'network_policy':{'mode':'inherit_template_default'}}", "{'network_policy':null}"},
+        {body_update, "{'auto_lifecycle':{'mode':'set','policy':{}}}", "{'lifecycle':{'wake_on':[],'stages':[]}}"},
+        {body_update, "{'auto_lifecycle':{'mode':'set'}}", "field=auto_lifecycle"},
+        {body_update, "{'network_policy':{'egress':{'default_action':'deny'}}}", SHAPE},
+        {body_template_defaults, "{'network_policy':null}", "{'network_policy':null}"},
+        {body_template_defaults, "{'network':{}}", SHAPE},
+        {body_egress_deny, "{'rules':[{'domain':'A.Example.test.'}]}", "[{'domain':'a.example.test'}]"},
+        {body_egress_deny, "{'rules':[{'cidr':'x'}]}", "field=rules"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        AUTO_JSON json_t *body = quoted_json(cases[i].body), *args = NULL;
+        struct error err;
+        bool accepted = cases[i].parse(body, &args, &err) == 0;
+        AUTO_JSON json_t *expected = strchr(cases[i].outcome, '=') ? NULL : quoted_json(cases[i].outcome);
+        if (accepted ? !json_equal(args, expected) : strcmp(err.reason, cases[i].outcome) != 0)
+            fail_msg("%s: %s", cases[i].body, accepted ? json_format(args) : err.message);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_create_follows_the_contract),
         cmocka_unit_test(limits_are_exact),
         cmocka_unit_test(a_command_follows_the_contract),
+        cmocka_unit_test(an_actions_body_gives_its_arguments_or_names_the_field),
         cmocka_unit_test(an_api_keys_body_is_strict),
     };
     return cmocka_run_group_tests(tests, load_settings, NULL);
