@@ -38,7 +38,7 @@ struct operation {
     bool template_has_releases;
     uint32_t vcpus, memory_mib, disk_mib;
     const char *node_id; /* NULL if the sandbox was never placed */
-    const char *network; /* only when the sandbox is about to be launched */
+    const char *network; /* for a launch; NULL if it is closed */
     /* The sandbox's capture, or NULL; and whether a VM can carry on from it, or must boot. */
     const char *saved_id;
     bool saved_is_restorable;

@@ -287,6 +287,10 @@ BEGIN
     END IF;
     IF passing IN ('creating', 'restoring', 'starting') THEN
         network := network_of(s);
+        -- A node has less to do for a network that it knows to be closed.
+        IF network->'policy' = 'null' AND network->'profiles' = '[]' THEN
+            network := NULL;
+        END IF;
     END IF;
     IF o.attempts > 1 THEN
         kept_waiting := kept_waiting_by(o);

@@ -23,7 +23,7 @@ static int create_on_node(struct operation *operation, struct error *err)
     shape.memory_mib = operation->memory_mib;
     shape.disk_mib = operation->disk_mib;
     Common__Network network = COMMON__NETWORK__INIT;
-    network.rules = (char *)operation->network;
+    network.rules = (char *)(operation->network ?: "");
 
     /* The end of the id is its random part. */
     AUTO_FREE char *hostname = xasprintf("sbx%s", strrchr(operation->sandbox_id, '-'));
