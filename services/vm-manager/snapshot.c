@@ -156,7 +156,11 @@ int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *
 
     if (snapshot)
         binding.names = snapshot->info->names;
-    struct vm_plan plan = {snapshot_id, boot_disk, &binding, settings.boot_timeout_s * 1000};
+    struct vm_plan plan = {.snapshot_id = snapshot_id,
+                           .boot_disk = boot_disk,
+                           .prefetch = !boot_disk,
+                           .binding = &binding,
+                           .timeout_ms = settings.boot_timeout_s * 1000};
     result = vm_start(&wanted, &plan, ret, err);
     pace_leave(PACE_SNAPSHOT_START);
     return result;

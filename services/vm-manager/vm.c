@@ -7,6 +7,7 @@
 #include "loop/io.h"
 #include "metrics/metrics.h"
 #include "node.h"
+#include "prefetch.h"
 #include "settings/settings.h"
 #include "store.pb-c.h"
 #include "sweep.h"
@@ -240,6 +241,14 @@ static int launch(struct vm *vm, bool restore, struct error *err)
     return privsep_call(node.helper, HELPER_LAUNCH, &message, err);
 }
 
+/* NULL if it cannot be done, which only costs time. */
+static struct coro *start_prefetch(const struct vm *vm)
+{
+    struct error ignored;
+    int fd = helper_open(vm, HELPER_OPEN_MAPPED_MEMORY, &ignored);
+    return fd < 0 ? NULL : prefetch_start(fd);
+}
+
 /* What the VMM printed says why better than the call that then failed. This is no passing trouble,
  * for the caller to try again at once. */
 static int start_failed(struct vm *vm, struct error *err)
@@ -274,12 +283,15 @@ int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struc
     vm->identity.tracks_dirty_pages = !settings.full_snapshots;
 
     const struct vmm_driver *driver = wanted->driver;
-    int result = make_jail(vm, plan, err) ?: launch(vm, restore, err);
+    int result = make_jail(vm, plan, err);
+    struct coro *prefetch = result == 0 && plan->prefetch ? start_prefetch(vm) : NULL;
+    result = result ?: launch(vm, restore, err);
     int64_t deadline = deadline_in(plan->timeout_ms);
     if (result == 0 && (start_watching(vm, err) < 0 ||
                         (restore ? driver->restore : driver->boot)(vm, deadline, err) < 0 ||
                         agent_wait(vm, deadline, err) < 0))
         result = start_failed(vm, err);
+    coro_stop(prefetch);
 
     metric_since(&start_seconds, start_us, restore ? "restore" : "boot", error_name(result));
     if (result < 0) {

@@ -53,6 +53,7 @@ struct vm {
 struct vm_plan {
     const char *snapshot_id; /* NULL boots the template */
     bool boot_disk;          /* boots the snapshot's disk, instead of restoring it */
+    bool prefetch;           /* the snapshot's memory may not be in the page cache */
     /* Put in force before the guest runs. NULL leaves the slot closed. */
     const struct binding *binding;
     int64_t timeout_ms;

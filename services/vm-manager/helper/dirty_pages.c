@@ -110,6 +110,9 @@ static int copy_batch(const struct copy *copy, struct batch *batch, struct error
         if (fs_write_all(copy->file_fd, copy->buffer + skip, count * PAGE_BYTES, err) < 0)
             return error_wrap(err, "save the guest's memory");
     }
+    /* The disk works on this batch during the next, so the seal has little left to wait for. */
+    sync_file_range(copy->file_fd, (off_t)batch->offset, (off_t)(batch->count * PAGE_BYTES),
+                    SYNC_FILE_RANGE_WRITE);
     return 0;
 }
 

@@ -113,6 +113,17 @@ int jail_open_console(const struct helper_vm *vm, int access_mode, struct error 
     return jail_open(vm, CONSOLE_NAME, access_mode | O_NONBLOCK, err);
 }
 
+int jail_open_mapped_memory(const struct helper_vm *vm, struct error *err)
+{
+    /* A VMM that has started could have put anything under that name. */
+    struct stat status;
+    AUTO_FREE char *path = xasprintf("root/%s", file_names[JAIL_MAPPED_MEMORY]);
+    AUTO_CLOSE int fd = jail_open(vm, path, O_RDONLY | O_NONBLOCK, err);
+    if (fd >= 0 && (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode)))
+        return error_set(err, ERR_FORBIDDEN, "the mapped memory is not a file");
+    return take_fd(&fd);
+}
+
 /* A jail's path is too long for a socket's address; its descriptor's is not. */
 static struct sockaddr_un address_at(int fd, const char *suffix)
 {

@@ -21,6 +21,7 @@ int jail_remove(const struct helper_vm *vm, struct error *err);
 int jail_open(const struct helper_vm *vm, const char *path, int flags, struct error *err);
 /* The FIFO that the VMM writes its output to; non-blocking. */
 int jail_open_console(const struct helper_vm *vm, int access_mode, struct error *err);
+int jail_open_mapped_memory(const struct helper_vm *vm, struct error *err);
 /* The VMM's API socket: the one for a VMM that wants it made, the other for vm-manager. */
 int jail_listen(const struct helper_vm *vm, struct error *err);
 int jail_connect(const struct helper_vm *vm, struct error *err);

@@ -56,6 +56,12 @@ static int open_console(struct privsep_message *message, struct error *err)
     return vm_is_valid(vm) ? hand_over(message, jail_open_console(vm, O_RDWR, err)) : refuse(err);
 }
 
+static int open_mapped_memory(struct privsep_message *message, struct error *err)
+{
+    const struct helper_vm *vm = message->request;
+    return vm_is_valid(vm) ? hand_over(message, jail_open_mapped_memory(vm, err)) : refuse(err);
+}
+
 static int launch(struct privsep_message *message, struct error *err)
 {
     const struct helper_launch *request = message->request;
@@ -114,6 +120,7 @@ static const struct privsep_handler handlers[HELPER_REQUEST_COUNT] = {
     [HELPER_VMM_VERSION] = {sizeof(struct helper_vmm), sizeof(struct helper_version), vmm_version},
     [HELPER_MAKE_JAIL] = {sizeof(struct helper_files), 0, make_jail},
     [HELPER_OPEN_CONSOLE] = {sizeof(struct helper_vm), 0, open_console},
+    [HELPER_OPEN_MAPPED_MEMORY] = {sizeof(struct helper_vm), 0, open_mapped_memory},
     [HELPER_LAUNCH] = {sizeof(struct helper_launch), 0, launch},
     [HELPER_FIND_PROCESS] = {sizeof(struct helper_vm), 0, find_process},
     [HELPER_CONNECT_VMM] = {sizeof(struct helper_vm), 0, connect_vmm},

@@ -51,6 +51,8 @@ enum helper_request {
     HELPER_MAKE_JAIL,
     /* helper_vm -> the reading end of the VMM's output, which includes the guest's console. */
     HELPER_OPEN_CONSOLE,
+    /* helper_vm -> the memory file that a VM is to be restored from, for reading. */
+    HELPER_OPEN_MAPPED_MEMORY,
     /* helper_launch. Starts the VMM in a cgroup of its own, as nobody's child. */
     HELPER_LAUNCH,
     /* helper_vm -> a pidfd of the VMM, or ERR_NOT_FOUND. */
