@@ -17,8 +17,8 @@
 #define CONNECT_TRY_MS 3000
 #define KEEPALIVE_IDLE_S 120
 
-METRIC_HISTOGRAM(dial_time, "space_egress_dial_seconds",
-                 "Connections to origins, with the lookup.", "result");
+METRIC_HISTOGRAM(dial_time, "space_egress_dial_seconds", "Connections to origins, with the lookup.",
+                 "result");
 
 struct endpoint {
     union {
@@ -123,7 +123,7 @@ static int reach(const struct dial_request *request, struct verdict *refusal, st
     if (!request->name)
         return try_each(request, &(struct addresses){{request->address}, 1, 0}, refusal, err);
 
-    struct addresses addresses;
+    struct addresses addresses = {0};
     int result = 0;
     if (dial_resolves_names())
         result =

@@ -43,10 +43,10 @@ static struct batch gathering, sending;
 static uint64_t batch_number;
 static struct entry *buckets[BUCKETS];
 
-#define TEXT_FIELDS(event)                                                                       \
-    {                                                                                            \
-        &(event)->sandbox_id, &(event)->protocol, &(event)->host, &(event)->rule,                \
-            &(event)->reason, &(event)->method, &(event)->path, &(event)->message                \
+#define TEXT_FIELDS(event)                                                        \
+    {                                                                             \
+        &(event)->sandbox_id, &(event)->protocol, &(event)->host, &(event)->rule, \
+            &(event)->reason, &(event)->method, &(event)->path, &(event)->message \
     }
 
 /* Copies the text, cut short and made printable. */
@@ -83,7 +83,7 @@ static struct entry **bucket_of(const Broker__Event *event)
 
 static bool are_equal(const Broker__Event *a, const Broker__Event *b)
 {
-    char *const *of_a[] = TEXT_FIELDS(a), *const *of_b[] = TEXT_FIELDS(b);
+    char *const *of_a[] = TEXT_FIELDS(a), *const * of_b[] = TEXT_FIELDS(b);
     for (size_t i = 0; i < ARRAY_LEN(of_a); i++)
         if (!text_equal(*of_a[i], *of_b[i]))
             return false;

@@ -6,8 +6,14 @@ int proxy_load(UNUSED struct error *err)
     return 0;
 }
 
-void proxy_start(UNUSED struct rpc_channel *broker) {}
+void proxy_start(UNUSED struct rpc_channel *broker)
+{
+}
 
-void proxy_stop(void) {}
+void proxy_stop(void)
+{
+}
 
-void proxy_serve(UNUSED struct flow *flow) {}
+void proxy_serve(UNUSED struct flow *flow)
+{
+}

@@ -121,9 +121,14 @@ void dns_reply_empty(const struct dns_query *query, ns_rcode code, const char *w
 void dns_reply_address(const struct dns_query *query, uint32_t address, struct buf *out)
 {
     begin(query, ns_r_noerror, 1, out);
-    const uint16_t record[] = {
-        NS_CMPRSFLGS << 8 | NS_HFIXEDSZ, ns_t_a, ns_c_in, 0, ADDRESS_TTL_S, 4, address >> 16,
-        address & 0xffff};
+    const uint16_t record[] = {NS_CMPRSFLGS << 8 | NS_HFIXEDSZ,
+                               ns_t_a,
+                               ns_c_in,
+                               0,
+                               ADDRESS_TTL_S,
+                               4,
+                               address >> 16,
+                               address & 0xffff};
     for (size_t i = 0; i < ARRAY_LEN(record); i++)
         put16(out, record[i]);
     end(query, NULL, out);

@@ -72,7 +72,9 @@ class Authority:
     def _make(self, file: Path, key: Path, subject: str, extension: str, *more: object) -> None:
         kind = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-days", 7)
         files = ("-out", file, "-keyout", key)
-        _run("openssl", "req", "-x509", *kind, *files, "-subj", subject, "-addext", extension, *more)
+        _run(
+            "openssl", "req", "-x509", *kind, *files, "-subj", subject, "-addext", extension, *more
+        )
 
     def issue(self, *names: str) -> tuple[Path, Path]:
         """The files of a certificate and its key. An address is written "IP:203.0.113.7"."""
@@ -272,7 +274,9 @@ class Origins:
         self.serve_udp(RESOLVER_ADDRESS, 53, self.resolver.answer)
         self.a = self.add_origin("A", "a.example.test", address="203.0.113.10")
         self.b = self.add_origin("B", "b.example.test", address="203.0.113.20")
-        self.front = self.add_origin("front", "a.front.test", "b.front.test", address="203.0.113.30")
+        self.front = self.add_origin(
+            "front", "a.front.test", "b.front.test", address="203.0.113.30"
+        )
 
     @staticmethod
     def _enter(namespace: int) -> None:
@@ -314,7 +318,9 @@ class Origins:
         self._origins.append(origin)
         return origin
 
-    def _start(self, kind: Any, address: str, port: int, handle: Callable[[Any, Any], None]) -> None:
+    def _start(
+        self, kind: Any, address: str, port: int, handle: Callable[[Any, Any], None]
+    ) -> None:
         with self.inside():
             server = kind((address, port), lambda request, peer, _: handle(request, peer))
         threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
