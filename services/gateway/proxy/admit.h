@@ -1,0 +1,18 @@
+/* The check of every HTTP request under a name rule, whatever its version. */
+#pragma once
+
+#include "proxy/session.h"
+
+struct request {
+    struct request_line line;
+    /* From the Host field, and from an absolute target or :authority. Either may be NULL. */
+    const char *host, *authority;
+};
+
+/* Decides, reports the decision, and dials the origin for a connection's first request. On success
+ * `ret` is the authority to send on. Fails with ERR_FORBIDDEN, having filled *refusal. Yields. */
+int admit_request(struct session *session, const struct request *request,
+                  char ret[AUTHORITY_TEXT_SIZE], struct refusal *refusal);
+
+/* The refusal of a CONNECT. */
+int refuse_tunnel(struct refusal *refusal);

@@ -1,0 +1,124 @@
+#include "proxy/forward.h"
+
+#include "base/text.h"
+
+#include <string.h>
+#include <strings.h>
+
+bool field_lists(const char *list, const char *item)
+{
+    size_t wanted = strlen(item);
+    while (*(list += strspn(list, ", \t"))) {
+        size_t length = strcspn(list, ", \t");
+        if (length == wanted && strncasecmp(list, item, length) == 0)
+            return true;
+        list += length;
+    }
+    return false;
+}
+
+bool field_is_hop_by_hop(const char *name, const char *connection)
+{
+    static const char *const always[] = {
+        "connection", "keep-alive", "proxy-connection", "transfer-encoding",
+        "te",         "upgrade",    "http2-settings",
+    };
+    for (size_t i = 0; i < ARRAY_LEN(always); i++)
+        if (strcasecmp(name, always[i]) == 0)
+            return true;
+    return field_lists(connection, name) && strcasecmp(name, "content-length") != 0;
+}
+
+int forward_split_target(const struct http_head *head, struct target *ret, struct error *err)
+{
+    const char *target = head->target;
+    if (*target == '/' || (text_equal(target, "*") && text_equal(head->method, "OPTIONS"))) {
+        *ret = (struct target){.path = target};
+        return 0;
+    }
+    if (strncasecmp(target, "http://", 7) != 0 && strncasecmp(target, "https://", 8) != 0)
+        return error_set(err, ERR_INVALID, "malformed HTTP request: its target is not a path");
+    const char *authority = strchr(target, '/') + 2;
+    size_t length = strcspn(authority, "/?");
+    *ret = (struct target){.authority = xstrndup(authority, length), .path = authority + length};
+    return 0;
+}
+
+static void join_connection_fields(const struct http_head *head, struct buf *out)
+{
+    for (size_t i = 0; i < head->field_count; i++) {
+        if (strcasecmp(head->fields[i].name, "connection") == 0) {
+            buf_puts(out, head->fields[i].value);
+            buf_puts(out, ",");
+        }
+    }
+}
+
+bool forward_wants_websocket(const struct http_head *head)
+{
+    const char *upgrade = http_head_get(head, "upgrade");
+    if (!upgrade || !field_lists(upgrade, "websocket"))
+        return false;
+    AUTO_BUF struct buf connection = {0};
+    join_connection_fields(head, &connection);
+    return field_lists(buf_text(&connection), "upgrade") && text_equal(head->method, "GET") &&
+           head->minor_version == 1 && !head->chunked && head->content_length == 0;
+}
+
+void forward_field(const char *name, const char *value, struct buf *out)
+{
+    buf_puts(out, name);
+    buf_puts(out, ": ");
+    buf_puts(out, value);
+    buf_puts(out, "\r\n");
+}
+
+/* Some servers read '_' in a name as '-'. */
+static bool is_framing(const char *name)
+{
+    static const char *const names[] = {"host", "content-length", "content_length",
+                                        "transfer_encoding", "trailer"};
+    for (size_t i = 0; i < ARRAY_LEN(names); i++)
+        if (strcasecmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
+void forward_request_head(const struct http_head *head, const char *path, const char *authority,
+                          struct buf *out)
+{
+    buf_puts(out, head->method);
+    buf_puts(out, *path == '/' || *path == '*' ? " " : " /");
+    buf_puts(out, path);
+    buf_puts(out, head->minor_version == 1 ? " HTTP/1.1\r\n" : " HTTP/1.0\r\n");
+    forward_field("Host", authority, out);
+
+    AUTO_BUF struct buf connection = {0};
+    join_connection_fields(head, &connection);
+    for (size_t i = 0; i < head->field_count; i++) {
+        const struct http_field *field = &head->fields[i];
+        if (!is_framing(field->name) && !field_is_hop_by_hop(field->name, buf_text(&connection)))
+            forward_field(field->name, field->value, out);
+    }
+
+    if (head->chunked)
+        forward_field("Transfer-Encoding", "chunked", out);
+    else if (http_head_get(head, "content-length"))
+        buf_printf(out, "Content-Length: %llu\r\n", (unsigned long long)head->content_length);
+    if (forward_wants_websocket(head))
+        buf_puts(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
+    else if (!head->keep_alive)
+        forward_field("Connection", "close", out);
+    buf_puts(out, "\r\n");
+}
+
+void forward_content(const char *data, size_t length, bool chunked, struct buf *out)
+{
+    if (length == 0)
+        return;
+    if (chunked)
+        buf_printf(out, "%zx\r\n", length);
+    buf_append(out, data, length);
+    if (chunked)
+        buf_puts(out, "\r\n");
+}

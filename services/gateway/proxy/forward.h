@@ -1,0 +1,26 @@
+/* HTTP/1.x as it is sent on: written afresh from what was parsed, so that no two parsers can
+ * disagree about it. It does no I/O. */
+#pragma once
+
+#include "http/parser.h"
+
+struct target {
+    char *authority;  /* of an absolute target, else NULL; the caller frees it */
+    const char *path; /* with its query; it may lack its first '/' */
+};
+
+/* Takes "/path", "http[s]://authority/path" or, with OPTIONS, "*". Fails with ERR_INVALID. */
+int forward_split_target(const struct http_head *head, struct target *ret, struct error *err);
+
+/* No other upgrade is passed on: h2c, for one, would carry requests that nobody checks. */
+bool forward_wants_websocket(const struct http_head *head);
+
+void forward_request_head(const struct http_head *head, const char *path, const char *authority,
+                          struct buf *out);
+void forward_content(const char *data, size_t length, bool chunked, struct buf *out);
+void forward_field(const char *name, const char *value, struct buf *out);
+
+/* Whether a field ends at the proxy. `connection` is the Connection fields, joined by commas. */
+bool field_is_hop_by_hop(const char *name, const char *connection);
+/* Whether a list that is separated by commas has this item, in any case. */
+bool field_lists(const char *list, const char *item);

@@ -1,0 +1,9 @@
+/* Bytes that are passed on as they are. */
+#pragma once
+
+#include "proxy/session.h"
+
+/* Moves what `from` has read, and its end, as far as `to` has room. */
+void relay_step(struct wire *from, struct wire *to);
+/* Relays both ways, starting with what has been read, until both have ended. Yields. */
+void relay_serve(struct session *session);
