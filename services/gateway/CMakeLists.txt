@@ -10,12 +10,8 @@ space_program(spaceport-gateway
                       udp.c upstream.c
               LINK space_service space_rpc space_privsep space_metrics space_protos space_policy
                    space_crypto PkgConfig::libcares)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/proxy/CMakeLists.txt)
-    add_subdirectory(proxy)
-    target_link_libraries(spaceport-gateway PRIVATE gateway_proxy)
-else()
-    target_sources(spaceport-gateway PRIVATE refuse_all.c)
-endif()
+add_subdirectory(proxy)
+target_link_libraries(spaceport-gateway PRIVATE gateway_proxy)
 add_dependencies(spaceport-gateway spaceport-gateway-helper)
 
 space_test(test_gateway_slots SOURCES tests/test_slots.c notes.c slots.c

@@ -3,7 +3,7 @@
  *                  under a name rule                      under an address rule, or default allow
  *     TLS          terminated, or passed on by its SNI    passed on, unless its SNI is denied
  *     HTTP         each request checked and rewritten     passed on, unless its first Host is denied
- *     other        passed on, but not on ports 80, 443    passed on
+ *     other        passed on, if the rule lists the port  passed on
  *
  * A flow whose own destination is denied is treated as under a name rule: the name that it claims
  * may be allowed, and the gateway then dials that name. Otherwise it is told why not. */
@@ -56,12 +56,9 @@ static bool is_open(const struct session *session)
     return session->verdict.allowed && session->verdict.grant != GRANT_NAME && !session->guest.tls;
 }
 
-/* On the web's own ports, what is not recognized would only be a way around the checks. */
 static bool may_be_opaque(const struct session *session)
 {
-    uint16_t port = session->flow->port;
-    return is_open(session) ||
-           (session->verdict.allowed && !session->doom.status && port != 80 && port != 443);
+    return session->verdict.opaque && !session->doom.status;
 }
 
 static void report_opaque(struct session *session, struct opening *opening)
@@ -89,9 +86,7 @@ static int converse_on_trial(struct session *session, struct opening *opening)
     wire_send(origin, buf_text(&guest->in) + opening->passed_bytes,
               guest->in.length - opening->passed_bytes);
     opening->passed_bytes = guest->in.length;
-    uint64_t before = origin->read_bytes;
-    relay_step(origin, guest);
-    if (opening->passed_bytes > 0 || origin->read_bytes > before)
+    if (relay_step(origin, guest) > 0 || opening->passed_bytes > 0)
         report_opaque(session, opening);
     return origin->ended ? ERR_CLOSED : 0;
 }
@@ -104,7 +99,7 @@ static int listen_to_guest(struct session *session, struct opening *opening)
     int64_t deadline = session_handshake_deadline();
     if (may_be_opaque(session))
         deadline = deadline_in(QUIET_MS);
-    else if (port != 80 && port != 443 && !guest->tls)
+    else if (!session->verdict.allowed && port != 80 && port != 443)
         deadline = MIN(deadline, deadline_in(DENIED_QUIET_MS));
 
     for (bool on_trial = false;;) {
@@ -151,15 +146,16 @@ static void serve_other(struct session *session, struct opening *opening)
     if (!session->verdict.allowed)
         refuse_by_rule(&refusal, session, NULL, &session->verdict);
     else if (opening->speech == SPEECH_UNSURE && !guest->ended)
-        refuse(&refusal, 408, "handshake_timeout", "the guest took too long to say what it wants");
+        refuse(&refusal, 408, "handshake_timeout", "the guest began neither HTTP nor TLS in time");
     else if (is_silent && !session->doom.status)
         return;
     else
         refuse(&refusal, 400, "unknown_protocol",
-               "under a name rule, port %u carries only HTTP and TLS", session->flow->port);
+               "this is neither HTTP nor TLS, which a name rule carries only on the ports that it "
+               "lists, 80 and 443 aside");
     if (!session->doom.status)
         session_report_refused(session, NULL, NULL, &refusal);
-    if (!is_silent && session->verdict.allowed && !session->doom.status)
+    if (!is_silent && session->flow->port == 80 && !session->doom.status)
         http1_refuse(session, &refusal, false);
     else
         session->aborted = true;

@@ -1,14 +1,16 @@
 #include "proxy/relay.h"
 
-void relay_step(struct wire *from, struct wire *to)
+size_t relay_step(struct wire *from, struct wire *to)
 {
     if (wire_is_full(to))
-        return;
+        return 0;
     wire_fill(from);
-    wire_send(to, from->in.data, from->in.length);
+    size_t length = from->in.length;
+    wire_send(to, from->in.data, length);
     buf_clear(&from->in);
     if (from->ended && !from->failed)
         wire_finish(to);
+    return length;
 }
 
 /* Whether nothing more will come from a peer that is gone, and all that did come has left. */

@@ -3,7 +3,7 @@
 
 #include "proxy/session.h"
 
-/* Moves what `from` has read, and its end, as far as `to` has room. */
-void relay_step(struct wire *from, struct wire *to);
+/* Moves what `from` has read, and its end, if `to` has room. Returns how many bytes. */
+size_t relay_step(struct wire *from, struct wire *to);
 /* Relays both ways, starting with what has been read, until both have ended. Yields. */
 void relay_serve(struct session *session);
