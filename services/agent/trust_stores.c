@@ -167,7 +167,7 @@ static int keep_variables_under_sudo(struct error *err)
     AUTO_BUF struct buf rules = {0};
     for (const struct trust_variable *each = trust_store_variables; each->name; each++)
         buf_printf(&rules, "Defaults env_keep += %s\n", each->name);
-    return put("etc/sudoers.d/spaceport-trust", rules.data, rules.length, 0440, err);
+    return put("etc/sudoers.d/spaceport-trust", buf_text(&rules), rules.length, 0440, err);
 }
 
 int trust_stores_install(const char *authorities, struct error *err)
