@@ -1,5 +1,7 @@
 #include "record.h"
 
+#include "files.h"
+
 #include "base/fs.h"
 #include "base/text.h"
 
@@ -22,7 +24,8 @@ int record_check_version(const char *text, size_t length, unsigned known, struct
     return 0;
 }
 
-int record_write(int dir_fd, const char *path, const void *message, struct error *err)
+static int write_as(int dir_fd, const char *path, const void *message,
+                    enum fs_durability durability, struct error *err)
 {
     AUTO_BUF struct buf record = {0};
     buf_printf(&record, "%d\n", RECORD_VERSION);
@@ -30,7 +33,22 @@ int record_write(int dir_fd, const char *path, const void *message, struct error
     if (size > RECORD_MAX_BYTES - record.length)
         return error_set(err, ERR_TOO_LARGE, "metadata is limited to %zu bytes", RECORD_MAX_BYTES);
     buf_commit(&record, protobuf_c_message_pack(message, (uint8_t *)buf_reserve(&record, size)));
-    return fs_replace(dir_fd, path, record.data, record.length, 0444, FS_SYNCED, err);
+    return fs_replace(dir_fd, path, record.data, record.length, 0444, durability, err);
+}
+
+int record_write(int dir_fd, const char *path, const void *message, struct error *err)
+{
+    return write_as(dir_fd, path, message, FS_SYNCED, err);
+}
+
+/* In a new subvolume a sync costs a commit of its own. A reflink only writes the data out. */
+int record_add(int dir_fd, const char *path, const void *message, struct error *err)
+{
+    AUTO_FREE char *draft = xasprintf("%s.draft", path);
+    if (write_as(dir_fd, draft, message, FS_CACHED, err) < 0)
+        return err->code;
+    AUTO_CLOSE int fd = files_clone(dir_fd, draft, dir_fd, path, 0444, err);
+    return fd < 0 ? fd : fs_remove_tree(dir_fd, draft, err);
 }
 
 int record_parse(const char *data, size_t length, const ProtobufCMessageDescriptor *type, void *ret,

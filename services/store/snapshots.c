@@ -91,7 +91,7 @@ static int fill_snapshot(int dir_fd, const void *arg, struct error *err)
         if (fd < 0)
             return fd;
     }
-    return record_write(dir_fd, "meta", capture->meta, err);
+    return record_add(dir_fd, "meta", capture->meta, err);
 }
 
 int snapshots_seal(const struct pool *pool, int from_fd, const Store__Snapshot *meta,

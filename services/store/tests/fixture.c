@@ -32,7 +32,7 @@ static void require(bool succeeded, const char *what)
     }
 }
 
-static void run(char *const argv[])
+void fixture_run(char *const argv[])
 {
     pid_t pid;
     int status;
@@ -53,8 +53,8 @@ bool fixture_init(void)
                 mkdir("pool", 0700) == 0 && mknod("pool.img", S_IFREG | 0600, 0) == 0 &&
                 truncate("pool.img", POOL_BYTES) == 0,
             "make a private directory");
-    run((char *[]){"mkfs.btrfs", "--quiet", "pool.img", NULL});
-    run((char *[]){"mount", "-o", "loop", "pool.img", "pool", NULL});
+    fixture_run((char *[]){"mkfs.btrfs", "--quiet", "pool.img", NULL});
+    fixture_run((char *[]){"mount", "-o", "loop", "pool.img", "pool", NULL});
     require(chown("pool", NOBODY, NOBODY) == 0, "chown");
     umask(0077);
     return true;

@@ -32,6 +32,9 @@ extern struct error err;
 /* Mounts the pool and enters the directory that has "pool/" and "images/". False without root. */
 bool fixture_init(void);
 
+/* Runs a program, which must succeed. */
+void fixture_run(char *const argv[]);
+
 /* Fresh images and an empty store, which is started. */
 int fixture_setup(void **state);
 int fixture_teardown(void **state);

@@ -1,6 +1,7 @@
 /* VMs and snapshots. */
 #include "tests/fixture.h"
 
+#include "record.h"
 #include "snapshots.h"
 #include "vms.h"
 
@@ -122,6 +123,29 @@ static void a_snapshot_has_what_a_mapping_wrote_and_never_changes(UNUSED void **
     assert_text_at(B "/state", 0, "devices");
 }
 
+/* A copy of the device is what a power cut would leave. */
+static void a_snapshot_is_on_the_device_when_its_call_returns(UNUSED void **state)
+{
+    assert_ok(boot_vm(VM_A, 64, NULL));
+    write_at(A "/disk", 8, "unsynced");
+    write_at(A "/state", 0, "devices");
+    assert_int_equal(capture("s", VM_A, 7), 7);
+
+    uid_t store_user = geteuid();
+    assert_int_equal(seteuid(0), 0);
+    assert_int_equal(mkdir("saved", 0700), 0);
+    fixture_run((char *[]){"cp", "pool.img", "saved/pool.img", NULL});
+    fixture_run((char *[]){"btrfs", "--quiet", "restore", "saved/pool.img", "saved", NULL});
+    assert_text_at("saved/store/snapshots/s/disk", 8, "unsynced");
+    assert_text_at("saved/store/snapshots/s/state", 0, "devices");
+    AUTO_MESSAGE Store__Snapshot *meta = NULL;
+    assert_ok(record_read(AT_FDCWD, "saved/store/snapshots/s/meta", &store__snapshot__descriptor,
+                          &meta, &err));
+    assert_int_equal(meta->info->epoch, 7);
+    assert_ok(fs_remove_tree(AT_FDCWD, "saved", &err));
+    assert_int_equal(seteuid(store_user), 0);
+}
+
 static void vms_share_one_mapped_file_and_outlive_their_snapshot(UNUSED void **state)
 {
     assert_ok(boot_vm(VM_A, 64, NULL));
@@ -216,6 +240,7 @@ int main(void)
         STORE_TEST(repeating_a_create_keeps_what_the_vm_wrote),
         STORE_TEST(bad_requests_leave_nothing),
         STORE_TEST(a_snapshot_has_what_a_mapping_wrote_and_never_changes),
+        STORE_TEST(a_snapshot_is_on_the_device_when_its_call_returns),
         STORE_TEST(vms_share_one_mapped_file_and_outlive_their_snapshot),
         STORE_TEST(half_made_things_are_invisible_and_then_swept),
         STORE_TEST(a_full_pool_refuses_creates_until_a_delete_frees_it),
