@@ -1,0 +1,201 @@
+"""A real S3 server, SeaweedFS, and a relay before it that can be cut or slowed."""
+
+import contextlib
+import itertools
+import json
+import secrets
+import shutil
+import socket
+import subprocess
+import threading
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from harness.stack import COMMAND_TIMEOUT_S, REPO_DIR, free_port
+from harness.waiting import eventually
+
+WEED = shutil.which("weed", path=REPO_DIR / "build-seaweedfs/bin") or shutil.which("weed")
+ACCESS_KEY_ID = "spaceport-test"
+_opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Seaweed:
+    """It checks signatures. With a certificate and its key, it serves TLS on `tls_port` too."""
+
+    def __init__(self, directory: Path, tls: tuple[Path, Path]) -> None:
+        self.secret = f"{secrets.token_hex(16)}/+:"
+        self.port, self.tls_port = free_port(), free_port()
+        self.filer_port, self._master_port, self._master_rpc_port = (free_port() for _ in range(3))
+        self._buckets = itertools.count()
+        credentials = [{"accessKey": ACCESS_KEY_ID, "secretKey": self.secret}]
+        identity = {"name": "test", "credentials": credentials, "actions": ["Admin"]}
+        (directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        options = {
+            "dir": directory,
+            "ip": "127.0.0.1",
+            "master.port": self._master_port,
+            "master.port.grpc": self._master_rpc_port,
+            "master.peers": "none",
+            "master.telemetry": "false",
+            "master.volumeSizeLimitMB": 1024,
+            "volume.port": free_port(),
+            "volume.port.grpc": free_port(),
+            "volume.max": 200,
+            "volume.minFreeSpace": "100MiB",
+            "volume.preStopSeconds": 0,
+            "filer.port": self.filer_port,
+            "filer.port.grpc": free_port(),
+            "filer.localSocket": directory / "filer.sock",
+            "s3": "true",
+            "s3.config": directory / "s3.json",
+            "s3.domainName": "localhost",
+            "s3.port": self.port,
+            "s3.port.https": self.tls_port,
+            "s3.port.grpc": free_port(),
+            "s3.port.iceberg": 0,
+            "s3.cert.file": tls[0],
+            "s3.key.file": tls[1],
+            "s3.localSocket": directory / "s3.sock",
+        }
+        flags = [f"-{name}={value}" for name, value in options.items()]
+        with (directory / "log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [str(WEED), "-logtostderr", "server", *flags], cwd=directory, stdout=log, stderr=log
+            )
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def shell(self, *commands: str) -> str:
+        master = f"-master=127.0.0.1:{self._master_port}.{self._master_rpc_port}"
+        return subprocess.run(
+            [str(WEED), "-logtostderr", "shell", master],
+            input="".join(f"{command}\n" for command in commands),
+            capture_output=True,
+            text=True,
+            timeout=COMMAND_TIMEOUT_S,
+            check=True,
+        ).stdout
+
+    def new_bucket(self) -> "Bucket":
+        bucket = Bucket(self, f"bucket{next(self._buckets)}")
+
+        def usable() -> bool:
+            assert self._process.poll() is None, "SeaweedFS has ended"
+            with contextlib.suppress(subprocess.CalledProcessError):
+                bucket.curl("", "-X", "PUT")
+            with contextlib.suppress(subprocess.CalledProcessError):
+                bucket.curl("/probe", "-X", "PUT", "--data-binary", "x" * 4096)
+                return True
+            return False
+
+        eventually(usable, 120)
+        return bucket
+
+
+class Bucket:
+    """Objects are read and changed behind S3's back, through SeaweedFS's own interface. Keys are
+    those below `prefix`."""
+
+    prefix = "Some.folder/node_1"
+
+    def __init__(self, server: Seaweed, name: str) -> None:
+        self.server = server
+        self.name = name
+
+    def settings(self, port: int | None = None) -> dict[str, object]:
+        return {
+            "SPACE_S3_ENDPOINT": f"http://127.0.0.1:{port or self.server.port}",
+            "SPACE_S3_BUCKET": self.name,
+            "SPACE_S3_PREFIX": self.prefix,
+            "SPACE_S3_ACCESS_KEY_ID": ACCESS_KEY_ID,
+            "SPACE_S3_SECRET_ACCESS_KEY": self.server.secret,
+        }
+
+    def curl(self, path: str, *arguments: str) -> None:
+        signing = ["--aws-sigv4", "aws:amz:us-east-1:s3"]
+        signing += ["--user", f"{ACCESS_KEY_ID}:{self.server.secret}"]
+        signing += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
+        url = f"http://127.0.0.1:{self.server.port}/{self.name}{path}"
+        command = ["curl", "-fsS", "--noproxy", "*", *signing, *arguments, url]
+        subprocess.run(command, capture_output=True, timeout=COMMAND_TIMEOUT_S, check=True)
+
+    def _filer(self, method: str, path: str, data: bytes | None = None) -> bytes:
+        url = f"http://127.0.0.1:{self.server.filer_port}/buckets/{self.name}/{self.prefix}/{path}"
+        headers = {"Accept": "application/json", "Content-Type": "application/octet-stream"}
+        request = urllib.request.Request(url, data, headers, method=method)
+        with _opener.open(request, timeout=COMMAND_TIMEOUT_S) as response:
+            return bytes(response.read())
+
+    def read(self, key: str) -> bytes:
+        return self._filer("GET", key)
+
+    def write(self, key: str, data: bytes) -> None:
+        self._filer("PUT", key, data)
+
+    def keys(self, folder: str) -> dict[str, int]:
+        """The size of every object below the folder."""
+        try:
+            entries = json.loads(self._filer("GET", f"{folder}/?limit=100000"))["Entries"]
+        except urllib.error.HTTPError as error:
+            assert error.code == 404, error
+            return {}
+        found = {}
+        for entry in entries or []:
+            key = f"{folder}/{entry['FullPath'].rpartition('/')[2]}"
+            is_folder = entry["Mode"] >> 31
+            found.update(self.keys(key) if is_folder else {key: entry["FileSize"]})
+        return found
+
+    def set_quota(self, mib: int) -> None:
+        """A bucket that is over its quota takes no more writes."""
+        self.server.shell(
+            f"s3.bucket.quota -name={self.name} -op=set -sizeMB={mib}",
+            "s3.bucket.quota.enforce -apply",
+        )
+
+
+class Relay:
+    """Passes connections on to a local port, no faster than `bytes_per_s` each if that is set. At 0
+    they stall."""
+
+    def __init__(self, target_port: int) -> None:
+        self.port = free_port()
+        self.bytes_per_s: int | None = None
+        self._target_port = target_port
+        self._sockets: list[socket.socket] = []
+        self.open()
+
+    def open(self) -> None:
+        listener = socket.create_server(("127.0.0.1", self.port))
+        self._sockets.append(listener)
+        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+
+    def close(self) -> None:
+        """Cuts every connection, and refuses new ones."""
+        while self._sockets:
+            with self._sockets.pop(0) as each, contextlib.suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self, listener: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                client = listener.accept()[0]
+                server = socket.create_connection(("127.0.0.1", self._target_port))
+                self._sockets += [client, server]
+                for ends in ((client, server), (server, client)):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source: socket.socket, sink: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16 if self.bytes_per_s else 1 << 20):
+                while (rate := self.bytes_per_s) == 0 and source.fileno() >= 0:
+                    time.sleep(0.05)
+                if rate:
+                    time.sleep(len(data) / rate)
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
