@@ -69,7 +69,9 @@ def follow(api, path, **headers):
     connection = http.client.HTTPConnection(urlsplit(api.url).netloc, timeout=60 * SLOWNESS)
     with contextlib.closing(connection):
         sent = {name.replace("_", "-"): str(value) for name, value in headers.items()}
-        connection.request("GET", path, headers={"Authorization": f"Bearer {api.token}", **SSE, **sent})
+        connection.request(
+            "GET", path, headers={"Authorization": f"Bearer {api.token}", **SSE, **sent}
+        )
         response = connection.getresponse()
         assert response.status == 200, response.read()
         with EventStream(response) as events:

@@ -82,7 +82,10 @@ def test_a_bad_policy_is_refused_with_its_place(tenant, policy, place, details):
         api.submit(without_vm(api), "update", set_policy(policy)),
         api.request("PATCH", f"{ADMIN}/templates/seed", {"network_policy": policy}),
     ):
-        assert flat_error(response, 400, "invalid_request") == {"field": "network_policy", **details}
+        assert flat_error(response, 400, "invalid_request") == {
+            "field": "network_policy",
+            **details,
+        }
         assert place in response.json["message"]
 
 
@@ -104,7 +107,7 @@ def test_a_check_names_the_deciding_rule(tenant):
         ("https://A.example.test/x", "allowed", "egress.allow[0]"),
         ("dns://a.example.test", "allowed", "egress.allow[0]"),
         ("udp://192.0.2.1:7", "allowed", "egress.allow[1]"),
-        ("ssh://a.example.test", "not_http_or_tls", "egress.allow[0]"),
+        ("ssh://a.example.test", "unknown_protocol", "egress.allow[0]"),
         ("https://a.example.test@b.example.test", "denied", "egress.deny[0]"),
         ("udp://a.example.test:7", "default_deny", "egress.default_action"),
         ("http://example.test", "default_deny", "egress.default_action"),

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from api_support import MISSING, attach, flat_error, follow, nested_error, replica
@@ -112,6 +113,27 @@ def test_access_wakes_a_sandbox_as_its_rules_say(stack, sandbox):
     assert wakes == [("access", "running")] * 3
 
 
+def test_a_command_that_loses_the_race_with_an_idle_rule_wakes_the_sandbox(stack, sandbox):
+    api, where = stack.api, f"WHERE id = '{sandbox[4:]}'"
+    set_rules(api, sandbox, {"wake": {"on": ["command"]}})
+    # As the scheduler does, change the state under the row's lock; but only once a request waits.
+    claim = (
+        f"BEGIN; UPDATE sandboxes SET state = 'paused' {where};"
+        "DO $$ BEGIN FOR i IN 1..3000 LOOP EXIT WHEN EXISTS (SELECT FROM pg_locks"
+        " WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)) AND EXISTS"
+        " (SELECT FROM pg_locks k WHERE k.pid = pg_locks.pid"
+        "  AND relation = 'idempotency_keys'::regclass));"
+        "PERFORM pg_sleep(0.01); END LOOP; END $$; COMMIT"
+    )
+    with ThreadPoolExecutor(1) as pool:
+        claimed = pool.submit(stack.sql, claim)
+        eventually(lambda: not stack.sql(f"SELECT 1 FROM sandboxes {where} FOR SHARE SKIP LOCKED"))
+        api.command(sandbox, ["true"])
+        claimed.result()
+    origins = f"SELECT origin FROM operations WHERE sandbox_id = '{sandbox[4:]}' AND verb = 'wake'"
+    assert stack.sql(origins) == [["access"]]
+
+
 def test_a_rollback_voids_positions_in_the_output(stack, sandbox):
     api = stack.api
     handle = api.command(sandbox, COUNT)
@@ -157,7 +179,9 @@ def test_timeouts_are_shown_restarted_and_refused_for_stages(stack, sandbox):
     first = api.request("POST", path, {"timeout": "1.5h"}, key=sandbox).expect(200)
     assert first["idle_timeout"] == "5400s"
     assert api.request("POST", path, {"timeout": "90m"}, key=sandbox).expect(200) == first
-    flat_error(api.request("POST", path, {"timeout": "1h"}, key=sandbox), 409, "idempotency_conflict")
+    flat_error(
+        api.request("POST", path, {"timeout": "1h"}, key=sandbox), 409, "idempotency_conflict"
+    )
     api.request("GET", f"/v1/sandboxes/{sandbox}/stats").expect(200)
     assert api.get(sandbox)["expires_at"] == first["expires_at"]
     api.request("GET", f"/v1/sandboxes/{sandbox}/processes").expect(200)
@@ -183,7 +207,10 @@ def test_an_update_replaces_metadata_and_leaves_the_size_until_a_start(tenant):
     api.act(sandbox, "update", {"metadata": {"c": True}, "resources": {"memory_mib": 256}})
     shown = api.get(sandbox)
     assert (shown["metadata"], shown["idle_action"]) == ({"c": True}, "delete")
-    assert (shown["resources"]["memory_mib"], shown["requested_resources"]["memory_mib"]) == (512, 256)
+    assert (shown["resources"]["memory_mib"], shown["requested_resources"]["memory_mib"]) == (
+        512,
+        256,
+    )
     response = api.submit(sandbox, "update", {"resources": {"disk_mib": 9000}})
     assert flat_error(response, 400, "invalid_request") == {"field": "resources.disk_mib"}
 

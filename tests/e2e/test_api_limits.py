@@ -13,6 +13,7 @@ import pytest
 
 from api_support import (
     MISSING,
+    NO_UUID,
     SSE,
     api_environment,
     attach,
@@ -53,14 +54,14 @@ BAD_BODIES = {
     "repeated key": (b'{"template":"a","template":"b"}', 400, "duplicate"),
     "deep": (b"[" * MIB, 400, "nested"),
     "deep in an unknown field": (b'{"template":"a","x":' + b"[" * 64 + b"]" * 64 + b"}", 400, "64"),
-    "countless": (b"[" + b"{}," * 600000 + b"0]", 400, "16384 items"),
+    "countless": (b"[" + b"{}," * 600000 + b"0]", 400, "65536 items"),
     "oversized": (b" " * (2 * MIB + 1), 413, "2097152"),
     "far oversized": (b" " * (32 * MIB), 413, "2097152"),
     "not an object": (b"[]", 422, "object"),
     "no template": (b"{}", 422, "template"),
     "wrong type": (b'{"template":"seed","env":{"A":1}}', 422, "env.A"),
     "bad value": (b'{"template":"seed","resources":{"vcpu":33}}', 400, "resources.vcpu"),
-    "unsupported": (b'{"template":"seed","idle_timeout":"5m"}', 400, "idle_timeout"),
+    "unsupported": (b'{"template":"seed","volume_mounts":[{}]}', 400, "volume_mounts"),
 }
 
 
@@ -70,6 +71,12 @@ def test_a_bad_body_is_refused_with_its_cause(stack, case):
     response = stack.api.request("POST", "/v1/sandboxes", body=body)
     flat_error(response, status, "invalid_request")
     assert cause in response.json["message"]
+
+
+def test_a_body_that_takes_no_egress_rules_has_fewer_items(stack):
+    response = stack.api.request("POST", f"/v1/sandboxes/sbx_{NO_UUID}/commands", [0] * 16385)
+    flat_error(response, 400, "invalid_request")
+    assert "16384 items" in response.json["message"]
 
 
 def test_a_body_at_the_limit_is_taken_if_it_says_that_it_is_json(stack):

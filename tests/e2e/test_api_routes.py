@@ -2,7 +2,16 @@
 
 import re
 
-from api_support import NO_UUID, SEED, administrator, attach, flat_error, nested_error, new_tenant, record_egress
+from api_support import (
+    NO_UUID,
+    SEED,
+    administrator,
+    attach,
+    flat_error,
+    nested_error,
+    new_tenant,
+    record_egress,
+)
 
 SB = "/v1/sandboxes/{sandbox_id}"
 ADMIN = "/admin/api/v1"
@@ -95,7 +104,12 @@ REFUSED = {
 def call(api, route, **options):
     """With well-formed ids that name nothing."""
     method, path = route.split()
-    prefixes = {"sandbox_id": "sbx_", "operation_id": "op_", "session_id": "proc_", "snapshot_id": "snap_"}
+    prefixes = {
+        "sandbox_id": "sbx_",
+        "operation_id": "op_",
+        "session_id": "proc_",
+        "snapshot_id": "snap_",
+    }
     path = re.sub(r"\{(\w+)\}", lambda name: prefixes.get(name[1], "") + NO_UUID, path)
     if path.startswith("/v1/sessions/"):
         path = api.data_plane_url + path

@@ -125,4 +125,6 @@ def test_a_fork_or_snapshot_that_fails_leaves_nothing_that_counts(tenant):
     response = api.request("POST", "/v1/sandboxes", {"snapshot_id": snapshot["id"]})
     assert flat_error(response, 412, "failed_precondition") == {"reason": "snapshot_not_ready"}
     for body in ("[3]", '{"count":', '{"count":"2"}'):
-        flat_error(api.request("POST", f"/v1/sandboxes/{failed}:fork", body=body), 400, "invalid_request")
+        flat_error(
+            api.request("POST", f"/v1/sandboxes/{failed}:fork", body=body), 400, "invalid_request"
+        )

@@ -185,18 +185,24 @@ END $$;
 -- second, and no rule acts early.
 CREATE FUNCTION access_sandbox(s sandboxes, is_command boolean) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-    answer text := readiness(s);
     ahead timestamptz := now() + interval '250 ms';
+    is_stale boolean := s.accessed_at <= now() OR is_command AND s.command_at <= now();
+    answer text;
 BEGIN
+    -- An idle rule may be acting now. Under the lock, either it sees this access or this sees it.
+    IF is_stale THEN
+        SELECT * INTO STRICT s FROM sandboxes WHERE id = s.id FOR NO KEY UPDATE;
+    END IF;
+    answer := readiness(s);
     IF answer = 'asleep' AND s.parked_from IS NULL
        AND (s.lifecycle->'wake_on' ? 'access' OR is_command AND s.lifecycle->'wake_on' ? 'command') THEN
         PERFORM enqueue_operation(s.id, uuid7(), 'wake', '{}', 'access');
         answer := 'woken';
     END IF;
-    IF answer NOT IN ('asleep', 'ended') THEN
+    IF is_stale AND answer NOT IN ('asleep', 'ended') THEN
         UPDATE sandboxes SET accessed_at = greatest(accessed_at, ahead),
-                             command_at = CASE WHEN is_command THEN ahead ELSE command_at END
-        WHERE id = s.id AND (accessed_at <= now() OR is_command AND command_at <= now());
+                             command_at = greatest(command_at, CASE WHEN is_command THEN ahead END)
+        WHERE id = s.id;
     END IF;
     RETURN answer;
 END $$;
@@ -232,6 +238,7 @@ BEGIN
             access := access_sandbox(target, new_command IS NOT NULL);
         END IF;
         IF access IS NULL OR access IN ('asleep', 'ended') THEN
+            SELECT state INTO target.state FROM sandboxes WHERE id = target.id AND state <> 'deleted';
             outcome := (refuse_request(org, key, coalesce(target.state, 'not_found'))).outcome;
             RETURN;
         END IF;

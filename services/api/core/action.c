@@ -133,12 +133,11 @@ int action_submit(const char *org_id, const char *sandbox_id, const char *verb, 
     int64_t quota = text_equal(verb, "snapshot") ? settings.snapshot_quota : settings.sandbox_quota;
 
     AUTO_ACCEPTED struct accepted accepted = {0};
-    int r = accept_and_hold(org_id, sandbox_id,
-                            "SELECT * FROM accept_action($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-                            DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id,
-                                    operation_id, verb, args_text, DB_INT(quota),
-                                    DB_INT(BACKLOG_MAX)),
-                            &is_replay, &accepted, err);
+    int r = accept_and_hold(
+        org_id, sandbox_id, "SELECT * FROM accept_action($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+        DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, operation_id, verb,
+                args_text, DB_INT(quota), DB_INT(BACKLOG_MAX)),
+        &is_replay, &accepted, err);
     if (r == 0 && is_replay && has_new_ids)
         r = core_query_json("SELECT args FROM operations WHERE id = $1",
                             DB_ARGS(accepted.operation_id), "operation", &accepted.args, err);

@@ -1,5 +1,5 @@
-/* Changes to a sandbox. Each is accepted as an operation, which the scheduler runs; only then is the
- * sandbox's state checked. */
+/* Changes to a sandbox. Each is accepted as an operation, which the scheduler runs; only then is
+ * the sandbox's state checked. */
 #pragma once
 
 #include "core/core.h"

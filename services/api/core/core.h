@@ -17,7 +17,7 @@ struct core {
     struct queue *queue;
     struct rpc_channel *broker;
     struct platform *platform; /* the operator's egress rules */
-    struct group background; /* work that outlives its request */
+    struct group background;   /* work that outlives its request */
     size_t stream_count;
 };
 

@@ -37,9 +37,10 @@ int egress_suggest(const char *org_id, const char *sandbox_id, json_t **ret, str
     /* A name that was smuggled in under another is no need of the workload's. */
     if (network_of_sandbox(org_id, sandbox_id, &network, err) < 0 ||
         core_query("SELECT DISTINCT host, protocol = 'udp' AS is_udp, port, "
-                   "  protocol IN ('tcp', 'udp') AND reason <> 'default_deny' AS is_opaque "
+                   "  protocol IN ('tcp', 'udp') AND (allowed OR reason = 'unknown_protocol') AS "
+                   "is_opaque "
                    "FROM egress_events "
-                   "WHERE sandbox_id = $1 AND host <> '' AND reason NOT LIKE '%mismatch' "
+                   "WHERE sandbox_id = $1 AND host <> '' AND reason <> 'host_mismatch' "
                    "ORDER BY host, is_udp, port",
                    DB_ARGS(sandbox_id), &rows, err) < 0)
         return error_failure(err->code);

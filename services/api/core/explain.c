@@ -43,16 +43,17 @@ int explain_parse_url(const char *url, struct attempt *ret, struct error *err)
     if (strlen(url) > EXPLAIN_URL_MAX)
         return error_set(err, ERR_INVALID, "it is over %d bytes", EXPLAIN_URL_MAX);
     AUTO_FREE char *copy = xstrdup(url);
-    AUTO(uri_free) struct evhttp_uri *uri =
-        evhttp_uri_parse_with_flags(text_trim(copy), EVHTTP_URI_NONCONFORMANT);
+    AUTO(uri_free)
+    struct evhttp_uri *uri = evhttp_uri_parse_with_flags(text_trim(copy), EVHTTP_URI_NONCONFORMANT);
     if (!uri || !evhttp_uri_get_scheme(uri) || !evhttp_uri_get_host(uri))
         return error_set(err, ERR_INVALID, "expected SCHEME://HOST[:PORT][/PATH]");
 
     const struct scheme *scheme = schemes;
     while (strcasecmp(scheme->name, evhttp_uri_get_scheme(uri)) != 0)
         if (++scheme == schemes + ARRAY_LEN(schemes))
-            return error_set(err, ERR_INVALID,
-                             "the schemes are http, https, ws, wss, tls, ssh, git, tcp, udp and dns");
+            return error_set(
+                err, ERR_INVALID,
+                "the schemes are http, https, ws, wss, tls, ssh, git, tcp, udp and dns");
     struct attempt attempt = {.transport = scheme->transport, .is_opaque = scheme->is_opaque};
     if (parse_host(evhttp_uri_get_host(uri), attempt.host, err) < 0)
         return ERR_INVALID;
@@ -86,7 +87,7 @@ static struct verdict decide(const struct policy *policy, const struct attempt *
         policy_decide(policy, attempt->host, NULL, attempt->transport, attempt->port, &verdict);
     if (verdict.allowed && attempt->is_opaque && !verdict.opaque) {
         verdict.allowed = false;
-        verdict.reason = "not_http_or_tls";
+        verdict.reason = "unknown_protocol";
     }
     return verdict;
 }
@@ -97,7 +98,7 @@ static const char *describe(const struct verdict *verdict, const struct attempt 
         return is_address(attempt) || attempt->port == 0
                    ? "allowed"
                    : "allowed, unless the name resolves to an address that is denied or private";
-    if (text_equal(verdict->reason, "not_http_or_tls"))
+    if (text_equal(verdict->reason, "unknown_protocol"))
         return "a name rule covers other protocols than HTTP and TLS only on ports that it lists, "
                "and never on 80 or 443";
     if (!text_equal(verdict->reason, "default_deny"))
@@ -126,13 +127,13 @@ int explain_attempt(const json_t *network, const struct attempt *attempt, json_t
 static const char *obstacle(const struct verdict *verdict, const struct attempt *attempt)
 {
     if (!verdict->allowed && !text_equal(verdict->reason, "default_deny") &&
-        !text_equal(verdict->reason, "not_http_or_tls"))
+        !text_equal(verdict->reason, "unknown_protocol"))
         return verdict->reason;
     if (is_address(attempt))
         return attempt->port == 0 ? "not_a_name" : NULL;
     if (attempt->transport == TRANSPORT_UDP)
         return "udp_needs_address";
-    return attempt->is_opaque && (attempt->port == 80 || attempt->port == 443) ? "not_http_or_tls"
+    return attempt->is_opaque && (attempt->port == 80 || attempt->port == 443) ? "unknown_protocol"
                                                                                : NULL;
 }
 
@@ -159,15 +160,17 @@ static json_t *make_rule(const struct attempt *attempt, json_t *ports)
     if (count > PORTS_LISTED_MAX)
         json_object_set_new(
             rule, "ports",
-            json_pack("[o]", json_sprintf("%d-%d", (int)json_integer_value(json_array_get(ports, 0)),
-                                          (int)json_integer_value(json_array_get(ports, count - 1)))));
+            json_pack("[o]",
+                      json_sprintf("%d-%d", (int)json_integer_value(json_array_get(ports, 0)),
+                                   (int)json_integer_value(json_array_get(ports, count - 1)))));
     else if (count > 0)
         json_object_set(rule, "ports", ports);
     return rule;
 }
 
 /* For attempts with one host and transport. A name that was only looked up gets no ports. */
-static void suggest_rule(struct suggestion *suggestion, const struct attempt *attempts, size_t count)
+static void suggest_rule(struct suggestion *suggestion, const struct attempt *attempts,
+                         size_t count)
 {
     AUTO_JSON json_t *ports = json_array();
     const struct attempt *needed = NULL;
@@ -218,8 +221,9 @@ int explain_suggest(const json_t *network, const struct attempt *attempts, size_
     json_t *policy = json_is_object(own)
                          ? json_deep_copy(own)
                          : json_pack("{s:s, s:{s:[]}}", "version", "v1", "egress", "deny");
-    json_object_update_new(json_object_get(policy, "egress"),
-                           json_pack("{s:s, s:o}", "default_action", "deny", "allow", suggestion.allow));
+    json_object_update_new(
+        json_object_get(policy, "egress"),
+        json_pack("{s:s, s:o}", "default_action", "deny", "allow", suggestion.allow));
     *ret = json_pack("{s:o, s:o}", "policy", policy, "left_out", suggestion.left_out);
     return 0;
 }

@@ -1,5 +1,5 @@
-/* Explains a sandbox's network from its rules alone: nothing here looks a name up, sends a packet or
- * yields. `network` is from network_of_sandbox(). The caller owns every result. */
+/* Explains a sandbox's network from its rules alone: nothing here looks a name up, sends a packet
+ * or yields. `network` is from network_of_sandbox(). The caller owns every result. */
 #pragma once
 
 #include "core/network.h"
@@ -21,7 +21,8 @@ int explain_parse_url(const char *url, struct attempt *ret, struct error *err);
 int explain_attempt(const json_t *network, const struct attempt *attempt, json_t **ret,
                     struct error *err);
 
-/* {policy, left_out: [{host, port, rule, reason}]}: the sandbox's policy with the default action deny,
- * and just the allows that these attempts need. They must be sorted by host, transport and port. */
+/* {policy, left_out: [{host, port, rule, reason}]}: the sandbox's policy with the default action
+ * deny, and just the allows that these attempts need. They must be sorted by host, transport and
+ * port. */
 int explain_suggest(const json_t *network, const struct attempt *attempts, size_t count,
                     json_t **ret, struct error *err);

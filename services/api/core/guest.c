@@ -33,6 +33,10 @@ static int find_target(const char *org_id, const char *sandbox_id, bool is_acces
     if (r <= 0)
         return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such sandbox");
     target->readiness = idle_take_readiness(sandbox_id, db_text(target->row, 0, "readiness"));
+    /* An access may have waited for a change that the rest of the row does not show yet. */
+    if (target->readiness != READINESS_RUNNING &&
+        text_equal(db_text(target->row, 0, "state"), "running"))
+        target->readiness = READINESS_COMING;
     return 0;
 }
 

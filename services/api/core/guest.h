@@ -17,6 +17,7 @@ struct guest_stats {
     bool may_return; /* set after a failure too: whether its processes are still there */
 };
 
-/* Watching is no access: this wakes nothing and waits for nothing. The caller frees ret->message. */
+/* Watching is no access: this wakes nothing and waits for nothing. The caller frees ret->message.
+ */
 int guest_read_stats(const char *org_id, const char *sandbox_id, struct guest_stats *ret,
                      struct error *err);

@@ -42,11 +42,11 @@ int idle_set_timeout(const char *org_id, const char *sandbox_id, int64_t timeout
                      const struct idempotency *idempotency, PGresult **ret, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    if (core_query("SELECT outcome, rfc3339(expires_at) AS expires_at "
-                   "FROM accept_timeout($1, $2, $3, $4, $5)",
-                   DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id,
-                           DB_INT(timeout_s)),
-                   &rows, err) < 0 ||
+    if (core_query(
+            "SELECT outcome, rfc3339(expires_at) AS expires_at "
+            "FROM accept_timeout($1, $2, $3, $4, $5)",
+            DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, DB_INT(timeout_s)),
+            &rows, err) < 0 ||
         core_check_outcome(db_text(rows, 0, "outcome"), err) < 0)
         return error_failure(err->code);
     if (text_equal(db_text(rows, 0, "outcome"), "staged"))

@@ -1,4 +1,5 @@
-/* What keeps a sandbox from counting as idle, and what wakes it. The scheduler applies the rules. */
+/* What keeps a sandbox from counting as idle, and what wakes it. The scheduler applies the rules.
+ */
 #pragma once
 
 #include "core/core.h"
@@ -13,8 +14,8 @@ enum readiness {
     READINESS_ENDED,
 };
 
-/* Reads what readiness() or access_sandbox() gave in SQL, and tells the scheduler of a wake that was
- * queued. Does not yield. */
+/* Reads what readiness() or access_sandbox() gave in SQL, and tells the scheduler of a wake that
+ * was queued. Does not yield. */
 enum readiness idle_take_readiness(const char *sandbox_id, const char *answer);
 
 /* Restarts the sandbox's clocks, and wakes it if its rules say so. */
@@ -25,8 +26,8 @@ int idle_access(const char *sandbox_id, bool is_command, enum readiness *ret, st
 int idle_set_timeout(const char *org_id, const char *sandbox_id, int64_t timeout_s,
                      const struct idempotency *idempotency, PGresult **ret, struct error *err);
 
-/* While it is held, no idle rule acts on the sandbox. All holds of the process are written together,
- * in the background, so none of these calls yields or fails. Zeroed is not held. */
+/* While it is held, no idle rule acts on the sandbox. All holds of the process are written
+ * together, in the background, so none of these calls yields or fails. Zeroed is not held. */
 struct idle_hold {
     char id[UUID_SIZE];
 };

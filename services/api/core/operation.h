@@ -21,8 +21,8 @@ struct operation_event {
     const char *sandbox_state; /* NULL but in an operation's last event */
 };
 
-/* Rows that are appended over a sandbox's life, each with a `position` that rises. Those opened here
- * are the events of one operation, or of all of a sandbox's. */
+/* Rows that are appended over a sandbox's life, each with a `position` that rises. Those opened
+ * here are the events of one operation, or of all of a sandbox's. */
 struct feed {
     const char *org_id;
     char sandbox_id[UUID_SIZE];

@@ -74,7 +74,8 @@ static void take_route(struct reader *reader, const PGresult *rows)
     text_copy(reader->route.node_id, UUID_SIZE, db_text(rows, 0, "node_id") ?: "");
     reader->route.generation = db_int(rows, 0, "generation");
     reader->route.history = db_int(rows, 0, "history");
-    reader->readiness = idle_take_readiness(reader->route.sandbox_id, db_text(rows, 0, "readiness"));
+    reader->readiness =
+        idle_take_readiness(reader->route.sandbox_id, db_text(rows, 0, "readiness"));
     text_copy(reader->state, sizeof(reader->state), db_text(rows, 0, "state"));
     text_copy(reader->failure, sizeof(reader->failure), db_text(rows, 0, "failure") ?: "");
     reader->revoked |= text_equal(db_text(rows, 0, "session_state"), "revoked");
@@ -128,8 +129,9 @@ int reader_open(const char *session_id, const char *token, struct reader **ret, 
     secret_hash(token, hash);
     AUTO_ROWS PGresult *rows = NULL;
     int r =
-        core_query("SELECT " ROUTE_COLUMNS ", s.command, s.expires_at <= now() AS expired, "
- SESSION_PROCESS_COLUMN ", "
+        core_query("SELECT " ROUTE_COLUMNS
+                   ", s.command, s.expires_at <= now() AS expired, " SESSION_PROCESS_COLUMN ", "
+                   "  least(b.accessed_at, b.command_at) <= now() AS was_idle, "
                    "  CASE WHEN s.command IS NOT NULL THEN b.env END AS env, "
                    "  (SELECT session_id FROM attach_tokens "
                    "   WHERE token_hash = $2 AND expires_at > now()) AS token_owner " ROUTE_TABLES
@@ -148,6 +150,13 @@ int reader_open(const char *session_id, const char *token, struct reader **ret, 
     reader->process_id = xstrdup(db_text(rows, 0, "process_id"));
     take_route(reader, rows);
     reader->history = reader->route.history;
+    /* The hold takes a moment to be written, in which an idle rule must not act. */
+    if (db_bool(rows, 0, "was_idle") && reader->readiness == READINESS_RUNNING) {
+        if (idle_access(reader->route.sandbox_id, true, &reader->readiness, err) < 0)
+            return error_failure(err->code);
+        if (reader->readiness != READINESS_RUNNING)
+            refresh_route(reader);
+    }
     const char *command = db_text(rows, 0, "command"), *env = db_text(rows, 0, "env");
     if (command && (json_parse(command, strlen(command), &reader->command, err) < 0 ||
                     json_parse(env, strlen(env), &reader->sandbox_env, err) < 0))
@@ -284,9 +293,10 @@ static int wake(struct reader *reader, bool *has_woken, struct error *err)
     return reader->readiness == READINESS_ASLEEP ? fail_not_running(reader, err) : 0;
 }
 
-/* An open stream wakes nothing, or no suspend would last. It waits for as long as the sandbox sleeps
- * or is on its way, and `patience_ms` counts only while that should be running. */
-static int attach_within(struct reader *reader, int64_t patience_ms, bool is_open, struct error *err)
+/* An open stream wakes nothing, or no suspend would last. It waits for as long as the sandbox
+ * sleeps or is on its way, and `patience_ms` counts only while that should be running. */
+static int attach_within(struct reader *reader, int64_t patience_ms, bool is_open,
+                         struct error *err)
 {
     AUTO_WATCH struct queue_watch *watch = NULL;
     int64_t give_up = deadline_in(patience_ms);

@@ -24,8 +24,9 @@ void reader_close(struct reader **reader);
 
 /* Starts the process if need be, and returns once it runs or has run. Output will continue after
  * after_seq; 0 is the start. Fails with the agent's error if the process cannot start or has been
- * forgotten, with ERR_CONFLICT if the sandbox is not running and its rules do not wake it, and with ERR_UNAVAILABLE if it is
- * still on its way, or cannot be reached, after SPACE_API_ATTACH_WAIT_S. */
+ * forgotten, with ERR_CONFLICT if the sandbox is not running and its rules do not wake it, and with
+ * ERR_UNAVAILABLE if it is still on its way, or cannot be reached, after SPACE_API_ATTACH_WAIT_S.
+ */
 int reader_attach(struct reader *reader, uint64_t after_seq, struct error *err);
 
 struct reader_route {
@@ -43,7 +44,7 @@ uint32_t reader_pid(const struct reader *reader);
 struct reader_event {
     enum {
         READER_OUTPUT,
-        READER_GAP, /* the position is not in the agent's buffer */
+        READER_GAP,     /* the position is not in the agent's buffer */
         READER_REWOUND, /* after a rollback; output starts again from the first record */
         READER_RECONNECTING,
         READER_RECONNECTED,
@@ -53,8 +54,8 @@ struct reader_event {
     const Guest__Output *output; /* READER_OUTPUT; its seq is above all since the last gap */
     uint64_t next_seq;           /* READER_GAP */
     const Guest__Exit *exit;     /* READER_EXITED */
-    int64_t history; /* READER_REWOUND */
-    bool is_planned; /* READER_RECONNECTING: an action is the cause, not a fault */
+    int64_t history;             /* READER_REWOUND */
+    bool is_planned;             /* READER_RECONNECTING: an action is the cause, not a fault */
     bool skipped;                /* whether this reader has missed any output */
 };
 

@@ -2,16 +2,16 @@
 
 #include "settings/settings.h"
 
-#define SELECT_SANDBOXES                                                                          \
-    "SELECT s.id, name, s.state, failure, template, template_digest, s.node_id, runtime, "        \
-    "  metadata, s.vcpus, s.memory_mib, disk_mib, parent_id, lifecycle, snapshot_schedule, "      \
-    "  egress_profiles, requested_resources->>'vcpus' AS requested_vcpus, "                       \
-    "  requested_resources->>'memory_mib' AS requested_memory_mib, "                              \
-    "  requested_resources->>'disk_mib' AS requested_disk_mib, "                                  \
-    "  rfc3339(s.created_at) AS created_at, rfc3339(updated_at) AS updated_at, "                  \
-    "  (SELECT rfc3339(due_at) FROM next_idle_rule(s)) AS expires_at, " CAPTURE_COLUMNS           \
-    "FROM sandboxes s "                                                                           \
-    "LEFT JOIN captures c ON c.id = s.capture_id AND s.state IN ('suspended', 'stopped') "        \
+#define SELECT_SANDBOXES                                                                     \
+    "SELECT s.id, name, s.state, failure, template, template_digest, s.node_id, runtime, "   \
+    "  metadata, s.vcpus, s.memory_mib, disk_mib, parent_id, lifecycle, snapshot_schedule, " \
+    "  egress_profiles, requested_resources->>'vcpus' AS requested_vcpus, "                  \
+    "  requested_resources->>'memory_mib' AS requested_memory_mib, "                         \
+    "  requested_resources->>'disk_mib' AS requested_disk_mib, "                             \
+    "  rfc3339(s.created_at) AS created_at, rfc3339(updated_at) AS updated_at, "             \
+    "  (SELECT rfc3339(due_at) FROM next_idle_rule(s)) AS expires_at, " CAPTURE_COLUMNS      \
+    "FROM sandboxes s "                                                                      \
+    "LEFT JOIN captures c ON c.id = s.capture_id AND s.state IN ('suspended', 'stopped') "   \
     "WHERE org_id = $1 AND s.state <> 'deleted' "
 
 void sandbox_spec_free(struct sandbox_spec *spec)
@@ -34,12 +34,12 @@ int sandbox_create(const char *org_id, const struct sandbox_spec *spec,
     uuid_generate(id);
     uuid_generate(operation_id);
     struct sandbox_size size = spec->size;
-    AUTO_JSON json_t *columns = json_pack(
-        "{s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*}", "name", spec->name, "template",
-        spec->template, "requested_resources",
-        size_columns(size.vcpus, size.memory_mib, size.disk_mib), "env", spec->env, "metadata",
-        spec->metadata, "lifecycle", spec->lifecycle, "network_policy", spec->network_policy,
-        "egress_profiles", spec->egress_profiles);
+    AUTO_JSON json_t *columns =
+        json_pack("{s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*}", "name", spec->name, "template",
+                  spec->template, "requested_resources",
+                  size_columns(size.vcpus, size.memory_mib, size.disk_mib), "env", spec->env,
+                  "metadata", spec->metadata, "lifecycle", spec->lifecycle, "network_policy",
+                  spec->network_policy, "egress_profiles", spec->egress_profiles);
     json_object_update_new(columns, size_columns(size.vcpus ?: settings.default_vcpus,
                                                  size.memory_mib ?: settings.default_memory_mib,
                                                  size.disk_mib ?: settings.default_disk_mib));
@@ -64,18 +64,17 @@ int sandbox_list(const char *org_id, const struct sandbox_filter *filter, struct
                  PGresult **ret, struct error *err)
 {
     AUTO_FREE char *metadata = filter->metadata ? json_format(filter->metadata) : xstrdup("{}");
-    int r =
-        core_query(SELECT_SANDBOXES
-                   "AND s.id < $2 "
-"AND ($4::text IS NULL OR s.state = ANY (string_to_array($4, ','))) "
-                   "AND ($5::text IS NULL OR $5 IN (template, template_name(template))) "
-                   "AND ($6::text IS NULL OR name = $6) "
-                   "AND NOT EXISTS (SELECT FROM jsonb_each_text($7) wanted "
-                   "                WHERE metadata->>wanted.key IS DISTINCT FROM wanted.value) "
-                   "ORDER BY s.id DESC LIMIT $3",
-                   DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1),
-                           filter->states, filter->template, filter->name, metadata),
-                   ret, err);
+    int r = core_query(SELECT_SANDBOXES
+                       "AND s.id < $2 "
+                       "AND ($4::text IS NULL OR s.state = ANY (string_to_array($4, ','))) "
+                       "AND ($5::text IS NULL OR $5 IN (template, template_name(template))) "
+                       "AND ($6::text IS NULL OR name = $6) "
+                       "AND NOT EXISTS (SELECT FROM jsonb_each_text($7) wanted "
+                       "                WHERE metadata->>wanted.key IS DISTINCT FROM wanted.value) "
+                       "ORDER BY s.id DESC LIMIT $3",
+                       DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1),
+                               filter->states, filter->template, filter->name, metadata),
+                       ret, err);
     return r < 0 ? r : 0;
 }
 

@@ -34,17 +34,17 @@ struct capture_info {
 };
 
 /* What capture_at() reads, from the table `captures c`. */
-#define CAPTURE_COLUMNS                                                               \
-    "c.type AS capture_type, c.size_bytes, c.upload_problem, "                        \
+#define CAPTURE_COLUMNS                                        \
+    "c.type AS capture_type, c.size_bytes, c.upload_problem, " \
     "rfc3339(c.created_at) AS captured_at, rfc3339(c.durable_at) AS durable_at "
 struct capture_info capture_at(const PGresult *rows, int row);
 
 struct sandbox {
     const char *id, *state, *template, *created_at, *updated_at;
     const char *name, *failure, *template_digest, *node_id, *runtime, *parent_id; /* or NULL */
-    const char *expires_at;                              /* when an idle rule acts, or NULL */
+    const char *expires_at;                             /* when an idle rule acts, or NULL */
     const char *metadata, *lifecycle, *egress_profiles; /* JSON */
-    const char *snapshot_schedule;                       /* JSON, or NULL */
+    const char *snapshot_schedule;                      /* JSON, or NULL */
     struct sandbox_size size, requested_size;
     struct capture_info saved; /* while it is suspended or stopped */
 };

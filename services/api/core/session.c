@@ -80,8 +80,9 @@ int session_adopt(const char *org_id, const char *sandbox_id, const char *proces
 {
     AUTO_MESSAGE Guest__ProcessList *known = NULL;
     int r = process_get(org_id, sandbox_id, process_id, &known, err);
-    return r < 0 ? r
-                 : accept_session(org_id, sandbox_id, NULL, process_id, idempotency, token, ret, err);
+    return r < 0
+               ? r
+               : accept_session(org_id, sandbox_id, NULL, process_id, idempotency, token, ret, err);
 }
 
 int session_renew(const char *org_id, const char *sandbox_id, const char *id,

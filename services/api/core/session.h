@@ -6,7 +6,8 @@
 #include "core/process.h"
 
 /* The agent's name for the process of `sessions s`. */
-#define SESSION_PROCESS_COLUMN "coalesce(s.process_id, '" PROCESS_ID_PREFIX "' || s.id) AS process_id "
+#define SESSION_PROCESS_COLUMN \
+    "coalesce(s.process_id, '" PROCESS_ID_PREFIX "' || s.id) AS process_id "
 
 struct command_spec {
     json_t *argv;           /* an array of strings */
@@ -22,8 +23,9 @@ struct session {
     int64_t reconnect_count;
 };
 
-/* Runs nothing, but counts as a command for the idle rules, and may wake the sandbox. A replay gives the same session, and voids its earlier tokens. Fails with
- * ERR_CONFLICT if the sandbox cannot run commands, or a replay's session has ended. */
+/* Runs nothing, but counts as a command for the idle rules, and may wake the sandbox. A replay
+ * gives the same session, and voids its earlier tokens. Fails with ERR_CONFLICT if the sandbox
+ * cannot run commands, or a replay's session has ended. */
 int session_create(const char *org_id, const char *sandbox_id, const struct command_spec *spec,
                    const struct idempotency *idempotency, char token[SECRET_SIZE], PGresult **ret,
                    struct error *err);

@@ -4,8 +4,9 @@
 #include "native/shape.h"
 
 #define LABEL_MAX 128
-#define LABEL_RULE \
-    "1 to 128 of A-Z a-z 0-9 . _ - that are no UUID, and start with neither - nor " SNAPSHOT_PREFIX
+#define LABEL_RULE                                                              \
+    "1 to 128 of A-Z a-z 0-9 . _ - that are no UUID, and start with neither - " \
+    "nor " SNAPSHOT_PREFIX
 
 /* A rollback must be able to tell a label from an id. */
 static bool label_is_valid(const char *label)
@@ -49,10 +50,10 @@ int body_checkpoint(json_t *body, json_t **ret, struct error *err)
 int body_snapshot(json_t *body, json_t **ret, struct error *err)
 {
     json_t *label = NULL, *durable = NULL;
-    if (shape_unpack(body,
-                     MEMBERS({"label", JSON_STRING, false, &label},
-                             {"durable", JSON_TRUE, false, &durable}),
-                     err) < 0 ||
+    if (shape_unpack(
+            body,
+            MEMBERS({"label", JSON_STRING, false, &label}, {"durable", JSON_TRUE, false, &durable}),
+            err) < 0 ||
         check_label(label, REASON_FIELD("label"), err) < 0)
         return ERR_INVALID;
     *ret = json_pack("{s:O*, s:O*}", "label", label, "durable", if_true(durable));

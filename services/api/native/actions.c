@@ -13,12 +13,12 @@ int reply_accepted(struct call *call, const struct accepted *accepted)
         json_array_append_new(
             child_ids, id_json(SANDBOX_PREFIX, json_string_value(json_array_get(children, i))));
     return call_reply(
-        call, json_pack("{s:o, s:o, s:o*, s:o*, s:o*}", "operation_id",
-                        id_json(OPERATION_PREFIX, accepted->operation_id), "sandbox_id",
-                        id_json(SANDBOX_PREFIX, accepted->sandbox_id), "sandbox_ids", child_ids,
-                        "snapshot_id", snapshot_id ? id_json(SNAPSHOT_PREFIX, snapshot_id) : NULL,
-                        "operation",
-                        accepted->finished ? render_operation(accepted->finished) : NULL));
+        call,
+        json_pack("{s:o, s:o, s:o*, s:o*, s:o*}", "operation_id",
+                  id_json(OPERATION_PREFIX, accepted->operation_id), "sandbox_id",
+                  id_json(SANDBOX_PREFIX, accepted->sandbox_id), "sandbox_ids", child_ids,
+                  "snapshot_id", snapshot_id ? id_json(SNAPSHOT_PREFIX, snapshot_id) : NULL,
+                  "operation", accepted->finished ? render_operation(accepted->finished) : NULL));
 }
 
 int submit_action(struct call *call, struct error *err)
@@ -33,8 +33,8 @@ int submit_action(struct call *call, struct error *err)
         return error_failure(err->code);
     struct idempotency idempotency = call_idempotency(call, json_incref(args));
     AUTO_ACCEPTED struct accepted accepted = {0};
-    int r = action_submit(call->org_id, call->sandbox_id, route->verb, args, &idempotency, &accepted,
-                          err);
+    int r = action_submit(call->org_id, call->sandbox_id, route->verb, args, &idempotency,
+                          &accepted, err);
     return r < 0 ? r : reply_accepted(call, &accepted);
 }
 
@@ -44,7 +44,8 @@ int set_timeout(struct call *call, struct error *err)
     int r = body_timeout(call->body, &timeout_s, err);
     if (r < 0)
         return r;
-    struct idempotency idempotency = call_idempotency(call, json_pack("[I]", (json_int_t)timeout_s));
+    struct idempotency idempotency =
+        call_idempotency(call, json_pack("[I]", (json_int_t)timeout_s));
     AUTO_ROWS PGresult *rows = NULL;
     r = idle_set_timeout(call->org_id, call->sandbox_id, timeout_s, &idempotency, &rows, err);
     if (r < 0)

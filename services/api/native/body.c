@@ -92,14 +92,14 @@ static int parse_resources(const json_t *resources, struct sandbox_size *ret, st
 {
     json_t *vcpus = NULL, *memory = NULL, *disk = NULL;
     if (resources && shape_unpack(resources,
-                            MEMBERS({"vcpu", JSON_INTEGER, false, &vcpus},
-                                    {"memory_mib", JSON_INTEGER, false, &memory},
-                                    {"disk_mib", JSON_INTEGER, false, &disk}),
-                            err) < 0)
+                                  MEMBERS({"vcpu", JSON_INTEGER, false, &vcpus},
+                                          {"memory_mib", JSON_INTEGER, false, &memory},
+                                          {"disk_mib", JSON_INTEGER, false, &disk}),
+                                  err) < 0)
         return ERR_INVALID;
     if (shape_check_range(vcpus, REASON_FIELD("resources.vcpu"), 1, settings.max_vcpus, err) < 0 ||
-        shape_check_range(memory, REASON_FIELD("resources.memory_mib"), 128, settings.max_memory_mib,
-                    err) < 0 ||
+        shape_check_range(memory, REASON_FIELD("resources.memory_mib"), 128,
+                          settings.max_memory_mib, err) < 0 ||
         shape_check_range(disk, REASON_FIELD("resources.disk_mib"), 1, 131072, err) < 0)
         return ERR_INVALID;
     *ret = (struct sandbox_size){json_integer_value(vcpus), json_integer_value(memory),
@@ -141,15 +141,16 @@ int body_sandbox(json_t *body, struct sandbox_spec *ret, struct error *err)
     json_t *template = NULL, *snapshot = NULL, *runtime = NULL, *name = NULL, *resources = NULL;
     json_t *policy = NULL, *volumes = NULL;
     if (shape_unpack(body,
-               MEMBERS({"template", JSON_STRING, false, &template},
-                       {"snapshot_id", JSON_STRING, false, &snapshot},
-                       {"runtime", JSON_STRING, false, &runtime},
-                       {"name", JSON_STRING, false, &name}, {"env", JSON_OBJECT, false, &spec.env},
-                       {"metadata", JSON_OBJECT, false, &spec.metadata},
-                       {"resources", JSON_OBJECT, false, &resources},
-                       {"network_policy", JSON_OBJECT, false, &policy},
-                       {"volume_mounts", JSON_ARRAY, false, &volumes}),
-               err) < 0 ||
+                     MEMBERS({"template", JSON_STRING, false, &template},
+                             {"snapshot_id", JSON_STRING, false, &snapshot},
+                             {"runtime", JSON_STRING, false, &runtime},
+                             {"name", JSON_STRING, false, &name},
+                             {"env", JSON_OBJECT, false, &spec.env},
+                             {"metadata", JSON_OBJECT, false, &spec.metadata},
+                             {"resources", JSON_OBJECT, false, &resources},
+                             {"network_policy", JSON_OBJECT, false, &policy},
+                             {"volume_mounts", JSON_ARRAY, false, &volumes}),
+                     err) < 0 ||
         parse_source(template, snapshot, &spec, err) < 0)
         return ERR_INVALID;
     spec.name = json_string_value(name);
@@ -180,10 +181,10 @@ static int parse_policy_change(json_t *change, const char *reason,
         return 0;
     const char *field = text_after(reason, REASON_FIELD(""));
     json_t *mode = NULL, *policy = NULL, *parsed = json_null();
-    if (shape_unpack_strictly(change,
-                              MEMBERS({"mode", JSON_STRING, true, &mode},
-                                      {"policy", JSON_OBJECT, false, &policy}),
-                              err) < 0)
+    if (shape_unpack_strictly(
+            change,
+            MEMBERS({"mode", JSON_STRING, true, &mode}, {"policy", JSON_OBJECT, false, &policy}),
+            err) < 0)
         return error_wrap(err, "`%s` takes {\"mode\": \"set\", \"policy\": {...}}", field);
     if (!text_equal(json_string_value(mode), policy ? "set" : "inherit_template_default"))
         return error_reason(err, ERR_INVALID, reason,
@@ -265,12 +266,13 @@ int body_command(json_t *body, struct command_spec *ret, struct error *err)
     struct command_spec spec = {0};
     json_t *cwd = NULL, *user = NULL, *timeout = NULL, *pty = NULL;
     /* `stdin` needs no more than its type checked: under SSE, stdin is at its end either way. */
-    if (shape_unpack(body,
-               MEMBERS({"command", JSON_ARRAY, true, &spec.argv}, {"cwd", JSON_STRING, false, &cwd},
-                       {"env", JSON_OBJECT, false, &spec.env}, {"user", JSON_STRING, false, &user},
-                       {"timeout", JSON_STRING, false, &timeout}, {"stdin", JSON_TRUE, false, NULL},
-                       {"pty", JSON_OBJECT, false, &pty}),
-               err) < 0 ||
+    if (shape_unpack(
+            body,
+            MEMBERS({"command", JSON_ARRAY, true, &spec.argv}, {"cwd", JSON_STRING, false, &cwd},
+                    {"env", JSON_OBJECT, false, &spec.env}, {"user", JSON_STRING, false, &user},
+                    {"timeout", JSON_STRING, false, &timeout}, {"stdin", JSON_TRUE, false, NULL},
+                    {"pty", JSON_OBJECT, false, &pty}),
+            err) < 0 ||
         check_argv(spec.argv, err) < 0 || check_env(spec.env, true, err) < 0)
         return ERR_INVALID;
     spec.cwd = json_string_value(cwd);
@@ -309,9 +311,9 @@ int body_login(json_t *body, const char **email, const char **password, struct e
 {
     json_t *email_value = NULL, *password_value = NULL;
     if (shape_unpack(body,
-               MEMBERS({"email", JSON_STRING, true, &email_value},
-                       {"password", JSON_STRING, true, &password_value}),
-               err) < 0)
+                     MEMBERS({"email", JSON_STRING, true, &email_value},
+                             {"password", JSON_STRING, true, &password_value}),
+                     err) < 0)
         return ERR_INVALID;
     if (json_string_length(email_value) > PASSWORD_MAX ||
         json_string_length(password_value) > PASSWORD_MAX)
@@ -345,10 +347,10 @@ int body_api_key(json_t *body, struct api_key_spec *ret, struct error *err)
 {
     json_t *name = NULL, *surfaces = NULL, *user_id = NULL;
     if (shape_unpack_strictly(body,
-                        MEMBERS({"name", JSON_STRING, true, &name},
-                                {"allowed_surfaces", JSON_ARRAY, true, &surfaces},
-                                {"user_id", JSON_STRING, false, &user_id}),
-                        err) < 0)
+                              MEMBERS({"name", JSON_STRING, true, &name},
+                                      {"allowed_surfaces", JSON_ARRAY, true, &surfaces},
+                                      {"user_id", JSON_STRING, false, &user_id}),
+                              err) < 0)
         return ERR_INVALID;
     struct api_key_spec spec = {json_string_value(name), json_string_value(user_id), surfaces};
     if (!is_printable(spec.name, SIZE_MAX) || count_characters(spec.name) > 128)

@@ -41,7 +41,8 @@ static struct fault judge(const struct call *call, const struct error *err, enum
 }
 
 /* The shape that the data plane's errors and a stream's `error` event share. */
-static json_t *render_nested(const struct call *call, const struct fault *fault, const struct error *err)
+static json_t *render_nested(const struct call *call, const struct fault *fault,
+                             const struct error *err)
 {
     json_t *error = json_pack("{s:s, s:o, s:b}", "code", fault->code, "message",
                               json_text(fault->message), "retryable", fault->retryable);
@@ -54,9 +55,10 @@ static json_t *render_nested(const struct call *call, const struct fault *fault,
 static json_t *render_flat(const struct call *call, const struct fault *fault,
                            const struct error *err)
 {
-    json_t *error = json_pack("{s:s, s:o, s:s, s:b, s:o}", "code", fault->code, "message",
-                              json_text(fault->message), "request_id", call->request_id,
-                              "retryable", fault->retryable, "details", fault_details(err, call->sandbox_id));
+    json_t *error =
+        json_pack("{s:s, s:o, s:s, s:b, s:o}", "code", fault->code, "message",
+                  json_text(fault->message), "request_id", call->request_id, "retryable",
+                  fault->retryable, "details", fault_details(err, call->sandbox_id));
     /* The contract's login and admin errors are {"error": text}. */
     const char *path = http_path(call->exchange);
     if (text_after(path, "/auth/") || text_after(path, "/admin/"))

@@ -63,10 +63,10 @@ static int reply_rollout(struct call *call, json_t *reply, const struct rollout 
 {
     json_t *ids = json_array();
     for (int i = 0; i < PQntuples(rollout->updates); i++)
-        json_array_append_new(ids,
-                              id_json(OPERATION_PREFIX, db_text(rollout->updates, i, "operation_id")));
-    json_object_update_new(reply,
-                           json_pack("{s:b, s:o}", "applied", rollout->applied, "operation_ids", ids));
+        json_array_append_new(
+            ids, id_json(OPERATION_PREFIX, db_text(rollout->updates, i, "operation_id")));
+    json_object_update_new(
+        reply, json_pack("{s:b, s:o}", "applied", rollout->applied, "operation_ids", ids));
     return call_reply(call, reply);
 }
 

@@ -41,8 +41,8 @@ handler get_operation, get_operation_events, stream_lifecycle_events;
 json_t *render_operation(const PGresult *rows);
 
 /* sessions.c */
-handler create_command, attach_process, create_process_session, list_sessions, get_session, revoke_session,
-    renew_session;
+handler create_command, attach_process, create_process_session, list_sessions, get_session,
+    revoke_session, renew_session;
 
 /* output.c */
 handler stream_session_events;

@@ -59,9 +59,9 @@ static int parse_wake(json_t *wake, json_t *stored, struct error *err)
         else
             return error_set(err, ERR_INVALID, "`on` takes \"access\" and \"command\"");
     }
-    json_object_set_new(stored, "wake_on",
-                        json_pack("[s*, s*]", on_access ? "access" : NULL,
-                                  on_command ? "command" : NULL));
+    json_object_set_new(
+        stored, "wake_on",
+        json_pack("[s*, s*]", on_access ? "access" : NULL, on_command ? "command" : NULL));
     return 0;
 }
 
@@ -88,7 +88,8 @@ static int parse_set(const char *name, json_t *definition, struct progress *prog
         return error_set(err, ERR_INVALID, "this set takes no `%s`",
                          set->activity_source ? EXTENSION : "activity_source");
     progress[set - sets].is_defined = true;
-    return shape_seconds(extension, REASON_FIELD(EXTENSION), &progress[set - sets].extension_s, err);
+    return shape_seconds(extension, REASON_FIELD(EXTENSION), &progress[set - sets].extension_s,
+                         err);
 }
 
 static json_t *stored_stage(const char *source, int64_t after_s, const char *action,
@@ -115,7 +116,8 @@ static int parse_stage(json_t *stage, struct progress *all, json_t *stored, stru
         return error_set(err, ERR_INVALID, "`condition_sets` has no `%.64s`",
                          json_string_value(name));
     size_t severity = 0;
-    while (severity < ARRAY_LEN(actions) && !text_equal(actions[severity], json_string_value(action)))
+    while (severity < ARRAY_LEN(actions) &&
+           !text_equal(actions[severity], json_string_value(action)))
         severity++;
     if (severity == ARRAY_LEN(actions))
         return error_set(err, ERR_INVALID, "`action` must be none, pause, suspend, stop or delete");
@@ -129,8 +131,8 @@ static int parse_stage(json_t *stage, struct progress *all, json_t *stored, stru
                          actions[severity], actions[progress->last_severity]);
     progress->last_s = at_s;
     progress->last_severity = severity;
-    json_array_append_new(stored,
-                          stored_stage(set->source, at_s, actions[severity], progress->extension_s));
+    json_array_append_new(
+        stored, stored_stage(set->source, at_s, actions[severity], progress->extension_s));
     return 0;
 }
 

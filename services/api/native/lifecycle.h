@@ -7,7 +7,8 @@
 #define LIFECYCLE_STAGES_MAX 100
 
 int lifecycle_parse(json_t *auto_lifecycle, json_t **ret, struct error *err);
-/* From a create's `auto_lifecycle`, or `idle_timeout` and `idle_action`. With none, *ret is NULL. */
+/* From a create's `auto_lifecycle`, or `idle_timeout` and `idle_action`. With none, *ret is NULL.
+ */
 int lifecycle_from_create(json_t *body, json_t **ret, struct error *err);
 
 /* As an `auto_lifecycle`, with its durations in seconds. */

@@ -60,9 +60,9 @@ static json_t *describe_route(const struct route *route)
                   route->summary, "security", scheme ? json_pack("[{s:[]}]", scheme) : json_array(),
                   "parameters", describe_parameters(route), "responses", describe_responses(route));
     if (route->request)
-        json_object_set_new(
-            operation, "requestBody",
-            json_pack("{s:b, s:o}", "required", route->body == BODY_REQUIRED, "content", json_content(route->request)));
+        json_object_set_new(operation, "requestBody",
+                            json_pack("{s:b, s:o}", "required", route->body == BODY_REQUIRED,
+                                      "content", json_content(route->request)));
     if (route->access == ACCESS_ATTACH)
         json_object_set_new(operation, "servers",
                             json_pack("[{s:s, s:{s:{s:s}}}]", "url", "{data_plane}", "variables",

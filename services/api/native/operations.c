@@ -53,11 +53,11 @@ json_t *render_operation(const PGresult *rows)
     struct operation operation = operation_at(rows);
     bool succeeded = text_equal(operation.state, "succeeded");
     bool failed = operation.completed_at && !succeeded;
-    json_t *rendered =
-        json_pack("{s:o, s:o, s:s, s:s, s:o, s:o, s:s}", "id", id_json(OPERATION_PREFIX, operation.id),
-                  "kind", render_kind(operation.verb), "state", operation.state, "target_type",
-                  "sandbox", "target_id", id_json(SANDBOX_PREFIX, operation.sandbox_id),
-                  "progress_message", json_text(operation.progress), "origin", operation.origin);
+    json_t *rendered = json_pack(
+        "{s:o, s:o, s:s, s:s, s:o, s:o, s:s}", "id", id_json(OPERATION_PREFIX, operation.id),
+        "kind", render_kind(operation.verb), "state", operation.state, "target_type", "sandbox",
+        "target_id", id_json(SANDBOX_PREFIX, operation.sandbox_id), "progress_message",
+        json_text(operation.progress), "origin", operation.origin);
     json_object_update_new(
         rendered,
         json_pack("{s:s?, s:o?, s:o?, s:s, s:s?, s:s?, s:s}", "terminal_error_code",
@@ -82,11 +82,12 @@ static json_t *render_event(const PGresult *rows, int row, char type[EVENT_TYPE_
     text_format(type, EVENT_TYPE_SIZE, "operation.%s", event.type);
     json_t *detail = json_pack("{s:o, s:o, s:s, s:o, s:s, s:s?}", "kind", render_kind(event.verb),
                                "sandbox_id", id_json(SANDBOX_PREFIX, event.sandbox_id), "state",
-                               event.state, "message", json_text(event.message), "origin", event.origin, "sandbox_state", event.sandbox_state);
+                               event.state, "message", json_text(event.message), "origin",
+                               event.origin, "sandbox_state", event.sandbox_state);
     return json_pack("{s:o, s:I, s:s, s:o, s:s}", "operation_id",
                      id_json(OPERATION_PREFIX, event.operation_id), "sequence",
-                     (json_int_t)event.sequence, "event_type", type, "event",
-                     detail, "created_at", event.created_at);
+                     (json_int_t)event.sequence, "event_type", type, "event", detail, "created_at",
+                     event.created_at);
 }
 
 int get_operation_events(struct call *call, struct error *err)
@@ -101,7 +102,8 @@ int stream_lifecycle_events(struct call *call, struct error *err)
     static const struct feed_form form = {"lifecycle events", feed_open_sandbox, render_event};
     const struct url *url = http_url(call->exchange);
     const char *accept = http_header(call->exchange, "accept") ?: "";
-    bool wants_page = !call_wants_stream(call) && (url_param(url, "limit") || url_param(url, "cursor") ||
-                                                  strcasestr(accept, "application/json"));
+    bool wants_page =
+        !call_wants_stream(call) && (url_param(url, "limit") || url_param(url, "cursor") ||
+                                     strcasestr(accept, "application/json"));
     return feed_reply(call, &form, call->sandbox_id, !wants_page, err);
 }

@@ -100,7 +100,8 @@ static bool add_next(struct stream *stream)
     case READER_RECONNECTING:
         add_event(stream, "backend_reconnecting", SSE_NO_ID,
                   json_pack("{s:I, s:s}", "route_generation", (json_int_t)route->generation,
-                            "reason", event.is_planned ? "route_generation_changed" : "backend_restart"));
+                            "reason",
+                            event.is_planned ? "route_generation_changed" : "backend_restart"));
         return true;
     case READER_RECONNECTED:
         add_event(stream, "backend_reconnected", SSE_NO_ID,

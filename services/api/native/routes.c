@@ -9,9 +9,11 @@
 #define SSE "text/event-stream"
 #define OPERATION(name) .status = 202, .response = "Accepted", .needs_key = true, .verb = name
 /* POST {sb}:name */
-#define ACTION(name, tier, summary, ...)                                                     \
-    {"POST", SANDBOX ":" name, name "_sandbox", submit_action, ACCESS_MEMBER, tier, summary, \
-     OPERATION(name), __VA_ARGS__}
+#define ACTION(name, tier, summary, ...)                                                        \
+    {                                                                                           \
+        "POST", SANDBOX ":" name, name "_sandbox", submit_action, ACCESS_MEMBER, tier, summary, \
+            OPERATION(name), __VA_ARGS__                                                        \
+    }
 
 const struct route routes[] = {
     {"GET", "/healthz", "get_health", get_health, ACCESS_OPEN, TIER_FULL,
@@ -38,8 +40,7 @@ const struct route routes[] = {
 
     {"POST", "/v1/sandboxes", "create_sandbox", create_sandbox, ACCESS_MEMBER, TIER_SUPPORTED,
      "Create a sandbox.", .status = 202, .request = "CreateSandbox", .response = "Accepted",
-     .parameters = "X-Space-Egress-Profiles", .takes_rules = true,
-     .needs_key = true},
+     .parameters = "X-Space-Egress-Profiles", .takes_rules = true, .needs_key = true},
     {"GET", "/v1/sandboxes", "list_sandboxes", list_sandboxes, ACCESS_MEMBER, TIER_SUPPORTED,
      "List sandboxes, newest first.", .status = 200, .response = "SandboxPage",
      .parameters = PAGE " state template name metadata"},
@@ -115,8 +116,10 @@ const struct route routes[] = {
      ACCESS_MEMBER, TIER_INCUBATING, "An operation's events, as a page or a stream.", .status = 200,
      .response = "OperationEventPage", .parameters = PAGE " Last-Event-ID", .media_type = SSE},
     {"GET", SANDBOX "/lifecycle-events", "stream_lifecycle_events", stream_lifecycle_events,
-     ACCESS_MEMBER, TIER_FULL, "The events of all of a sandbox's operations: a stream, or with `limit` a page.", .status = 200,
-     .response = "OperationEventPage", .parameters = PAGE " Last-Event-ID", .media_type = SSE},
+     ACCESS_MEMBER, TIER_FULL,
+     "The events of all of a sandbox's operations: a stream, or with `limit` a page.",
+     .status = 200, .response = "OperationEventPage", .parameters = PAGE " Last-Event-ID",
+     .media_type = SSE},
 
     {"POST", SANDBOX "/commands", "create_command", create_command, ACCESS_MEMBER, TIER_SUPPORTED,
      "Prepare a command, which its first reader starts; or run it and stream its events.",

@@ -35,7 +35,8 @@ static json_t *render_saved_state(struct capture_info capture)
 {
     if (!capture.type)
         return json_null();
-    json_t *rendered = json_pack("{s:s, s:s}", "type", capture.type, "created_at", capture.created_at);
+    json_t *rendered =
+        json_pack("{s:s, s:s}", "type", capture.type, "created_at", capture.created_at);
     json_object_update_new(rendered, render_storage(capture));
     return rendered;
 }
@@ -45,10 +46,11 @@ static json_t *render_schedule(const char *stored)
     AUTO_JSON json_t *schedule = json_loads(stored ?: "null", JSON_DECODE_ANY, NULL);
     if (!json_is_object(schedule))
         return json_null();
-    return json_pack("{s:o, s:O?, s:O?}", "interval",
-                     lifecycle_render_seconds(json_integer_value(json_object_get(schedule, "interval_s"))),
-                     "keep", json_object_get(schedule, "keep"), "keep_daily",
-                     json_object_get(schedule, "keep_daily"));
+    return json_pack(
+        "{s:o, s:O?, s:O?}", "interval",
+        lifecycle_render_seconds(json_integer_value(json_object_get(schedule, "interval_s"))),
+        "keep", json_object_get(schedule, "keep"), "keep_daily",
+        json_object_get(schedule, "keep_daily"));
 }
 
 static json_t *render_sandbox(struct sandbox sandbox)
@@ -68,13 +70,12 @@ static json_t *render_sandbox(struct sandbox sandbox)
         sandbox.state, "failure_code", has_failed ? "runtime_failure" : NULL, "failure_reason",
         json_text(sandbox.failure), "conditions", conditions, "template", sandbox.template,
         "template_digest", sandbox.template_digest, "runtime", sandbox.runtime);
-    json_object_update_new(rendered,
-                           json_pack("{s:o, s:o, s:o?, s:s, s:s, s:s?}", "resources",
-                                     render_size(sandbox.size), "requested_resources",
-                                     render_size(sandbox.requested_size), "metadata",
-                                     json_loads(sandbox.metadata, 0, NULL), "created_at",
-                                     sandbox.created_at, "updated_at", sandbox.updated_at,
-                                     "expires_at", sandbox.expires_at));
+    json_object_update_new(rendered, json_pack("{s:o, s:o, s:o?, s:s, s:s, s:s?}", "resources",
+                                               render_size(sandbox.size), "requested_resources",
+                                               render_size(sandbox.requested_size), "metadata",
+                                               json_loads(sandbox.metadata, 0, NULL), "created_at",
+                                               sandbox.created_at, "updated_at", sandbox.updated_at,
+                                               "expires_at", sandbox.expires_at));
     AUTO_JSON json_t *lifecycle = json_loads(sandbox.lifecycle, 0, NULL);
     json_object_update_new(rendered, lifecycle_render_fields(lifecycle));
     json_object_update_new(
@@ -104,12 +105,13 @@ int create_sandbox(struct call *call, struct error *err)
 
     /* What is left at its default is left out, so that a new field changes no stored digest. */
     struct idempotency idempotency = call_idempotency(
-        call, json_pack("{s:s*, s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*}", "template",
-                        spec.template, "snapshot_id", spec.snapshot_id, "name", spec.name,
-                        "resources", render_size(spec.size), "env",
-                        spec.snapshot_id ? spec.env : unless_empty(spec.env), "metadata",
-                        unless_empty(spec.metadata), "lifecycle", spec.lifecycle, "network_policy",
-                        spec.network_policy, "egress_profiles", unless_empty(spec.egress_profiles)));
+        call,
+        json_pack("{s:s*, s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*}", "template",
+                  spec.template, "snapshot_id", spec.snapshot_id, "name", spec.name, "resources",
+                  render_size(spec.size), "env",
+                  spec.snapshot_id ? spec.env : unless_empty(spec.env), "metadata",
+                  unless_empty(spec.metadata), "lifecycle", spec.lifecycle, "network_policy",
+                  spec.network_policy, "egress_profiles", unless_empty(spec.egress_profiles)));
     AUTO_ACCEPTED struct accepted accepted = {0};
     r = sandbox_create(call->org_id, &spec, &idempotency, &accepted, err);
     return r < 0 ? r : reply_accepted(call, &accepted);

@@ -100,7 +100,8 @@ int attach_process(struct call *call, struct error *err)
     struct idempotency idempotency = call_idempotency(call, json_pack("[s]", call->id));
     AUTO_ROWS PGresult *rows = NULL;
     if (call_last_event_id(call, &last_event_id, err) < 0 ||
-        session_adopt(call->org_id, call->sandbox_id, call->id, &idempotency, token, &rows, err) < 0)
+        session_adopt(call->org_id, call->sandbox_id, call->id, &idempotency, token, &rows, err) <
+            0)
         return error_failure(err->code);
     return reply_handle(call, rows, token, last_event_id, err);
 }

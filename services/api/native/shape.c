@@ -49,7 +49,7 @@ int shape_unpack_strictly(json_t *object, const struct member *members, struct e
 }
 
 int shape_check_range(const json_t *value, const char *reason, int64_t min, int64_t max,
-                       struct error *err)
+                      struct error *err)
 {
     if (value && (json_integer_value(value) < min || json_integer_value(value) > max))
         return error_reason(err, ERR_INVALID, reason, "`%s` must be from %" PRId64 " to %" PRId64,
@@ -59,10 +59,12 @@ int shape_check_range(const json_t *value, const char *reason, int64_t min, int6
 
 int shape_seconds(const json_t *value, const char *reason, int64_t *ret, struct error *err)
 {
-    if (value && (!duration_parse_seconds(json_string_value(value), ret) || *ret > IDLE_SECONDS_MAX))
-        return error_reason(err, ERR_INVALID, reason,
-                            "`%s` must be a number and one unit of s, m, h or d, such as \"90s\" or "
-                            "\"2.5h\", that comes to whole seconds: at most %" PRId64,
-                            text_after(reason, REASON_FIELD("")), IDLE_SECONDS_MAX);
+    if (value &&
+        (!duration_parse_seconds(json_string_value(value), ret) || *ret > IDLE_SECONDS_MAX))
+        return error_reason(
+            err, ERR_INVALID, reason,
+            "`%s` must be a number and one unit of s, m, h or d, such as \"90s\" or "
+            "\"2.5h\", that comes to whole seconds: at most %" PRId64,
+            text_after(reason, REASON_FIELD("")), IDLE_SECONDS_MAX);
     return 0;
 }

@@ -34,10 +34,10 @@ static json_t *render_stats(const char *sandbox_id, struct guest_stats *stats)
         {"udp_active_mappings", traffic->udp_active},
         {"bytes_forwarded", traffic->forwarded_bytes},
     };
-    json_t *rendered = json_pack(
-        "{s:o, s:o, s:b}", "sandbox_id", id_json(SANDBOX_PREFIX, sandbox_id), "cpu_max",
-        json_sprintf("%" PRId64 " %d", stats->vcpus * CPU_PERIOD_US, CPU_PERIOD_US),
-        "net_gateway_reachable", message->traffic != NULL);
+    json_t *rendered =
+        json_pack("{s:o, s:o, s:b}", "sandbox_id", id_json(SANDBOX_PREFIX, sandbox_id), "cpu_max",
+                  json_sprintf("%" PRId64 " %d", stats->vcpus * CPU_PERIOD_US, CPU_PERIOD_US),
+                  "net_gateway_reachable", message->traffic != NULL);
     for (size_t i = 0; i < ARRAY_LEN(counts); i++)
         json_object_set_new(rendered, counts[i].name,
                             json_integer((json_int_t)MIN(counts[i].value, (uint64_t)INT64_MAX)));

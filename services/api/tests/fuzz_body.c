@@ -27,8 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int signal;
     AUTO(sandbox_spec_free) struct sandbox_spec spec = {0};
     check(body_sandbox(body, &spec, &err), &err);
-    action_parser *const parsers[] = {body_update,   body_suspend,  body_checkpoint,
-                                      body_snapshot, body_rollback, body_fork,
+    action_parser *const parsers[] = {body_update,   body_suspend,     body_checkpoint,
+                                      body_snapshot, body_rollback,    body_fork,
                                       body_schedule, body_egress_deny, body_template_defaults};
     for (size_t i = 0; i < ARRAY_LEN(parsers); i++) {
         AUTO_JSON json_t *args = NULL;

@@ -78,7 +78,8 @@ static void a_create_follows_the_contract(UNUSED void **state)
         {"field=resources.memory_mib", SEED "'resources':{'memory_mib':8193}}"},
         {"field=resources.disk_mib", SEED "'resources':{'disk_mib':131073}}"},
         {"field=runtime", SEED "'runtime':'gvisor'}"},
-        {"field=network_policy", SEED "'network_policy':{'egress':{'default_action':'deny','alow':[1]}}}"},
+        {"field=network_policy",
+         SEED "'network_policy':{'egress':{'default_action':'deny','alow':[1]}}}"},
         {"field=network_policy",
          SEED "'network_policy':{'egress':{'default_action':'deny','allow':[{}]}}}"},
         {ACCEPTED, SEED "'idle_timeout':'1.5m','idle_action':'delete'}"},
@@ -184,30 +185,38 @@ static void an_actions_body_gives_its_arguments_or_names_the_field(UNUSED void *
         {body_snapshot, "{'label':'" UUID "'}", "field=label"},
         {body_snapshot, "{'label':'snap_1'}", "field=label"},
         {body_snapshot, "{'label':''}", "field=label"},
-        {body_rollback, "{'snapshot_name':'snap_" UUID "'}", "{'snapshot':'" UUID "','auto_restart':false}"},
-        {body_rollback, "{'snapshot_name':'@last-durable','auto_restart':true}", "{'snapshot':'@last-durable','auto_restart':true}"},
+        {body_rollback, "{'snapshot_name':'snap_" UUID "'}",
+         "{'snapshot':'" UUID "','auto_restart':false}"},
+        {body_rollback, "{'snapshot_name':'@last-durable','auto_restart':true}",
+         "{'snapshot':'@last-durable','auto_restart':true}"},
         {body_rollback, "{'snapshot_name':'@first'}", "field=snapshot_name"},
         {body_rollback, "{}", SHAPE},
         {body_schedule, "{}", "{'interval_s':3600,'keep':24,'keep_daily':7}"},
-        {body_schedule, "{'interval':'0.5d','keep_daily':0}", "{'interval_s':43200,'keep':24,'keep_daily':0}"},
+        {body_schedule, "{'interval':'0.5d','keep_daily':0}",
+         "{'interval_s':43200,'keep':24,'keep_daily':0}"},
         {body_schedule, "{'keep':0}", "field=keep"},
         {body_schedule, "{'interval':'49711d'}", "field=interval"},
-        {body_update, "{'metadata':{},'resources':{'vcpu':2}}", "{'metadata':{},'resources':{'vcpus':2}}"},
+        {body_update, "{'metadata':{},'resources':{'vcpu':2}}",
+         "{'metadata':{},'resources':{'vcpus':2}}"},
         {body_update, "{'resources':{'disk_mib':1}}", "field=resources.disk_mib"},
-        {body_update, "{'network_policy':{'mode':'inherit_template_default'}}", "{'network_policy':null}"},
-        {body_update, "{'auto_lifecycle':{'mode':'set','policy':{}}}", "{'lifecycle':{'wake_on':[],'stages':[]}}"},
+        {body_update, "{'network_policy':{'mode':'inherit_template_default'}}",
+         "{'network_policy':null}"},
+        {body_update, "{'auto_lifecycle':{'mode':'set','policy':{}}}",
+         "{'lifecycle':{'wake_on':[],'stages':[]}}"},
         {body_update, "{'auto_lifecycle':{'mode':'set'}}", "field=auto_lifecycle"},
         {body_update, "{'network_policy':{'egress':{'default_action':'deny'}}}", SHAPE},
         {body_template_defaults, "{'network_policy':null}", "{'network_policy':null}"},
         {body_template_defaults, "{'network':{}}", SHAPE},
-        {body_egress_deny, "{'rules':[{'domain':'A.Example.test.'}]}", "[{'domain':'a.example.test'}]"},
+        {body_egress_deny, "{'rules':[{'domain':'A.Example.test.'}]}",
+         "[{'domain':'a.example.test'}]"},
         {body_egress_deny, "{'rules':[{'cidr':'x'}]}", "field=rules"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         AUTO_JSON json_t *body = quoted_json(cases[i].body), *args = NULL;
         struct error err;
         bool accepted = cases[i].parse(body, &args, &err) == 0;
-        AUTO_JSON json_t *expected = strchr(cases[i].outcome, '=') ? NULL : quoted_json(cases[i].outcome);
+        AUTO_JSON json_t *expected =
+            strchr(cases[i].outcome, '=') ? NULL : quoted_json(cases[i].outcome);
         if (accepted ? !json_equal(args, expected) : strcmp(err.reason, cases[i].outcome) != 0)
             fail_msg("%s: %s", cases[i].body, accepted ? json_format(args) : err.message);
     }

@@ -12,7 +12,8 @@
 static int load_platform(UNUSED void **state)
 {
     struct error err;
-    setenv("SPACE_EGRESS_PROFILES", "{\"mirror\":{\"allow\":[{\"domain\":\"mirror.example.test\"}]}}", 1);
+    setenv("SPACE_EGRESS_PROFILES",
+           "{\"mirror\":{\"allow\":[{\"domain\":\"mirror.example.test\"}]}}", 1);
     return settings_load(FOR_API, &err) ?: platform_load(&core.platform, &err);
 }
 
@@ -71,10 +72,14 @@ static void a_suggestion_allows_all_that_can_be_and_needs_each_rule(UNUSED void 
         const char *host;
         bool is_address, can_be_allowed;
     } hosts[] = {
-        {"a.example.test", false, true},      {"b.example.test", false, true},
-        {"mirror.example.test", false, true}, {"denied.example.test", false, false},
-        {"tenant.example.test", false, false}, {"intranet", false, false},
-        {"192.0.2.1", true, true},            {"169.254.0.1", true, false},
+        {"a.example.test", false, true},
+        {"b.example.test", false, true},
+        {"mirror.example.test", false, true},
+        {"denied.example.test", false, false},
+        {"tenant.example.test", false, false},
+        {"intranet", false, false},
+        {"192.0.2.1", true, true},
+        {"169.254.0.1", true, false},
         {"10.0.0.1", true, false},
     };
     static const uint16_t ports[] = {22, 443, 8443};
@@ -88,22 +93,26 @@ static void a_suggestion_allows_all_that_can_be_and_needs_each_rule(UNUSED void 
             size_t host = i / (2 * ARRAY_LEN(ports));
             bool udp = i / ARRAY_LEN(ports) % 2;
             uint16_t port = ports[i % ARRAY_LEN(ports)];
-            attempts[count] = (struct attempt){"", port, udp ? TRANSPORT_UDP : TRANSPORT_TCP, udp || port == 22};
+            attempts[count] =
+                (struct attempt){"", port, udp ? TRANSPORT_UDP : TRANSPORT_TCP, udp || port == 22};
             text_copy(attempts[count++].host, NAME_SIZE, hosts[host].host);
             possible += hosts[host].can_be_allowed && (hosts[host].is_address || !udp);
         }
 
-        AUTO_JSON json_t *network = quoted_json(
-            "{'policy':{'egress':{'default_action':'allow','deny':[{'domain':'denied.example.test'}]}},"
-            "'profiles':['mirror'],'tenant_deny':[{'domain':'tenant.example.test'}]}");
+        AUTO_JSON json_t *network =
+            quoted_json("{'policy':{'egress':{'default_action':'allow','deny':[{'domain':'denied."
+                        "example.test'}]}},"
+                        "'profiles':['mirror'],'tenant_deny':[{'domain':'tenant.example.test'}]}");
         AUTO_JSON json_t *suggestion = NULL;
         struct error err;
         assert_int_equal(explain_suggest(network, attempts, count, &suggestion, &err), 0);
         json_t *policy = json_object_get(suggestion, "policy");
         json_object_set(network, "policy", policy);
         assert_int_equal(count_allowed(network, attempts, count), possible);
-        assert_int_equal(json_array_size(json_object_get(suggestion, "left_out")) > 0, possible < count);
-        assert_false(is_allowed(network, &(struct attempt){"a.example.test", 80, TRANSPORT_TCP, false}));
+        assert_int_equal(json_array_size(json_object_get(suggestion, "left_out")) > 0,
+                         possible < count);
+        assert_false(
+            is_allowed(network, &(struct attempt){"a.example.test", 80, TRANSPORT_TCP, false}));
 
         json_t *allow = json_object_get(json_object_get(policy, "egress"), "allow");
         for (size_t i = 0; i < json_array_size(allow); i++) {

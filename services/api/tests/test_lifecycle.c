@@ -8,21 +8,21 @@
 #include <cmocka.h>
 
 #define ACCESS "'access_idle':{'kind':'inactivity','activity_source':'access'}"
-#define SETS                                                                         \
-    "'condition_sets':{" ACCESS ",'command_idle':{'kind':'inactivity',"              \
-    "'activity_source':'command'},'guest_activity':{'kind':'guest_activity',"        \
+#define SETS                                                                  \
+    "'condition_sets':{" ACCESS ",'command_idle':{'kind':'inactivity',"       \
+    "'activity_source':'command'},'guest_activity':{'kind':'guest_activity'," \
     "'max_guest_idle_extension':'1h'}}"
 #define STAGE(set, at, action) "{'condition_set':'" set "','at':'" at "','action':'" action "'}"
 
 static void the_contracts_example_is_stored_in_seconds(UNUSED void **state)
 {
     AUTO_JSON json_t *input =
-        quoted_json("{'wake':{'on':['command','access','command']}," SETS
-                    ",'stages':[" STAGE("access_idle", "2m", "pause") "," STAGE(
-                        "guest_activity", "0.5m", "suspend") "]}");
-    AUTO_JSON json_t *expected = quoted_json(
-        "{'wake_on':['access','command'],'stages':[{'source':'access','after_s':120,'action':'pause'},"
-        "{'source':'guest','after_s':30,'action':'suspend','max_extension_s':3600}]}");
+        quoted_json("{'wake':{'on':['command','access','command']}," SETS ",'stages':[" STAGE(
+            "access_idle", "2m", "pause") "," STAGE("guest_activity", "0.5m", "suspend") "]}");
+    AUTO_JSON json_t *expected =
+        quoted_json("{'wake_on':['access','command'],'stages':[{'source':'access','after_s':120,'"
+                    "action':'pause'},"
+                    "{'source':'guest','after_s':30,'action':'suspend','max_extension_s':3600}]}");
     AUTO_JSON json_t *stored = NULL;
     struct error err;
     assert_int_equal(lifecycle_parse(input, &stored, &err), 0);
@@ -41,9 +41,12 @@ static void a_mistake_is_named_by_its_place(UNUSED void **state)
         {"{'condition_sets':{'guest_activity':{'kind':'inactivity'}}}", "`kind` must be"},
         {"{'condition_sets':{'guest_activity':{'kind':'guest_activity','activity_source':'a'}}}",
          "takes no `activity_source`"},
-        {"{'stages':[" STAGE("access_idle", "1s", "pause") "]}", ".stages[0]: `condition_sets` has no"},
-        {"{" SETS ",'stages':[" STAGE("access_idle", "1.5s", "pause") "]}", ".stages[0]: `at` must"},
-        {"{" SETS ",'stages':[" STAGE("access_idle", "1s", "kill") "]}", ".stages[0]: `action` must"},
+        {"{'stages':[" STAGE("access_idle", "1s", "pause") "]}",
+         ".stages[0]: `condition_sets` has no"},
+        {"{" SETS ",'stages':[" STAGE("access_idle", "1.5s", "pause") "]}",
+         ".stages[0]: `at` must"},
+        {"{" SETS ",'stages':[" STAGE("access_idle", "1s", "kill") "]}",
+         ".stages[0]: `action` must"},
         {"{" SETS ",'stages':[1]}", ".stages[0]: expected a JSON object"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
@@ -73,7 +76,8 @@ static void stages_pass_just_when_they_rise_and_then_survive_a_round_trip(UNUSED
             last_action[set] = action;
             json_array_append_new(json_object_get(input, "stages"),
                                   json_pack("{s:s, s:o, s:s}", "condition_set", sets[set], "at",
-                                            json_sprintf("%dm", (int)at), "action", actions[action]));
+                                            json_sprintf("%dm", (int)at), "action",
+                                            actions[action]));
         }
         AUTO_JSON json_t *stored = NULL, *again = NULL;
         struct error err;
