@@ -3,9 +3,9 @@
  *
  *     leaf <- CA 3 (signed by CA 2) <- CA 2 (signed by CA 1)
  *
- * A client stops at the first CA that it trusts. The other way round, a guest that starts after a
- * rotation can meet a leaf that a gateway got before it, so a retired CA is still handed out until
- * its last leaf has expired. */
+ * Most clients stop at the first CA that they trust, but GnuTLS (git and apt, on Debian) looks only
+ * at the chain's end. So guests are given every CA that the chain leads to. They are also given
+ * those that retired within the hour, whose leaves a gateway may still be using. */
 #include "authority.h"
 
 #include "base/id.h"
@@ -22,6 +22,7 @@
 #define CROSS_CERTIFICATES_MAX 4
 #define TRUSTED_MAX 8
 #define RENEW_LEAF_MS (10 * 60 * 1000)
+#define RETIRED_GRACE_S (60 * 60)
 #define RENEW_CA_BEFORE_S (365L * DAY_S)
 
 METRIC_COUNTER(rotations, "space_ca_rotations_total", "Interception CAs that were put in use.");
@@ -56,9 +57,9 @@ static int read_rows(struct db *db, PGresult **ret, struct error *err)
 {
     return db_query(db,
                     "SELECT id, certificate, cross_certificate, sealed_key,"
-                    " coalesce(retired_at > now() - $1 * interval '1 second', true) AS trusted"
+                    " coalesce(retired_at > now() - $1 * interval '1 second', true) AS recent"
                     " FROM authorities ORDER BY position DESC LIMIT $2",
-                    DB_ARGS(DB_INT(LEAF_LIFE_S), DB_INT(TRUSTED_MAX)), ret, err);
+                    DB_ARGS(DB_INT(RETIRED_GRACE_S), DB_INT(TRUSTED_MAX)), ret, err);
 }
 
 /* After it authority->rows has a row, and stays as it is until the caller yields. */
@@ -152,7 +153,7 @@ static int add_ca(struct authority *authority, struct db *transaction, const cha
 enum occasion {
     IF_DUE,
     ALWAYS,
-    EVEN_IF_LOST,
+    AFRESH, /* the old key is lost, or has leaked */
 };
 
 static bool is_near_its_end(const struct issuer *issuer)
@@ -177,13 +178,13 @@ static int rotate(struct authority *authority, const char *id, enum occasion occ
     if (repeated)
         return 0;
 
-    bool opened = count > 0 && open_issuer(authority, rows, err) == 0;
-    if (count > 0 && !opened && occasion != EVEN_IF_LOST)
+    bool linked = count > 0 && occasion != AFRESH;
+    if (linked && open_issuer(authority, rows, err) < 0)
         return error_failure(err->code);
-    if (opened && occasion == IF_DUE && !is_near_its_end(&authority->issuer))
+    if (linked && occasion == IF_DUE && !is_near_its_end(&authority->issuer))
         return 0;
 
-    if (add_ca(authority, transaction, id, opened ? &authority->issuer : NULL, err) < 0 ||
+    if (add_ca(authority, transaction, id, linked ? &authority->issuer : NULL, err) < 0 ||
         db_commit(&transaction, err) < 0)
         return error_wrap(err, "make an interception CA");
     metric_add(&rotations, 1);
@@ -211,13 +212,23 @@ int authority_rotate(struct authority *authority, const char *id, bool force, st
 {
     if (!uuid_is_valid(id))
         return error_set(err, ERR_INVALID, "a rotation's id must be a UUID");
-    return rotate_and_open(authority, id, force ? EVEN_IF_LOST : ALWAYS, err);
+    return rotate_and_open(authority, id, force ? AFRESH : ALWAYS, err);
 }
 
 static ProtobufCBinaryData take_bytes(struct buf *buf)
 {
     size_t length = buf->length;
     return (ProtobufCBinaryData){length, (uint8_t *)buf_take(buf)};
+}
+
+/* How many rows, from the first, have their cross-certificate in a leaf's chain. */
+static int count_links(const PGresult *rows)
+{
+    int links = 0;
+    while (links < MIN(PQntuples(rows), CROSS_CERTIFICATES_MAX) &&
+           db_text(rows, links, "cross_certificate"))
+        links++;
+    return links;
 }
 
 int authority_trust(struct authority *authority, Broker__Trust **ret, struct error *err)
@@ -230,7 +241,7 @@ int authority_trust(struct authority *authority, Broker__Trust **ret, struct err
     trust->certificates = xcalloc(TRUSTED_MAX, sizeof(*trust->certificates));
     for (int row = PQntuples(authority->rows) - 1; row >= 0; row--) {
         AUTO_BUF struct buf der = {0};
-        if (!db_bool(authority->rows, row, "trusted"))
+        if (row > count_links(authority->rows) && !db_bool(authority->rows, row, "recent"))
             continue;
         if (decode(authority->rows, row, "certificate", &der, err) < 0)
             return error_failure(err->code);
@@ -255,10 +266,8 @@ int authority_sign(struct authority *authority, const Broker__SignRequest *reque
     reply->chain = xcalloc(1 + CROSS_CERTIFICATES_MAX, sizeof(*reply->chain));
     reply->chain[reply->n_chain++] = take_bytes(&der);
 
-    const PGresult *rows = authority->rows;
-    int count = MIN(PQntuples(rows), CROSS_CERTIFICATES_MAX);
-    for (int row = 0; row < count && db_text(rows, row, "cross_certificate"); row++) {
-        if (decode(rows, row, "cross_certificate", &der, err) < 0)
+    for (int row = 0; row < count_links(authority->rows); row++) {
+        if (decode(authority->rows, row, "cross_certificate", &der, err) < 0)
             return error_failure(err->code);
         reply->chain[reply->n_chain++] = take_bytes(&der);
     }

@@ -11,6 +11,8 @@
 
 #define CA_BACKDATE_S (365L * DAY_S)
 #define CA_LIFE_S (3650L * DAY_S)
+/* From now. A leaf starts as long before now, for guests whose clocks are behind. */
+#define LEAF_LIFE_S (7L * DAY_S)
 #define COMMON_NAME_MAX 64
 #define PUBLIC_KEY_MAX_BYTES 2048
 #define SECURITY_BITS_MIN 112

@@ -7,8 +7,6 @@
 #include <openssl/x509.h>
 
 #define DAY_S (24 * 60 * 60)
-/* From now. A leaf starts as long before now, for guests whose clocks are behind. */
-#define LEAF_LIFE_S (7 * DAY_S)
 
 struct issuer {
     EVP_PKEY *key;

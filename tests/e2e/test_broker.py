@@ -150,13 +150,18 @@ def test_rotation_and_a_lost_master_key(new_stack, tmp_path):
     assert verifies(tmp_path, old_leaf, first)
     assert stack.sql("SELECT count(sealed_key) FROM authorities") == [["1"]]
 
-    # Guests are no longer given a CA whose leaves have all expired, but may still rely on it.
-    stack.sql("UPDATE authorities SET retired_at = retired_at - interval '8 days'")
-    assert broker.trust() == roots[-1:]
-    assert verifies(tmp_path, broker.sign(), first)
-    broker.rotate()
+    # Guests are given the CAs that the chain leads to, and for an hour those that it has left.
+    def an_hour_later() -> list[str]:
+        stack.sql("UPDATE authorities SET retired_at = retired_at - interval '61 minutes'")
+        return broker.trust()
+
+    assert an_hour_later() == roots
+    assert broker.rotate()[:-1] == roots[1:]
     assert not verifies(tmp_path, broker.sign(), first)
     assert verifies(tmp_path, broker.sign(), roots[1])
+    *_, leaked, fresh = broker.rotate(force=True)
+    assert not verifies(tmp_path, broker.sign(), leaked)
+    assert an_hour_later() == [fresh]
 
     key_file = stack.dir / "broker.key"
     master_key, trust = key_file.read_text(), broker.trust()
@@ -212,7 +217,14 @@ def test_other_tls_libraries_follow_four_rotations(new_stack, tmp_path, client):
     if not shutil.which(client):
         pytest.skip(f"{client} is NOT TESTED against a rotated CA: this machine does not have it")
     broker = Broker(new_stack({"SPACE_WARM_POOL_SIZE": 0}))
-    roots = [broker.rotate() for _ in range(4)][-1]
+
+    def rotate() -> str:
+        """What a guest is given long afterwards."""
+        broker.rotate()
+        broker.stack.sql("UPDATE authorities SET retired_at = retired_at - interval '1 year'")
+        return "".join(broker.trust())
+
+    bundles = ["".join(broker.trust()), *(rotate() for _ in range(4))]
     (tmp_path / "server.pem").write_text(broker.key.decode() + "".join(broker.sign()))
     for name, text in CLIENTS[client].items():
         (tmp_path / name).write_text(text)
@@ -232,8 +244,8 @@ def test_other_tls_libraries_follow_four_rotations(new_stack, tmp_path, client):
             return result.returncode == 0
 
         try:
-            assert accepts(roots[0]) and accepts(roots[2]) and accepts(roots[4])
-            assert not accepts(broker.rotate()[-1])
+            assert accepts(bundles[0]) and accepts(bundles[4])
+            assert not accepts(broker.rotate(force=True)[-1])
         finally:
             server.shutdown()
 
