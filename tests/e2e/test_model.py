@@ -107,6 +107,8 @@ class Actor:
         self.words = 0
         self.done = collections.Counter()
         self.story = []
+        # Kills during its current step; None while it has none.
+        self.blows = None
 
     def call(self, method, path, body=None):
         return insist(self.stack, method, path, body)
@@ -248,6 +250,7 @@ class Actor:
         try:
             model = Model(self.create({"template": "seed"}))
             for _ in range(steps):
+                self.blows = 0
                 model = self.step(model)
             while model.state != "running":
                 verb = {"stopped": "start", "failed": "stop"}.get(model.state, "wake")
@@ -257,13 +260,21 @@ class Actor:
         except AssertionError as error:
             story = "\n".join(map(str, self.story[-15:]))
             raise AssertionError(f"{error}\nafter:\n{story}") from error
+        finally:
+            self.blows = None
 
 
-def kill_at_random(stack, seed, stop):
+def kill_at_random(stack, seed, actors, stop):
+    """A step takes only so many kills. Otherwise a slow host would never see a boot to its end."""
     chance = random.Random(seed)
     victims = [*UNITS, "FLUSHALL", *["scheduler", "vm-manager"] * 3, "store"]
     kills = 0
     while not stop.wait(chance.uniform(0.2, 2) * SLOWNESS):
+        busy = [actor for actor in actors if actor.blows is not None]
+        if any((actor.blows or 0) >= 3 for actor in busy):
+            continue
+        for actor in busy:
+            actor.blows = None if actor.blows is None else actor.blows + 1
         prepare_blow(stack, chance.choice(victims))()
         stack.wait_ready()
         kills += 1
@@ -274,7 +285,7 @@ def play(stack, seed, actor_count, steps):
     actors = [Actor(stack, f"{seed}/{number}") for number in range(actor_count)]
     stop = threading.Event()
     with ThreadPoolExecutor(actor_count + 1) as threads:
-        killer = threads.submit(kill_at_random, stack, seed, stop)
+        killer = threads.submit(kill_at_random, stack, seed, actors, stop)
         try:
             for played in [threads.submit(actor.run, steps) for actor in actors]:
                 played.result()
