@@ -47,3 +47,26 @@ bool console_explain(const struct console *console, char *out, size_t size)
     text_sanitize(out);
     return panic != NULL;
 }
+
+void console_trace(const struct console *console, char *out, size_t size)
+{
+    static const char *const marks[] = {"BUG: ", "Oops: ", "RIP: ", "Code: ", "+0x"};
+    out[0] = '\0';
+    char line[256];
+    size_t length = 0;
+    for (const char *next = console->tail; *next; next += strspn(next, "\r\n")) {
+        int line_length = (int)strcspn(next, "\r\n");
+        text_format(line, sizeof(line), "%.*s", line_length, next);
+        next += line_length;
+        bool telling = false;
+        for (size_t i = 0; i < ARRAY_LEN(marks); i++)
+            telling |= strstr(line, marks[i]) != NULL;
+        /* A frame with a question mark is only a guess of the kernel's. */
+        if (!telling || strstr(line, " ? "))
+            continue;
+        const char *stamp_end = strchr(line, ']');
+        text_format(out + length, size - length, "%s;", stamp_end ? stamp_end + 1 : line);
+        length = strlen(out);
+    }
+    text_sanitize(out);
+}

@@ -40,8 +40,6 @@ int network_bind(const char *vm_id, const struct binding *binding, struct error 
     bool shielded = coro_shield(true);
     int result = rpc_call(node.gateway, "Bind", &request, NULL, deadline_in(PEER_TIMEOUT_MS), err);
     coro_shield(shielded);
-    if (result == ERR_UNSUPPORTED)
-        return 0;
     return result < 0 ? error_wrap(err, "set the sandbox's network") : 0;
 }
 

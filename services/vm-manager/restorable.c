@@ -16,8 +16,8 @@ static size_t series_length(const char *version)
     return dot ? (size_t)(dot + 1 - version) + strspn(dot + 1, TEXT_DIGITS) : strlen(version);
 }
 
-/* A security update of the VMM must not strand every suspended sandbox. Each VMM checks the version
- * of the state that it loads, so the worst that this can allow is a restore that fails. */
+/* A security update of a VMM that is not kept must not strand every suspended sandbox. Each VMM
+ * checks the version of the state that it loads, so at worst the restore fails. */
 static bool same_series(const char *a, const char *b)
 {
     size_t length = series_length(a);

@@ -114,6 +114,18 @@ int snapshot_take_disk(const struct vm *vm, const char *snapshot_id, uint64_t *r
     return result;
 }
 
+/* The very version that took the snapshot if the node has kept it, and otherwise the node's own. */
+static struct helper_version choose_vmm(const Store__SnapshotInfo *info)
+{
+    struct error ignored;
+    struct helper_kept kept = {.kind = node.driver->kind};
+    struct privsep_message message = {.request = &kept, .request_size = sizeof(kept)};
+    bool is_kept = info && !text_equal(info->vmm_version, node.vmm_version.text) &&
+                   text_copy(kept.version.text, sizeof(kept.version.text), info->vmm_version) &&
+                   privsep_call(node.helper, HELPER_FIND_KEPT_VMM, &message, &ignored) == 0;
+    return is_kept ? kept.version : node.vmm_version;
+}
+
 static int plan_restore(const char *snapshot_id, struct vm_identity *wanted, Store__Snapshot **ret,
                         struct error *err)
 {
@@ -122,7 +134,8 @@ static int plan_restore(const char *snapshot_id, struct vm_identity *wanted, Sto
     if (result != 0)
         return result;
     const Store__SnapshotInfo *info = snapshot->info;
-    struct restorer here = {node.driver, node.vmm_version.text, node.host.cpu_model};
+    wanted->vmm_version = choose_vmm(info);
+    struct restorer here = {node.driver, wanted->vmm_version.text, node.host.cpu_model};
     if (restorable_check(info, &wanted->shape, &here, err) < 0)
         return error_wrap(err, "restore snapshot %s", snapshot_id);
     wanted->epoch = info->epoch;

@@ -149,8 +149,10 @@ static void watch_exit(void *arg)
         return;
     mark_ended(vm);
     metric_add(&failures, 1);
+    char trace[1024];
+    console_trace(&vm->console, trace, sizeof(trace));
     log_warn("a VM has ended unasked", LOG_TEXT("vm", vm->identity.id),
-             LOG_TEXT("why", vm->failure));
+             LOG_TEXT("why", vm->failure), LOG_TEXT("trace", trace));
     sweep_soon();
     if (vm->on_failure)
         vm->on_failure(vm->owner);
@@ -236,7 +238,8 @@ static int launch(struct vm *vm, bool restore, struct error *err)
                                     .vcpus = vm->identity.shape.vcpus,
                                     .memory_mib = vm->identity.shape.memory_mib,
                                     .restore = restore,
-                                    .tsc_khz = node.host.tsc_khz};
+                                    .tsc_khz = node.host.tsc_khz,
+                                    .version = vm->identity.vmm_version};
     struct privsep_message message = {.request = &request, .request_size = sizeof(request)};
     return privsep_call(node.helper, HELPER_LAUNCH, &message, err);
 }
@@ -279,7 +282,8 @@ int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struc
     struct vm *vm = vm_new(wanted);
     uuid_generate(vm->identity.id);
     vm->identity.epoch++;
-    vm->identity.vmm_version = node.vmm_version;
+    if (!wanted->vmm_version.text[0])
+        vm->identity.vmm_version = node.vmm_version;
     vm->identity.tracks_dirty_pages = !settings.full_snapshots;
 
     const struct vmm_driver *driver = wanted->driver;

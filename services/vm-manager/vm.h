@@ -60,7 +60,8 @@ struct vm_plan {
 };
 
 /* Boots or restores a VM, and returns when its agent answers. `wanted` gives the driver, shape and
- * boot digest, and the snapshot's epoch. A restored guest's workload is still frozen. End the VM
+ * boot digest, the snapshot's epoch, and the VMM's version unless it is the node's.
+ * A restored guest's workload is still frozen. End the VM
  * with vm_destroy(), vm_release() or vm_abandon(). Yields. */
 int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struct vm **ret,
              struct error *err);

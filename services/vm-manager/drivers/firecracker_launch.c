@@ -10,6 +10,7 @@
 #include "helper/launch.h"
 #include "settings/settings.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <grp.h>
 #include <stdio.h>
@@ -40,7 +41,7 @@ static int copy_to_pool(const char *source, const char *target, struct error *er
     if (fs_read(AT_FDCWD, target, PROGRAM_MAX_BYTES, &present, err) == 0 &&
         present.length == wanted.length && memcmp(present.data, wanted.data, wanted.length) == 0)
         return 0;
-    AUTO_FREE char *directory = pool_copy_of("");
+    AUTO_FREE char *directory = xstrndup(target, strrchr(target, '/') - target);
     return fs_make_dirs(AT_FDCWD, directory, 0700, err)
                ?: fs_replace(AT_FDCWD, target, wanted.data, wanted.length, 0755, FS_SYNCED, err);
 }
@@ -59,6 +60,42 @@ static const char *number_of(const struct helper_version *version)
 {
     const char *marker = strstr(version->text, " v");
     return marker ? marker + 2 : "";
+}
+
+/* Any release may change the format of snapshots, so each that the node has run is kept, in a
+ * directory named after its number. NULL if the number is not fit to name one. */
+static char *kept_copy_of(const char *name, const struct helper_version *version)
+{
+    const char *number = number_of(version);
+    if (!isdigit((unsigned char)number[0]) ||
+        !text_is_made_of(number, TEXT_LOWER TEXT_DIGITS ".-+", sizeof(version->text)))
+        return NULL;
+    return xasprintf("%s/vmm/%s/%s", settings.pool_dir, number, name);
+}
+
+static bool firecracker_keeps(const struct helper_version *version)
+{
+    AUTO_FREE char *firecracker = kept_copy_of("firecracker", version);
+    return text_after(version->text, "Firecracker ") && firecracker &&
+           access(firecracker, X_OK) == 0;
+}
+
+/* Firecracker goes last, since it stands for the pair. */
+static int keep(const struct helper_version *version, struct error *err)
+{
+    static const char *const names[] = {"jailer", "firecracker"};
+    int result = 0;
+    for (size_t i = 0; i < ARRAY_LEN(names) && result == 0; i++) {
+        AUTO_FREE char *source = pool_copy_of(names[i]);
+        AUTO_FREE char *target = kept_copy_of(names[i], version);
+        result = target ? copy_to_pool(source, target, err) : 0;
+    }
+    return result;
+}
+
+static char *program_of(const char *name, const struct helper_version *version)
+{
+    return firecracker_keeps(version) ? kept_copy_of(name, version) : pool_copy_of(name);
 }
 
 static int check_host(struct error *err)
@@ -88,7 +125,7 @@ static int firecracker_version(struct helper_version *ret, struct error *err)
     if (!text_after(jailer.text, "Jailer ") || !text_equal(number_of(&jailer), number_of(ret)))
         return error_set(err, ERR_PRECONDITION, "found \"%s\", which is not the jailer of \"%s\"",
                          jailer.text, ret->text);
-    return check_host(err);
+    return check_host(err) ?: keep(ret, err);
 }
 
 /* A drive cannot be added to a running VM, but its file can be swapped. */
@@ -114,8 +151,8 @@ static int firecracker_exec(const struct helper_launch *launch, struct error *er
     if (setgroups(0, NULL) < 0)
         return error_errno(err, errno, "drop groups");
 
-    AUTO_FREE char *jailer = pool_copy_of("jailer");
-    AUTO_FREE char *firecracker = pool_copy_of("firecracker");
+    AUTO_FREE char *jailer = program_of("jailer", &launch->version);
+    AUTO_FREE char *firecracker = program_of("firecracker", &launch->version);
     AUTO_FREE char *jails = xasprintf("%s/" JAILS_DIR, settings.pool_dir);
     AUTO_FREE char *uid = xasprintf("%u", jail_uid(vm));
     /* The jailer would move the process to its parent cgroup if that existed. */
@@ -137,5 +174,6 @@ static int firecracker_exec(const struct helper_launch *launch, struct error *er
 const struct launcher firecracker_launcher = {
     .overhead_mib = 64,
     .version = firecracker_version,
+    .keeps = firecracker_keeps,
     .exec = firecracker_exec,
 };

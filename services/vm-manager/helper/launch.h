@@ -9,6 +9,8 @@ struct launcher {
     uint64_t overhead_mib;
 
     int (*version)(struct helper_version *ret, struct error *err);
+    /* Whether it has a copy of a version that it once reported. NULL if it keeps none. */
+    bool (*keeps)(const struct helper_version *version);
 
     /* Becomes the VMM, and returns only on failure. It runs as root in the VM's cgroup and slot, in
      * new PID, IPC and UTS namespaces, with its output going to the jail's console. */

@@ -41,6 +41,22 @@ static int vmm_version(struct privsep_message *message, struct error *err)
                                       : refuse(err);
 }
 
+static bool version_is_valid(const struct helper_version *version)
+{
+    return memchr(version->text, '\0', sizeof(version->text));
+}
+
+static int find_kept_vmm(struct privsep_message *message, struct error *err)
+{
+    const struct helper_kept *request = message->request;
+    if (request->kind >= VMM_KIND_COUNT || !version_is_valid(&request->version))
+        return refuse(err);
+    const struct launcher *launcher = launchers[request->kind];
+    return launcher->keeps && launcher->keeps(&request->version)
+               ? 0
+               : error_set(err, ERR_NOT_FOUND, "the node has no copy of that VMM");
+}
+
 static int make_jail(struct privsep_message *message, struct error *err)
 {
     const struct helper_files *files = message->request;
@@ -66,7 +82,8 @@ static int launch(struct privsep_message *message, struct error *err)
 {
     const struct helper_launch *request = message->request;
     if (!vm_is_valid(&request->vm) || request->vcpus < 1 || request->vcpus > VM_VCPUS_MAX ||
-        request->memory_mib < VM_MEMORY_MIB_MIN || request->memory_mib > VM_MEMORY_MIB_MAX)
+        request->memory_mib < VM_MEMORY_MIB_MIN || request->memory_mib > VM_MEMORY_MIB_MAX ||
+        !version_is_valid(&request->version))
         return refuse(err);
     return launch_vmm(launchers[request->vm.kind], request, err);
 }
@@ -118,6 +135,7 @@ static int remove_vm(struct privsep_message *message, struct error *err)
 
 static const struct privsep_handler handlers[HELPER_REQUEST_COUNT] = {
     [HELPER_VMM_VERSION] = {sizeof(struct helper_vmm), sizeof(struct helper_version), vmm_version},
+    [HELPER_FIND_KEPT_VMM] = {sizeof(struct helper_kept), 0, find_kept_vmm},
     [HELPER_MAKE_JAIL] = {sizeof(struct helper_files), 0, make_jail},
     [HELPER_OPEN_CONSOLE] = {sizeof(struct helper_vm), 0, open_console},
     [HELPER_OPEN_MAPPED_MEMORY] = {sizeof(struct helper_vm), 0, open_mapped_memory},

@@ -47,6 +47,8 @@ enum jail_file {
 enum helper_request {
     /* helper_vmm -> helper_version. Fails if the VMM is missing or unfit. */
     HELPER_VMM_VERSION,
+    /* helper_kept. Fails with ERR_NOT_FOUND unless that version can still be launched. */
+    HELPER_FIND_KEPT_VMM,
     /* helper_files. Makes the jail. */
     HELPER_MAKE_JAIL,
     /* helper_vm -> the reading end of the VMM's output, which includes the guest's console. */
@@ -78,6 +80,11 @@ struct helper_version {
     char text[128];
 };
 
+struct helper_kept {
+    uint32_t kind;
+    struct helper_version version;
+};
+
 struct helper_vm {
     char id[UUID_SIZE];
     uint32_t kind;
@@ -94,6 +101,7 @@ struct helper_launch {
     uint32_t vcpus, memory_mib;
     uint32_t restore; /* else boot */
     uint32_t tsc_khz;
+    struct helper_version version; /* the current one, or one that is kept */
 };
 
 struct helper_capture {

@@ -66,6 +66,8 @@ static int read_console(void *arg)
     char line[100];
     console_explain(&console, line, sizeof(line));
     assert(text_is_utf8(line, strlen(line)) && !strpbrk(line, "\r\n\x1b"));
+    console_trace(&console, line, sizeof(line));
+    assert(text_is_utf8(line, strlen(line)) && !strpbrk(line, "\r\n\x1b"));
     return 0;
 }
 

@@ -3,6 +3,7 @@
 #include "guest/frame.h"
 #include "guest/link.h"
 #include "record.h"
+#include "restorable.h"
 #include "tests/peer.h"
 
 #include <setjmp.h>
@@ -63,6 +64,39 @@ static void records_keep_their_format(UNUSED void **state)
     assert_int_equal(parse("{\"version\":1,\"generation\":4,\"vm\":{}}", &record), ERR_INVALID);
 }
 
+static void a_snapshot_that_needs_another_node_says_so(UNUSED void **state)
+{
+    struct record record;
+    assert_int_equal(parse(record_1, &record), 0);
+    const struct shape *wanted = &record.vm.shape;
+    Common__Shape shape = shape_to_message(wanted);
+    Store__SnapshotInfo fit = STORE__SNAPSHOT_INFO__INIT;
+    fit.shape = &shape;
+    fit.vmm_version = "Firecracker v1.16.1";
+    fit.cpu_model = "one";
+    fit.machine_revision = 1;
+    fit.agent_protocol = GUEST_PROTOCOL_VERSION;
+    struct restorer here = {&(struct vmm_driver){.revision = 1}, "Firecracker v1.16.12", "one"};
+    assert_int_equal(restorable_check(&fit, wanted, &here, &err), 0);
+
+    Store__SnapshotInfo unfit[] = {fit, fit, fit, fit, fit, fit, fit, fit};
+    unfit[0].vmm_version = "Firecracker v1.17.1";
+    unfit[1].vmm_version = "Firecracker v1.1.1";
+    unfit[2].vmm_version = "QEMU emulator version 1.16.1";
+    unfit[3].vmm_version = "";
+    unfit[4].cpu_model = "another";
+    unfit[5].machine_revision++;
+    unfit[6].agent_protocol++;
+    unfit[7].disk_only = true;
+    for (size_t i = 0; i < ARRAY_LEN(unfit); i++) {
+        assert_int_equal(restorable_check(&unfit[i], wanted, &here, &err), ERR_PRECONDITION);
+        assert_string_equal(err.reason, "snapshot_not_restorable");
+    }
+    shape.vcpus++;
+    assert_int_equal(restorable_check(&fit, wanted, &here, &err), ERR_INVALID);
+    assert_int_equal(restorable_check(NULL, wanted, &here, &err), ERR_INVALID);
+}
+
 static void the_console_keeps_the_end_however_it_arrives(UNUSED void **state)
 {
     static char all[KIB(400)];
@@ -83,6 +117,11 @@ static void the_console_keeps_the_end_however_it_arrives(UNUSED void **state)
     char line[100];
     assert_true(console_explain(&console, line, sizeof(line)));
     assert_string_equal(line, "Kernel panic - ?[2Jno?more");
+
+    static const char oops[] = "[2.0] Oops: int3\r\n[2.0] RAX: 0\r\n[2.0]  ? a+0x1\r\n[2.0]  b+0x2";
+    console_append(&console, oops, sizeof(oops) - 1);
+    console_trace(&console, line, sizeof(line));
+    assert_string_equal(line, " Oops: int3;  b+0x2;");
 }
 
 static void a_guest_cannot_pose_as_the_platform(UNUSED void **state)
@@ -138,6 +177,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(records_of_format_1_are_read),
         cmocka_unit_test(records_keep_their_format),
+        cmocka_unit_test(a_snapshot_that_needs_another_node_says_so),
         cmocka_unit_test(the_console_keeps_the_end_however_it_arrives),
         cmocka_unit_test(a_guest_cannot_pose_as_the_platform),
         cmocka_unit_test(a_guests_lengths_are_bounded),
