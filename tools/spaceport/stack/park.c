@@ -7,6 +7,7 @@
 #include "postgres.h"
 #include "roster.h"
 #include "state.h"
+#include "unit_metric.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -19,10 +20,11 @@
 #define API_GRACE_MS 30000
 #define WAKE_PATIENCE_S 300
 #define NAMED_MAX 20
+#define UPLOADED_METRIC "space_object_uploaded_bytes_total"
 
 /* Each of these queries gives {"left", "moves", "notes"}: how many things are still to be waited
  * for, a value that changes with any progress, and a line for each thing that went wrong or has not
- * ended. %1 is the last operation before this command's. */
+ * ended. They take the position of the last operation before this command's. */
 
 #define SANDBOX_LABEL "'sbx_' || s.id || coalesce(' (' || s.name || ')', '')"
 #define OUR_FAILURES                                                                         \
@@ -75,12 +77,13 @@ struct watch {
     json_t *latest;
     int64_t started, moved_at, reported_at, pause_ms;
     int reported_left;
+    double sent_bytes; /* of uploads */
 };
 
 static struct watch watch_start(const struct stack *stack, int64_t patience_s, const char *doing)
 {
     int64_t now = clock_ms();
-    return (struct watch){stack, patience_s, doing, NULL, now, now, now, POLL_MIN_MS, 0};
+    return (struct watch){stack, patience_s, doing, NULL, now, now, now, POLL_MIN_MS, 0, 0};
 }
 
 static void watch_free(struct watch *watch)
@@ -139,7 +142,11 @@ static int watch_pause(struct watch *watch, struct error *err)
     if (now - watch->reported_at >=
             (left == watch->reported_left ? REPORT_MAX_MS : REPORT_MIN_MS) &&
         left) {
-        say("  %d still %s after %d s", left, watch->doing, (int)((now - watch->started) / 1000));
+        char sent[48] = "";
+        if (watch->sent_bytes > 0)
+            text_format(sent, sizeof(sent), "; %.0f MiB sent", watch->sent_bytes / MIB(1));
+        say("  %d still %s after %d s%s", left, watch->doing, (int)((now - watch->started) / 1000),
+            sent);
         watch->reported_at = now;
         watch->reported_left = left;
     }
@@ -260,13 +267,27 @@ static int suspend_all(const struct stack *stack, int64_t patience_s, struct err
                               sandboxes(unsaved));
 }
 
+/* One large upload is progress too. The count starts again when the store does. */
+static void note_sent_bytes(struct watch *watch, double *last_total)
+{
+    double total = unit_metric(watch->stack, UNIT_STORE, UPLOADED_METRIC);
+    if (*last_total >= 0 && total > *last_total) {
+        watch->sent_bytes += total - *last_total;
+        watch->moved_at = clock_ms();
+    }
+    if (total > 0 || *last_total < 0)
+        *last_total = total;
+}
+
 /* Returns whether the database has any capture, or cannot say. */
 static bool await_uploads(const struct stack *stack, int64_t patience_s)
 {
     AUTO(watch_free) struct watch watch = watch_start(stack, patience_s, "to upload");
     AUTO_FREE char *sql = xasprintf(UPLOADS_QUERY, NAMED_MAX);
     struct error err;
+    double last_total = -1;
     for (bool announced = false;;) {
+        note_sent_bytes(&watch, &last_total);
         if (watch_poll(&watch, sql, &err) == 0) {
             int left = count_of(&watch, "left");
             if (left == count_of(&watch, "failed"))
