@@ -239,6 +239,8 @@ def test_a_copy_runs_beside_its_original(new_stack):
     renamed = copy.dir.rename(copy.dir.with_name("renamed"))
     assert b"(running)" in copy.cli("status", "--dir", renamed).stdout
     assert "renamed, and is still up" in refusal(copy)
+    assert b"give its new path" in copy.cli("down", check=False).stderr
+    assert b"(running)" in copy.cli("status", "--dir", renamed).stdout
     shutil.rmtree(renamed)
     copy.down()
     assert original.api.run(theirs, "echo original").stdout == b"original\n"

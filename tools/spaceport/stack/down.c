@@ -100,6 +100,12 @@ static bool has_future(const struct stack *stack)
 
 static int save_sandboxes(struct stack *stack, const struct options *options, struct error *err)
 {
+    if (!options->discard && !options->force && rundir_has_moved(stack) &&
+        !cgroup_is_empty(stack->vm_cgroup))
+        return error_set(err, ERR_CONFLICT,
+                         "the stack that was started in %s has been renamed; give its new path "
+                         "with --dir to suspend its sandboxes, or --force to end them",
+                         stack->dir);
     if (options->discard || !has_future(stack)) {
         announce_losses(stack);
         return 0;
