@@ -3,8 +3,8 @@
 Every address here is a fixture's, in namespaces that have no route out.
 """
 
+import ast
 import contextlib
-import json
 import os
 import signal
 import socket
@@ -36,12 +36,15 @@ IPV6_PREFIX = "2001:db8::"
 NXDOMAIN, REFUSED = 3, 5
 
 PRELUDE = f"""
-import json, socket, struct
+import socket, struct
 socket.setdefaulttimeout({30 * SLOWNESS})
 A, B = {A!r}, {B!r}
 
 def show(*values):
-    print(json.dumps(values))
+    print(list(values))
+
+def lookup(name):
+    return socket.getaddrinfo(name.encode(), 0)[0][4][0]
 
 def greeted(host, port=22):
     '''An open connection to an origin that has greeted and echoed, or None.'''
@@ -73,12 +76,12 @@ def message(name, kind=1, flags=0x100, answers=0, extra=0, rest=b""):
     return header + labels + struct.pack("!xHH", kind, 1) + rest
 
 def ask(packet, server="10.11.0.1", tcp=False):
-    '''The response code, the number of answers, and the reply in hex.'''
+    '''The response code, the number of answers, and the reply.'''
     with socket.socket(type=socket.SOCK_STREAM if tcp else socket.SOCK_DGRAM) as peer:
         peer.connect((server, 53))
         peer.send(struct.pack("!H", len(packet)) + packet if tcp else packet)
         reply = peer.recv(4096)[2 if tcp else 0 :]
-    return reply[3] & 15, reply[7], reply.hex()
+    return [reply[3] & 15, reply[7], reply]
 """
 
 
@@ -104,7 +107,7 @@ class Guest:
         """What the script passes to show()."""
         result = self.stack.api.run(self.id, self.argv(script), user="root")
         assert result.exit_code == 0, result.stderr.decode()
-        return json.loads(result.stdout)
+        return ast.literal_eval(result.stdout.decode())
 
     def events(self):
         columns = ("protocol", "host", "port", "allowed", "reason", "rule", "sequence")
@@ -146,7 +149,7 @@ def guest(shared_guest, origins):
 def test_a_name_rule_reaches_its_name_on_its_ports_and_no_real_address(guest, origins):
     guest.allow(ssh(A), "a.front.test")
     address, *outcomes = guest.run(f"""
-        show(socket.gethostbyname(A), reaches(A), reaches("A.Example.TEST."),
+        show(lookup(A), reaches(A), reaches("A.Example.TEST."),
              reaches({origins.a.address!r}), reaches(B), reaches("a.front.test"))
     """)
     assert address.startswith("198.19.")
@@ -186,8 +189,8 @@ def test_the_resolver_sees_only_allowed_names_in_queries_of_our_own(guest, origi
              ask(message(B, {TYPE_TXT}), tcp=True))
     """)
     assert [reply[:2] for reply in replies] == [[0, 1]] * 2 + [[0, 0]] * 2 + [[NXDOMAIN, 0]] * 3
-    assert b"hello" in bytes.fromhex(replies[0][2])
-    assert b"egress.default_action deny" in bytes.fromhex(replies[5][2])
+    assert b"hello" in replies[0][2]
+    assert b"egress.default_action deny" in replies[5][2]
     seen = origins.resolver.queries
     assert [(query.name.lower(), query.type) for query in seen] == [
         ("txt.example.test", TYPE_TXT),
@@ -229,7 +232,7 @@ def test_an_answer_that_turns_to_the_node_or_a_private_address_is_not_dialled(gu
 
     with socket.create_server(("", port)) as on_the_node:
         addresses, reached = guest.run(f"""
-            addresses = [socket.gethostbyname(name) for name in {names}]
+            addresses = [lookup(name) for name in {names}]
             show(addresses, [reaches(address, {port}) for address in addresses])
         """)
         assert all(reached)
@@ -305,7 +308,7 @@ def test_a_borrowed_address_gains_no_rights(stack, guest, origins):
             addresses = socket.inet_aton(source) + socket.inet_aton({origins.b.address!r})
             udp = struct.pack("!4H", 9, 7777, 8 + len(source), 0) + source.encode()
             raw.sendto(header + addresses + udp, ({origins.b.address!r}, 0))
-        show(socket.gethostbyname(A), reaches(A))
+        show(lookup(A), reaches(A))
     """)
     assert outcomes == [True]
     assert eventually(lambda: origins.b.datagrams) == [b"10.11.0.2"]
@@ -333,7 +336,7 @@ def test_an_update_has_closed_the_flows_that_it_denies_when_it_returns(stack, gu
     guest.allow(ssh(A), ssh("endless.example.test"), origins.b.address)
     script = f"""
         import os, time
-        kept, cut = greeted(A), socket.create_connection(("endless.example.test", 22))
+        kept, cut = greeted(A), socket.create_connection((b"endless.example.test", 22))
         udp = socket.socket(type=socket.SOCK_DGRAM)
         udp.connect(({origins.b.address!r}, 7777))
         udp.send(b"before")
@@ -366,12 +369,30 @@ def test_an_update_has_closed_the_flows_that_it_denies_when_it_returns(stack, gu
     guest.event(host="endless.example.test", reason="revoked")
 
 
+def test_bytes_that_the_guest_has_not_read_keep_their_flow_open(stack, guest, origins):
+    origins.serve_tcp(origins.add_host("brief.example.test"), 22, lambda p: p.sendall(bytes(9000)))
+    guest.allow(ssh("brief.example.test"))
+    guest.run("""
+        import os, time
+        peer = socket.socket()
+        peer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
+        peer.connect((lookup("brief.example.test"), 22))
+        peer.shutdown(socket.SHUT_WR)
+        show(peer.recv(1))
+        if os.fork() == 0:
+            time.sleep(600)
+    """)
+    guest.allow()
+    guest.event(host="brief.example.test", reason="revoked")
+
+
 def test_cached_addresses_travel_with_snapshots_but_rights_do_not(stack, origins):
     with running(stack, ssh(A), ssh(B)) as guest:
-        addresses = guest.run("show(socket.gethostbyname(A), socket.gethostbyname(B))")
+        addresses = guest.run("show(lookup(A), lookup(B))")
         probe = f"show(*map(reaches, {addresses}))"
         stack.api.act(guest.id, "checkpoint", {"name": "generous"})
         stack.api.act(guest.id, "suspend")
+        stack.api.act(guest.id, "wake")
         assert guest.run(probe) == [True, True]
 
         guest.allow(ssh(A))
@@ -391,8 +412,10 @@ def test_a_sandbox_at_its_limits_does_not_stall_another(stack, guest, origins):
     with running(stack, ssh(A), "*.wild.test") as greedy:
         codes, extra_flow, plain_lookup = greedy.run("""
             import os, time
-            address = socket.gethostbyname(A)
-            held = [socket.create_connection((address, 22)) for _ in range(512)]
+            address = lookup(A)
+            held = [socket.socket() for _ in range(512)]
+            for peer in held:
+                peer.connect((address, 22))
             codes = []
             while len(codes) < 900 and 5 not in codes:
                 codes.append(ask(message(f"n{len(codes)}.wild.test"))[0])
@@ -436,7 +459,7 @@ def call_gateway(stack, method, request_type, request):
 
 def test_nothing_leaves_without_the_gateway_and_its_restart_restores_all(stack, guest, origins):
     guest.allow(ssh(A), origins.b.address)
-    [address] = guest.run("show(socket.gethostbyname(A))")
+    [address] = guest.run("show(lookup(A))")
     b = origins.b.address
     probe = f"show(reaches({address!r}), reaches(A), reaches({b!r}), echoes({b!r}))"
     origins.forget()
@@ -479,7 +502,8 @@ def test_bad_rules_are_refused_and_the_old_ones_stand(stack, guest):
     assert guest.run("show(reaches(A))") == [True]
 
 
-@pytest.mark.parametrize("resolves", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("resolves", [False, True])
 def test_an_upstream_proxy_carries_what_is_allowed(new_stack, origins, resolves):
     proxy, heads = origins.add_host(), []
 
