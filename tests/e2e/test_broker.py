@@ -4,8 +4,10 @@ import base64
 import codecs
 import http.server
 import json
+import os
 import re
 import shutil
+import signal
 import ssl
 import subprocess
 import threading
@@ -14,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Stack, eventually, rpc
+from harness import Stack, eventually, host, rpc
 from harness.rpc import RpcError
 
 EVENTS_KEPT = 5000
@@ -110,14 +112,20 @@ def test_the_ca_signs_leaves_and_outlasts_the_broker(stack, tmp_path):
     assert 'space_certificates_total{result="invalid"} 1' in stack.metrics("broker")
 
 
-def test_the_key_is_stored_only_under_the_master_key(stack):
-    broker = Broker(stack)
+def open_key(stack: Stack) -> tuple[str, str, bytes]:
+    """The CA's key as it is stored, the master key, and the CA's key in DER."""
     [[sealed]] = stack.sql("SELECT sealed_key FROM authorities WHERE retired_at IS NULL")
     master_key = (stack.dir / "broker.key").read_text().strip()
     # Apart from its tag, GCM is counter mode that starts at 2.
     blob = base64.b64decode(sealed)
     counter = f"{blob[1:13].hex()}00000002"
     key = openssl("enc", "-d", "-aes-256-ctr", "-K", master_key, "-iv", counter, input=blob[13:-16])
+    return sealed, master_key, key
+
+
+def test_the_key_is_stored_only_under_the_master_key(stack):
+    broker = Broker(stack)
+    sealed, master_key, key = open_key(stack)
     assert openssl("pkey", "-inform", "DER", "-pubout", input=key) == openssl(
         "x509", "-pubkey", "-noout", input=broker.trust()[-1].encode()
     )
@@ -180,6 +188,34 @@ def test_rotation_and_a_lost_master_key(new_stack, tmp_path):
     broker.restart()
     fresh = broker.rotate(force=True)[-1]
     assert verifies(tmp_path, broker.sign(), fresh)
+
+
+def test_a_ca_near_its_end_is_replaced_and_signs_without_postgres(new_stack, tmp_path):
+    stack = new_stack({"SPACE_WARM_POOL_SIZE": 0})
+    broker = Broker(stack)
+    (tmp_path / "ca.key").write_bytes(open_key(stack)[2])
+    aged = openssl(
+        *("x509", "-signkey", tmp_path / "ca.key", "-keyform", "DER", "-days", 300),
+        input=broker.trust()[-1].encode(),
+    ).decode()
+    der = base64.b64encode(ssl.PEM_cert_to_DER_cert(aged)).decode()
+    stack.sql(f"UPDATE authorities SET certificate = '{der}'")
+    broker.restart()
+    trust = broker.trust()
+    assert len(trust) == 2 and trust[0] == aged
+
+    supervisor, postgres = stack.pid("supervisor"), stack.pid("postgres")
+    os.kill(supervisor, signal.SIGSTOP)
+    try:
+        os.kill(postgres, signal.SIGINT)
+        eventually(lambda: host.process_status(postgres).get("State", "Z").startswith("Z"))
+        with pytest.raises(RpcError, match="^unavailable"):
+            broker.record([(str(uuid.uuid4()), "")])
+        assert broker.trust() == trust
+        assert verifies(tmp_path, broker.sign(), aged)
+    finally:
+        os.kill(supervisor, signal.SIGCONT)
+    stack.wait_ready()
 
 
 CLIENTS = {
