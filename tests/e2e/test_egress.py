@@ -5,13 +5,16 @@ Every address here is a fixture's, in namespaces that have no route out.
 
 import ast
 import contextlib
+import json
 import os
 import signal
 import socket
 import subprocess
+import tempfile
 import textwrap
 import threading
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -547,13 +550,51 @@ def test_an_upstream_proxy_carries_what_is_allowed(new_stack, origins, resolves)
     ],
 )
 def test_a_bad_setting_stops_the_start_and_is_named(tmp_path, name, value):
-    places = {"SPACE_SLOT_DIR": tmp_path / "slots", "SPACE_GATEWAY_STATE_DIR": tmp_path / "state"}
-    result = subprocess.run(
-        [BIN_DIR / "spaceport-gateway"],
-        env={"SPACE_USER": "65534:65534", **places, name: value},
-        capture_output=True,
-        text=True,
-        timeout=60,
-        check=False,
-    )
-    assert result.returncode == 1 and name in result.stderr and "hunter2" not in result.stderr
+    with lone_gateway(tmp_path, **{name: value}) as gateway:
+        errors = gateway.communicate(timeout=60)[1]
+    assert gateway.returncode == 1 and name in errors and "hunter2" not in errors
+
+
+@contextlib.contextmanager
+def lone_gateway(directory, **settings):
+    """One with no stack around it. Its slots go with its mount namespace."""
+    env = {
+        "SPACE_USER": "65534:65534",
+        "SPACE_SLOT_DIR": directory / "slots",
+        "SPACE_GATEWAY_STATE_DIR": directory / "state",
+        "SPACE_GATEWAY_ADDRESS": f"unix:{directory}/state/rpc.sock",
+        "SPACE_BROKER_ADDRESS": f"unix:{directory}/no-broker.sock",
+        **settings,
+    }
+    argv = ["/usr/bin/unshare", "--mount", BIN_DIR / "spaceport-gateway"]
+    with subprocess.Popen(argv, env=env, stderr=subprocess.PIPE, text=True) as gateway:
+        try:
+            yield gateway
+        finally:
+            gateway.terminate()
+
+
+def test_an_idle_sandbox_costs_the_gateway_under_256_kib():
+    rules = json.dumps({"policy": allow(A, "*.wild.test"), "profiles": [], "tenant_deny": []})
+    with (
+        tempfile.TemporaryDirectory(prefix="spaceport-test-", dir="/var/tmp") as directory,
+        lone_gateway(Path(directory), ASAN_OPTIONS="quarantine_size_mb=0") as gateway,
+    ):
+        os.chmod(directory, 0o755)
+        path = Path(directory, "state/rpc.sock")
+        eventually(path.exists)
+
+        def kib_after_binding(count):
+            for _ in range(count):
+                vm = f'vm_id: "{uuid.uuid4()}"'
+                rpc.call(path, "gateway.Gateway/AcquireSlot", "gateway.SlotRequest", vm)
+                rest = f'sandbox_id: "{uuid.uuid4()}" network {{ rules: {json.dumps(rules)} }}'
+                rpc.call(path, "gateway.Gateway/Bind", "gateway.BindRequest", f"{vm} {rest}")
+            return int(host.process_status(gateway.pid)["RssAnon"].split()[0])
+
+        before = kib_after_binding(5)
+        each = (kib_after_binding(30) - before) / 30
+        print(f"{each:.0f} KiB for each sandbox")
+        assert 0 < each < 256
+        gateway.terminate()
+        assert gateway.wait(60) == 0, gateway.stderr.read()
