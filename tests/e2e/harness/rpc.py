@@ -44,7 +44,9 @@ def call(socket: Path, method: str, request_type: str, request: str) -> list[byt
     report = result.stderr.decode(errors="replace")
     fields = dict(re.findall(r"^([a-z-]+): ?(.*?)\r?$", report, re.MULTILINE))
     if fields.get("grpc-status") != "0":
-        raise RpcError(fields.get("space-error", "unavailable"), report, fields.get("space-reason", ""))
+        raise RpcError(
+            fields.get("space-error", "unavailable"), report, fields.get("space-reason", "")
+        )
 
     replies, rest = [], result.stdout
     while rest:
