@@ -153,6 +153,7 @@ def test_a_sandbox_wakes_whole_from_s3_after_the_pool_is_wiped(new_stack, bucket
     assert bucket.server.secret not in stack.log("store")
 
 
+@pytest.mark.slow
 def test_a_store_that_is_slow_or_full_holds_up_only_durability(new_stack, bucket, relay):
     stack = new_stack({**bucket.settings(relay.port), "SPACE_S3_TIMEOUT_S": 2})
     work = Work(stack)
