@@ -98,6 +98,21 @@ def test_the_largest_policy_reaches_a_running_sandbox(stack, sandbox):
     flat_error(response, 400, "invalid_request")
 
 
+@pytest.mark.slow
+def test_the_largest_denies_reach_a_sandbox_with_the_largest_policy(tenant):
+    def rules(length):
+        name = ".".join(["x" * 39] * (length // 40))
+        return [{"domain": f"{n}.{name}.test"} for n in range(10000)]
+
+    api, path = tenant.api, f"{ADMIN}/orgs/{tenant.org_id}/egress-deny"
+    sandbox = api.create(network_policy=allowing(*rules(160)))
+    response = api.request("PUT", path, {"rules": rules(120)})
+    assert flat_error(response, 400, "invalid_request") == {"field": "rules"}
+    [update] = api.request("PUT", path, {"rules": rules(80)}).expect(200)["operation_ids"]
+    assert api.wait(update)["state"] == "succeeded"
+    assert gateways_reason(api, sandbox, rules(80)[-1]["domain"]) == "tenant_denied"
+
+
 def test_a_check_names_the_deciding_rule(tenant):
     api = tenant.api
     policy = allowing({"wildcard_domain": "*.example.test"}, {"ip": "192.0.2.1", "ports": [7]})

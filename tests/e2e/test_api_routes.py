@@ -261,8 +261,8 @@ def test_every_json_response_has_its_documented_shape(stack):
     api.delete(check("fork_sandbox")["sandbox_ids"][0])
     check("enable_snapshots_sandbox")
     check("checkpoint_sandbox")
-    last = ["pause", "resume", "suspend", "get", "restore", "disable_snapshots", "wake", "stop"]
-    last = [f"{verb}_sandbox" for verb in (*last, "start", "kill", "rollback", "delete")]
+    last = ["pause", "resume", "suspend", "get", "restore", "disable_snapshots", "wake", "start"]
+    last = [f"{verb}_sandbox" for verb in (*last, "stop", "kill", "rollback", "delete")]
     for name in [name for name in unchecked if name not in ("revoke_session", *last)]:
         check(name)
     check("revoke_session")

@@ -4,6 +4,10 @@
 #include "native/lifecycle.h"
 #include "native/shape.h"
 
+/* These and the largest policy must fit one gRPC message of 4 MiB, or a policy could keep them out.
+ */
+#define DENY_MAX_BYTES MIB(1)
+
 static int blame(struct error *err, const char *reason)
 {
     int code = text_equal(err->reason, REASON_NOT_SUPPORTED) ? ERR_UNSUPPORTED : ERR_INVALID;
@@ -30,6 +34,9 @@ int body_egress_deny(json_t *body, json_t **ret, struct error *err)
     json_t *rules = NULL;
     if (shape_unpack_strictly(body, MEMBERS({"rules", JSON_ARRAY, true, &rules}), err) < 0)
         return ERR_INVALID;
+    if (json_dumpb(rules, NULL, 0, JSON_COMPACT) > DENY_MAX_BYTES)
+        return error_reason(err, ERR_INVALID, REASON_FIELD("rules"), "`rules` is over %zu bytes",
+                            DENY_MAX_BYTES);
     return policy_normalize_rules(rules, ret, err) < 0 ? blame(err, REASON_FIELD("rules")) : 0;
 }
 
