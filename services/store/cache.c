@@ -112,10 +112,17 @@ static int measure(struct round *round)
     return 0;
 }
 
+/* What has been deleted counts as free only after a commit. */
+static int measure_again_if_low(struct round *round)
+{
+    return round->pool_is_low ? pool_commit(round->vault.pool, &round->err) ?: measure(round) : 0;
+}
+
 static int survey(void *arg)
 {
     struct round *round = arg;
-    if (measure(round) < 0 || census_take(round->vault.pool, &round->census, &round->err) < 0)
+    if (measure(round) < 0 || measure_again_if_low(round) < 0 ||
+        census_take(round->vault.pool, &round->census, &round->err) < 0)
         return round->err.code;
     if (!round->pool_is_low && !is_over_limit(round))
         return 0;
@@ -134,7 +141,7 @@ static int delete_victim(void *arg)
     const struct pool *pool = round->vault.pool;
     if (snapshots_delete(pool, round->victim->snapshot_id, &round->err) < 0)
         return round->err.code;
-    return round->pool_is_low ? pool_commit(pool, &round->err) ?: measure(round) : 0;
+    return measure_again_if_low(round);
 }
 
 /* Returns 1 if the copy is gone. */

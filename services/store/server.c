@@ -114,6 +114,14 @@ static int list_vms(struct rpc_exchange *exchange, UNUSED const void *message, s
     return perform(exchange, (struct call){.work = list_vms_work}, err);
 }
 
+static int make_room(UNUSED struct rpc_exchange *exchange, const void *message,
+                     UNUSED struct error *err)
+{
+    const Store__MakeRoomRequest *request = message;
+    cache_make_room(server.cache, MIB(request->size_mib));
+    return 0;
+}
+
 static int create_snapshot_work(void *arg)
 {
     struct call *call = arg;
@@ -258,6 +266,7 @@ static const struct rpc_method methods[] = {
     {.name = "CreateVm", .handle = create_vm},
     {.name = "DeleteVm", .handle = delete_vm},
     {.name = "ListVms", .handle = list_vms},
+    {.name = "MakeRoom", .handle = make_room},
     {.name = "CreateSnapshot", .handle = create_snapshot},
     {.name = "CopyDisk", .handle = copy_disk},
     {.name = "GetSnapshot", .handle = get_snapshot},

@@ -300,15 +300,20 @@ def test_only_durable_copies_are_evicted_and_they_come_back(new_stack):
 
 
 def fill_pool(stack):
-    """Returns a file that has all the pool's free space."""
+    """Returns a file that has all the pool's free space, but for a few MiB."""
     path = stack.pool_dir / "ballast"
+
+    def is_full():
+        subprocess.run(["sync", "--file-system", path], check=True)
+        pool = os.statvfs(path)
+        spare = pool.f_bavail * pool.f_frsize - 4 * MIB
+        if spare > MIB:
+            with contextlib.suppress(OSError):
+                os.posix_fallocate(ballast.fileno(), path.stat().st_size, min(spare, 512 * MIB))
+        return spare <= MIB
+
     with path.open("ab") as ballast:
-        step = 256 * MIB
-        while step >= 1 << 16:
-            try:
-                os.posix_fallocate(ballast.fileno(), path.stat().st_size, step)
-            except OSError:
-                step //= 4
+        eventually(is_full, PATIENCE_S)
     return path
 
 
@@ -318,7 +323,7 @@ def test_a_full_pool_evicts_what_is_durable_and_harms_no_sandbox(new_stack):
     resting = Work(stack)
     resting.act("suspend", DURABLE)
     work = Work(stack)
-    work.change("sync", mib=32)
+    work.change(mib=32)
     assert stack.api.run(work.id, "sync").exit_code == 0
 
     ballast = fill_pool(stack)
@@ -327,8 +332,8 @@ def test_a_full_pool_evicts_what_is_durable_and_harms_no_sandbox(new_stack):
     assert work.state == "running"
     work.assert_whole()
 
-    eventually(lambda: not is_local(stack, resting.capture), PATIENCE_S)
-    assert metric(stack, 'space_snapshot_evictions_total{cause="pool_low"}') == 1
+    eventually(lambda: metric(stack, 'space_snapshot_evictions_total{cause="pool_low"}'), 60)
+    assert not is_local(stack, resting.capture)
     fill_pool(stack)
     failed = resting.attempt("wake")
     assert failed["state"] == "failed" and "disk_full" in str(failed), failed
@@ -336,6 +341,12 @@ def test_a_full_pool_evicts_what_is_durable_and_harms_no_sandbox(new_stack):
 
     ballast.unlink()
     subprocess.run(["sync", "--file-system", stack.pool_dir], check=True)
-    work.act("suspend")
-    work.wake()
+    work.act("suspend", DURABLE)
     resting.wake()
+
+    # A capture that needs more than is free has durable copies make way.
+    assert is_local(stack, work.capture)
+    socket = stack.run_dir / "store/rpc.sock"
+    rpc.call(socket, "store.Store/MakeRoom", "store.MakeRoomRequest", "size_mib: 3000")
+    eventually(lambda: not is_local(stack, work.capture))
+    work.wake()
