@@ -106,6 +106,7 @@ def test_pip_installs(sh, hub):
     assert sh("python -m greeting") == "hello from the wheel"
 
 
+@pytest.mark.slow
 def test_apt_installs(sh, hub, tmp_path):
     registries.serve_files(hub, registries.apt_repository(tmp_path))
     script = f"""
@@ -115,6 +116,7 @@ def test_apt_installs(sh, hub, tmp_path):
     assert sh(script, user="root") == "hello from apt"
 
 
+@pytest.mark.slow
 def test_curl_speaks_http2(sh, standing_origins, tmp_path):
     name, content = "h2.clients.test", random.Random(1).randbytes(3_000_000)
     address = standing_origins.add_host(name)
@@ -164,6 +166,7 @@ def test_server_sent_events_arrive_as_they_are_sent(sh, hub):
     assert sh(script).splitlines() == ["data: 0", "data: 1", "data: 2"]
 
 
+@pytest.mark.slow
 def test_a_websocket_carries_messages_both_ways(sh, hub, standing_origins):
     library = Path(websockets.__file__).parent
     sources = {
