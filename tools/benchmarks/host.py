@@ -58,16 +58,16 @@ class Network:
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
-        self._outer = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+        self.outer_fd = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
         try:
             enter_closed_network()
             self._inner = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
         finally:
-            self._enter(self._outer)
+            self._enter(self.outer_fd)
 
     def close(self) -> None:
         os.close(self._inner)
-        os.close(self._outer)
+        os.close(self.outer_fd)
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -75,7 +75,7 @@ class Network:
         try:
             yield
         finally:
-            self._enter(self._outer)
+            self._enter(self.outer_fd)
 
     def _enter(self, descriptor: int) -> None:
         if self._libc.setns(descriptor, CLONE_NEWNET) != 0:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from benchmarks import capture, create, host, lifecycle
+from benchmarks import capture, create, gateway, host, lifecycle
 from benchmarks.host import BenchError, say
 from benchmarks.options import Options
 
@@ -36,6 +36,7 @@ SECTIONS: dict[str, Section] = {
     "create": create,
     "lifecycle": lifecycle,
     "capture": capture,
+    "gateway": gateway,
 }
 
 

@@ -10,3 +10,11 @@ space_library(gateway_proxy
               LINK gateway_proxy_text space_metrics space_protos space_rpc space_settings
                    PkgConfig::libevent_core PkgConfig::libnghttp2 PkgConfig::libssl
                    PkgConfig::libcrypto)
+
+space_test(test_proxy_hello SOURCES tests/test_hello.c LINK gateway_proxy_text PkgConfig::libssl
+           PkgConfig::libcrypto)
+space_test(test_proxy_http SOURCES tests/test_http.c LINK gateway_proxy_text)
+space_fuzzer(fuzz_proxy_hello SOURCES tests/fuzz_hello.c LINK gateway_proxy_text)
+space_fuzzer(fuzz_proxy_request SOURCES tests/fuzz_request.c LINK gateway_proxy_text)
+space_fuzzer(fuzz_proxy_reply SOURCES tests/fuzz_reply.c LINK gateway_proxy_text)
+space_fuzzer(fuzz_proxy_streams SOURCES tests/fuzz_streams.c LINK gateway_proxy)

@@ -1,0 +1,192 @@
+"""The egress gateway: interception against Squid, a decision's cost, and an idle sandbox's memory.
+
+h2load takes the place of a paused guest in its slot, so no VM is in the path. The same h2load and
+the same nginx are used for both proxies, in alternate samples.
+"""
+
+import contextlib
+import json
+import re
+import socket
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks import host, origin, report, slot, squid, stack
+from benchmarks.host import BenchError, say
+from benchmarks.options import Options
+
+PROGRAMS = {
+    "squid": "squid-openssl",
+    "nginx": "nginx-light",
+    "h2load": "nghttp2-client",
+    "openssl": "openssl",
+}
+RUNS, PORT, IDLE_SANDBOXES = 7, 7380, 20
+RATIO_LEAST, DECISION_RATIO_MOST, IDLE_KIB_MOST = 1.0, 2.0, 256
+POLICY = {"egress": {"default_action": "deny", "allow": [{"domain": origin.NAME}]}}
+
+
+@dataclass(frozen=True)
+class Load:
+    title: str
+    file: str
+    requests: int
+    connections: int
+    streams: int = 0  # at once, on HTTP/2, which Squid does not speak
+
+    @property
+    def units(self) -> float:
+        """Requests, or MiB."""
+        return self.requests * (origin.FILE_BYTES["large"] >> 20 if self.file == "large" else 1)
+
+
+LOADS = {
+    "requests": Load("Requests/s, 16 connections kept alive", "small", 20000, 16),
+    "connections": Load("Requests/s, a new connection each", "small", 200, 200),
+    "bulk": Load("MiB/s, one download", "large", 2, 1),
+    "http2_requests": Load("Requests/s, HTTP/2, 16 streams", "small", 20000, 1, 16),
+    "http2_bulk": Load("MiB/s, HTTP/2, one download", "large", 2, 1, 1),
+}
+
+
+@dataclass(frozen=True)
+class Proxy:
+    clients: host.Network
+    pid: int
+
+    def check_that_it_intercepts(self, origin_certificate: Path) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        with self.clients.entered():
+            peer = socket.create_connection((origin.ADDRESS, 443), host.TIMEOUT_S)
+        with context.wrap_socket(peer, server_hostname=origin.NAME) as secured:
+            if secured.getpeercert(True) == ssl.PEM_cert_to_DER_cert(origin_certificate.read_text()):
+                raise BenchError("a proxy passed TLS through instead of terminating it")
+
+    def sample(self, load: Load) -> tuple[float, float]:
+        """Units in a second, and in a second of the proxy's own CPU time."""
+        version = ("-m", load.streams) if load.streams else ("--h1",)
+        amounts = ("-n", load.requests, "-c", load.connections)
+        target = (f"--connect-to={origin.ADDRESS}:443", f"https://{origin.NAME}/{load.file}")
+        before = host.cpu_seconds([self.pid])
+        with self.clients.entered():
+            output = host.run("h2load", *version, *amounts, *target)
+        cpu_s = host.cpu_seconds([self.pid]) - before
+        took = re.search(r"^finished in ([0-9.]+)(s|ms|us),", output, re.MULTILINE)
+        content = f"({load.requests * origin.FILE_BYTES[load.file]}) data"
+        if not took or f"status codes: {load.requests} 2xx" not in output or content not in output:
+            raise BenchError(f"not every request was answered in full:\n{output}")
+        seconds = float(took[1]) / {"s": 1, "ms": 1e3, "us": 1e6}[took[2]]
+        return load.units / seconds, load.units / cpu_s
+
+
+def _paused_sandbox(ours: stack.Stack) -> str:
+    sandbox = ours.client.create(network_policy=POLICY)
+    ours.client.act(sandbox, "pause")
+    return sandbox
+
+
+def _slot_in_use(ours: stack.Stack) -> Path:
+    for path in ours.run_dir.glob("slots/[0-9]*"):
+        with contextlib.suppress(BenchError):  # It is being made, or has just gone.
+            if "LOWER_UP" in host.run("nsenter", f"--net={path}", "ip", "link", "show", slot.TAP):
+                return path
+    raise BenchError("no slot has a VM")
+
+
+def _idle_kib(ours: stack.Stack, pid: int) -> float:
+    """Before any load, whose freed memory would hide the growth."""
+
+    def anonymous_kib() -> int:
+        rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+        return int(rollup.partition("\nAnonymous:")[2].split()[0])
+
+    before = anonymous_kib()
+    sandboxes = [_paused_sandbox(ours) for _ in range(IDLE_SANDBOXES)]
+    growth = anonymous_kib() - before
+    for sandbox in sandboxes:
+        ours.client.delete(sandbox)
+    return growth / IDLE_SANDBOXES
+
+
+def _compare(load: Load, proxies: Mapping[str, Proxy], runs: int, patience: int) -> dict[str, Any]:
+    samples: dict[str, list[tuple[float, float]]] = {
+        name: [] for name in proxies if name == "gateway" or not load.streams
+    }
+    noisy = 0
+    for _ in range(runs):
+        for name, taken in samples.items():
+            noisy += not host.wait_for_quiet(patience)
+            taken.append(proxies[name].sample(load))
+    figures: dict[str, Any] = {"noisy_samples": noisy}
+    for name, taken in samples.items():
+        rates, cpu_rates = zip(*taken, strict=True)
+        figures[name] = {
+            "per_second": report.percentile(rates, 50),
+            "per_cpu_second": report.percentile(cpu_rates, 50),
+            "samples": rates,
+        }
+    if "squid" in figures:
+        figures["ratio"] = figures["gateway"]["per_second"] / figures["squid"]["per_second"]
+    return figures
+
+
+def measure(options: Options, work_dir: Path) -> dict[str, Any]:
+    runs = options.runs or RUNS
+    results: dict[str, Any] = {"squid_version": squid.version(), "runs": runs}
+    results["decisions"] = json.loads(host.run(options.build / "bench/bench_policy"))
+    with contextlib.ExitStack() as cleanup:
+        certificate = cleanup.enter_context(origin.running(work_dir))
+        baseline = Proxy(*cleanup.enter_context(squid.running(certificate, work_dir / "squid.log")))
+        settings = {
+            "SPACE_GATEWAY_RESOLVER": f"{origin.ADDRESS}:53",
+            "SPACE_GATEWAY_CA_FILE": str(certificate),
+        }
+        ours = cleanup.enter_context(
+            stack.running(options.build, work_dir / "stack", PORT, 0, settings)
+        )
+        _paused_sandbox(ours)
+        gateway = Proxy(
+            cleanup.enter_context(contextlib.closing(host.Network())),
+            ours.services()["gateway"][0],
+        )
+        slot.take_over(_slot_in_use(ours), gateway.clients)
+        say("idle sandboxes")
+        results["idle_sandbox_kib"] = _idle_kib(ours, gateway.pid)
+
+        proxies = {"gateway": gateway, "squid": baseline}
+        for proxy in proxies.values():
+            proxy.check_that_it_intercepts(certificate)
+        results["loads"] = {}
+        for name, load in LOADS.items():
+            say(load.title)
+            results["loads"][name] = _compare(load, proxies, runs, options.patience)
+    return results
+
+
+def render(results: Mapping[str, Any]) -> str:
+    noisy = sum(figures["noisy_samples"] for figures in results["loads"].values())
+    baseline = f"against Squid {results['squid_version']}"
+    lines = report.heading({"runtime": baseline, "runs": results["runs"], "noisy_samples": noisy})
+    for key, title in (("per_second", "Medians"), ("per_cpu_second", "The same by the proxy's CPU")):
+        lines.append(report.row(title, ["gateway", "Squid", "ratio"]))
+        for name, figures in results["loads"].items():
+            rates = [figures[proxy][key] for proxy in ("gateway", "squid") if proxy in figures]
+            cells, note = [f"{rate:.0f}" for rate in rates], ""
+            if len(rates) == 2:
+                cells.append(f"{rates[0] / rates[1]:.2f}")
+            if len(rates) == 2 and key == "per_second":
+                note = f"{RATIO_LEAST}: {report.verdict(figures['ratio'] >= RATIO_LEAST)}"
+            lines.append(report.row(LOADS[name].title, cells, note))
+        lines.append("")
+
+    decisions, idle_kib = results["decisions"], results["idle_sandbox_kib"]
+    cells = [f"{decisions[key]:g}" for key in ("ns_10000_rules", "ns_10_rules", "ratio")]
+    note = f"{DECISION_RATIO_MOST}: {report.verdict(decisions['ratio'] <= DECISION_RATIO_MOST)}"
+    lines.append(report.row("Nanoseconds a decision, 10,000 rules and 10", cells, note))
+    note = f"{IDLE_KIB_MOST}: {report.verdict(idle_kib < IDLE_KIB_MOST)}"
+    lines.append(report.row("KiB of the gateway for an idle sandbox", [f"{idle_kib:.0f}"], note))
+    return "\n".join(lines)
