@@ -1,9 +1,11 @@
 """tools/bench works. Its times are not judged here."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
+from benchmarks import gateway
 
 from harness import REPO_DIR, SERVICES
 from harness.waiting import SLOWNESS
@@ -58,3 +60,13 @@ def test_uploaded_bytes_follow_what_was_written_and_not_the_size():
     assert {case["memory_mib"] for case in cases} == {512, 4096}
     for case in cases:
         assert case["dirty_mib"] < case["uploaded_mib"] < 1.25 * case["dirty_mib"] + 32, case
+
+
+def test_the_gateway_is_compared_with_squid():
+    if not all(shutil.which(name, path="/usr/bin:/usr/sbin") for name in gateway.PROGRAMS):
+        pytest.skip(f"this needs the packages {', '.join(gateway.PROGRAMS.values())}")
+    report = bench("gateway", 1)["gateway"]
+    for name in ("requests", "connections", "bulk"):
+        load = report["loads"][name]
+        assert load["ratio"] == load["gateway"]["samples"][0] / load["squid"]["samples"][0]
+    assert 0 < report["idle_sandbox_kib"] < 256

@@ -49,6 +49,7 @@ class Slot:
     def context(self, alpn=None):
         context = ssl.create_default_context(cadata=self.roots)
         context.verify_flags |= ssl.VERIFY_X509_STRICT
+        context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
         context.set_alpn_protocols([alpn] if alpn else [])
         return context
 
@@ -173,6 +174,47 @@ def send_until_stalled(peer, most=256 * MIB):
     return sent
 
 
+# First, since memory that other tests have freed would hide any growth.
+@pytest.mark.parametrize(
+    ("connections", "size_mib"), [(100, 128), pytest.param(1000, 1024, marks=pytest.mark.slow)]
+)
+def test_memory_and_descriptors_stay_flat(slot, origins, connections, size_mib):
+    gateway = slot.stack.pid("gateway")
+
+    def resident_mib():
+        return int(host.process_status(gateway)["RssAnon"].split()[0]) / 1024
+
+    def usage():
+        slot.wait_until_idle()
+        # The gateway's connections to the broker and the resolver come and go.
+        return resident_mib(), len(list(Path(f"/proc/{gateway}/fd").iterdir()))
+
+    def download(size):
+        peak, room = 0, bytearray(4 * MIB)
+        with slot.connect(A) as peer:
+            peer.sendall(head(A, f"/bytes/{size}"))
+            response = respond(peer)
+            while got := response.readinto(room):
+                size -= got
+                peak = max(peak, resident_mib())
+        assert size == 0
+        return peak
+
+    def connect_often(count):
+        for _ in range(count):
+            assert slot.fetch(A) == b"A GET /\n"
+
+    download(16 * MIB)
+    connect_often(connections // 5)
+    memory, descriptors = usage()
+    connect_often(connections)
+    peak = download(size_mib * MIB)
+    memory_after, descriptors_after = usage()
+    print(f"MiB: {memory:.1f} before, {peak:.1f} at the peak, {memory_after:.1f} after")
+    assert max(peak, memory_after) < memory + 4
+    assert descriptors_after <= descriptors + 2
+
+
 def test_a_request_and_its_reply_stream_at_the_same_time(pair):
     client, origin = pair(head(RAW, "/", "POST", "Transfer-Encoding: chunked\r\n"))
     origin.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -214,6 +256,21 @@ def test_a_reply_may_end_with_its_connection(pair, port):
     origin.sendall(b"HTTP/1.0 200 OK\r\n\r\nall of it")
     origin.close()
     assert respond(client).read() == b"all of it"
+
+
+@pytest.mark.parametrize("notified", [False, True])
+def test_tls_ends_for_the_guest_as_it_did_for_the_gateway(pair, notified):
+    client, origin = pair(head(RAW))
+    client.suppress_ragged_eofs = False
+    origin.sendall(OK + b"\r\nall of it")
+    read_until(client, b"all of it")
+    if notified:
+        origin.unwrap()
+        assert client.recv(1) == b""
+    else:
+        origin.close()
+        with pytest.raises(ssl.SSLError, match="EOF"):
+            client.recv(1)
 
 
 def test_a_reply_that_is_cut_short_does_not_look_whole(pair):
@@ -454,40 +511,3 @@ def test_a_flow_that_would_overdraw_the_buffer_budget_is_ended(slot, h2_origin):
         eventually(lambda: slot.refusals("https", "buffer_limit"))
     slot.wait_until_idle()
     assert len(slot.fetch(A, f"/bytes/{16 * MIB}")) == 16 * MIB
-
-
-def test_1000_connections_and_a_gibibyte_leave_memory_and_descriptors_flat(slot, origins):
-    gateway = slot.stack.pid("gateway")
-
-    def resident_mib():
-        return int(host.process_status(gateway)["RssAnon"].split()[0]) / 1024
-
-    def usage():
-        slot.wait_until_idle()
-        # The gateway's connections to the broker and the resolver come and go.
-        return resident_mib(), len(list(Path(f"/proc/{gateway}/fd").iterdir()))
-
-    def download(size):
-        peak, room = 0, bytearray(4 * MIB)
-        with slot.connect(A) as peer:
-            peer.sendall(head(A, f"/bytes/{size}"))
-            response = respond(peer)
-            while got := response.readinto(room):
-                size -= got
-                peak = max(peak, resident_mib())
-        assert size == 0
-        return peak
-
-    def connect_often(count):
-        for _ in range(count):
-            assert slot.fetch(A) == b"A GET /\n"
-
-    download(64 * MIB)
-    connect_often(100)
-    memory, descriptors = usage()
-    connect_often(1000)
-    peak = download(1024 * MIB)
-    memory_after, descriptors_after = usage()
-    print(f"MiB: {memory:.1f} before, {peak:.1f} at the peak, {memory_after:.1f} after")
-    assert max(peak, memory_after) < memory + 4
-    assert descriptors_after <= descriptors + 2

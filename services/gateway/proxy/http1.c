@@ -194,7 +194,7 @@ static int move_request(struct exchange *exchange)
     if (!exchange->sent && guest->in.length > 0 && send_body(exchange, &out) < 0)
         return ERR_CLOSED;
     if (guest->ended && guest->in.length == 0)
-        wire_finish(&session->origin);
+        wire_finish(&session->origin, guest);
     return 0;
 }
 
@@ -250,7 +250,7 @@ static int run_exchange(struct exchange *exchange)
         if (origin_has_left(session) || (session->guest.ended && session->guest.in.length == 0))
             return ERR_CLOSED;
         if (!reply->keep_alive)
-            wire_finish(&session->guest);
+            wire_finish(&session->guest, &session->origin);
     }
     return ERR_CLOSED;
 }

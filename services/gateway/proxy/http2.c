@@ -59,7 +59,9 @@ void http2_serve(struct session *session)
 
         bool is_over = session->doom.status ? nghttp2_session_get_last_proc_stream_id(guest) > 0
                                             : !nghttp2_session_check_request_allowed(origin);
-        if ((is_over || origin_lost) && !said_goodbye) {
+        /* A GOAWAY must not overtake replies that it followed: some clients read nothing after. */
+        if ((is_over || origin_lost) && !said_goodbye &&
+            (streams.turned_away || !streams_are_draining(&streams))) {
             nghttp2_submit_goaway(guest, 0, nghttp2_session_get_last_proc_stream_id(guest),
                                   NGHTTP2_NO_ERROR, NULL, 0);
             said_goodbye = true;

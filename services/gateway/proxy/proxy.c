@@ -29,7 +29,6 @@
 struct opening {
     enum speech speech;
     size_t passed_bytes; /* of the guest's input */
-    bool reported;
 };
 
 int proxy_load(struct error *err)
@@ -61,19 +60,18 @@ static bool may_be_opaque(const struct session *session)
     return session->verdict.opaque && !session->doom.status;
 }
 
-static void report_opaque(struct session *session, struct opening *opening)
+static void report_opaque(struct session *session)
 {
-    if (!opening->reported)
+    if (!session->reported)
         session_report_allowed(session, NULL, NULL, &session->verdict);
-    opening->reported = true;
 }
 
-static int dial_destination(struct session *session, const char *claim)
+static int dial_destination(struct session *session)
 {
     struct refusal refusal;
     if (session->origin.fd >= 0 || session_dial(session, NULL, &refusal) == 0)
         return 0;
-    session_report_refused(session, claim, NULL, &refusal);
+    session_report_refused(session, NULL, NULL, &refusal);
     session->doom = refusal;
     return ERR_FORBIDDEN;
 }
@@ -87,7 +85,7 @@ static int converse_on_trial(struct session *session, struct opening *opening)
               guest->in.length - opening->passed_bytes);
     opening->passed_bytes = guest->in.length;
     if (relay_step(origin, guest) > 0 || opening->passed_bytes > 0)
-        report_opaque(session, opening);
+        report_opaque(session);
     return origin->ended ? ERR_CLOSED : 0;
 }
 
@@ -115,7 +113,7 @@ static int listen_to_guest(struct session *session, struct opening *opening)
             return result;
         if (!may_be_opaque(session))
             return 0;
-        if (dial_destination(session, NULL) < 0) {
+        if (dial_destination(session) < 0) {
             deadline = deadline_in(DENIED_QUIET_MS); /* for a chance to explain */
             continue;
         }
@@ -134,8 +132,8 @@ static void serve_other(struct session *session, struct opening *opening)
 {
     struct wire *guest = &session->guest;
     bool is_silent = guest->in.length == 0;
-    if (may_be_opaque(session) && dial_destination(session, NULL) == 0) {
-        report_opaque(session, opening);
+    if (may_be_opaque(session) && dial_destination(session) == 0) {
+        report_opaque(session);
         /* A guest that goes on after the origin's end must not finish an unchecked request. */
         if (opening->speech != SPEECH_UNSURE || guest->ended || is_open(session))
             pass_on(session, opening);
@@ -173,7 +171,7 @@ static int admit_open(struct session *session, const char *name, const struct re
         session_report_refused(session, name, line, refusal);
         return ERR_FORBIDDEN;
     }
-    if (session->doom.status || dial_destination(session, NULL) < 0) {
+    if (session->doom.status || dial_destination(session) < 0) {
         *refusal = session->doom;
         return ERR_FORBIDDEN;
     }
@@ -270,7 +268,7 @@ static void intercept(struct session *session, const struct hello *hello)
         if (opening.speech == SPEECH_TLS)
             opening.speech = SPEECH_HTTP1;
         /* What was passed on cannot be taken back, and the origin's handshake is spent. */
-        if (opening.reported && opening.speech != SPEECH_OTHER && opening.speech != SPEECH_UNSURE) {
+        if (session->reported && !session->doom.status && opening.speech != SPEECH_OTHER && opening.speech != SPEECH_UNSURE) {
             refuse(&refusal, 400, "malformed_request", "HTTP began as another protocol");
             session_report_refused(session, NULL, NULL, &refusal);
             session->aborted = true;
@@ -298,6 +296,9 @@ static int serve_named_tls(struct session *session, const struct hello *hello,
     }
     if (verdict->intercept) {
         intercept(session, hello);
+        /* Requests have their own events, but a connection that had none did reach the origin. */
+        if (!session->reported)
+            session_report_allowed(session, hello->name, NULL, verdict);
         return 0;
     }
     if (hello->has_ech && verdict->grant == GRANT_NAME)

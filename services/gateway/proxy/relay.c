@@ -9,7 +9,7 @@ size_t relay_step(struct wire *from, struct wire *to)
     wire_send(to, from->in.data, length);
     buf_clear(&from->in);
     if (from->ended && !from->failed)
-        wire_finish(to);
+        wire_finish(to, from);
     return length;
 }
 
@@ -26,6 +26,11 @@ void relay_serve(struct session *session)
     do {
         relay_step(guest, origin);
         relay_step(origin, guest);
+        /* The guest's reset would otherwise wait behind input that the origin does not take. */
+        if (guest->deaf && wire_is_full(origin)) {
+            session->aborted = true;
+            return;
+        }
         if (is_lost(guest, origin) || is_lost(origin, guest)) {
             session->aborted = guest->failed || origin->failed;
             return;

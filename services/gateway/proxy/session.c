@@ -119,8 +119,8 @@ int session_wait(struct session *session, int64_t deadline)
 static void linger(struct session *session)
 {
     struct wire *guest = &session->guest;
-    wire_finish(&session->origin);
-    wire_finish(guest);
+    wire_finish(&session->origin, guest);
+    wire_finish(guest, &session->origin);
     int64_t deadline = NO_DEADLINE;
     do {
         wire_fill(guest);
@@ -251,6 +251,7 @@ static void report(struct session *session, const char *name, const struct reque
         event.method = line->method;
         event.path = path;
     }
+    session->reported = true;
     metric_add(&decisions, 1, event.protocol, event.reason);
     flow_report(session->flow, &event);
 }

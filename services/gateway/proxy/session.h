@@ -25,6 +25,8 @@ struct session {
     char name[NAME_SIZE];
     /* If set, it has been reported, and is the answer to any request. */
     struct refusal doom;
+    /* Whether any event has been recorded. */
+    bool reported;
     /* The guest must not take the end for an orderly one. */
     bool aborted;
     /* Memory outside the wires that counts against the sandbox's budget. */

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#define HTTP2_LINE "PRI * HTTP/2.0\r\n"
+#define HTTP2_LINE "PRI * HTTP/2.0"
 
 static enum speech sniff_record(const uint8_t *data, size_t length)
 {
@@ -40,17 +40,11 @@ static enum speech sniff_line(const char *data, size_t length)
         return SPEECH_OTHER;
     bool has_word = next < end;
 
-    for (const char *rest = next; next < end; next++) {
-        if (*next == '\0')
+    for (; next < end; next++) {
+        if (*next == '\0' || *next == '\n')
             return SPEECH_OTHER;
-        if (*next != '\n')
-            continue;
-        if (next + 1 - data == strlen(HTTP2_LINE) && !memcmp(data, HTTP2_LINE, strlen(HTTP2_LINE)))
-            return SPEECH_HTTP2;
-        for (; next - rest >= 5; rest++)
-            if (strncasecmp(rest, "HTTP/", 5) == 0)
-                return SPEECH_HTTP1;
-        return SPEECH_OTHER;
+        if (end - next >= 5 && strncasecmp(next, "HTTP/", 5) == 0)
+            return SPEECH_HTTP1;
     }
     if (length < SNIFF_BYTES_MAX)
         return SPEECH_UNSURE;
@@ -61,6 +55,8 @@ enum speech sniff(const char *data, size_t length)
 {
     if (length == 0)
         return SPEECH_UNSURE;
+    if (memcmp(data, HTTP2_LINE, MIN(length, strlen(HTTP2_LINE))) == 0)
+        return length < strlen(HTTP2_LINE) ? SPEECH_UNSURE : SPEECH_HTTP2;
     const uint8_t *bytes = (const uint8_t *)data;
     if (bytes[0] >= 20 && bytes[0] <= 23)
         return sniff_record(bytes, length);

@@ -187,13 +187,16 @@ static void pass_request(struct streams *streams, struct stream *stream)
     AUTO_FREE nghttp2_nv *list = fields_list(fields, authority, &count);
     nghttp2_data_provider body = {.source.ptr = stream, .read_callback = give_content};
     int32_t id = -1;
-    if (!streams->session->origin.ended)
+    if (!streams->session->origin.ended &&
+        nghttp2_session_check_request_allowed(streams->peers[ORIGIN]))
         id = nghttp2_submit_request(streams->peers[ORIGIN], NULL, list, count,
                                     half->ended ? NULL : &body, stream);
     stream->halves[ORIGIN].id = id;
     stream->halves[ORIGIN].is_open = id > 0;
-    if (id < 0)
+    if (id < 0) {
+        streams->turned_away = true;
         reset(streams, stream, GUEST, NGHTTP2_REFUSED_STREAM);
+    }
 }
 
 static int on_begin_headers(nghttp2_session *peer, const nghttp2_frame *frame, void *arg)
@@ -387,6 +390,15 @@ void streams_close(struct streams *streams)
     }
     nghttp2_session_del(streams->peers[GUEST]);
     nghttp2_session_del(streams->peers[ORIGIN]);
+}
+
+bool streams_are_draining(const struct streams *streams)
+{
+    const struct stream *stream;
+    LIST_FOREACH(stream, &streams->all, link)
+        if (stream->halves[ORIGIN].is_open)
+            return false;
+    return streams->count > 0;
 }
 
 void streams_lose_origin(struct streams *streams)

@@ -230,12 +230,14 @@ bool wire_is_full(const struct wire *wire)
     return wire->out.length >= WIRE_BYTES;
 }
 
-void wire_finish(struct wire *wire)
+void wire_finish(struct wire *wire, const struct wire *other)
 {
     if (wire->fd < 0 || wire->finishing)
         return;
     wire->finishing = true;
-    if (wire->tls && !wire->failed && SSL_is_init_finished(wire->tls) &&
+    bool is_abrupt =
+        other->tls && other->ended && !(SSL_get_shutdown(other->tls) & SSL_RECEIVED_SHUTDOWN);
+    if (wire->tls && !wire->failed && !is_abrupt && SSL_is_init_finished(wire->tls) &&
         SSL_shutdown(wire->tls) < 0)
         ERR_clear_error();
     ring(wire);

@@ -53,8 +53,9 @@ void wire_fill(struct wire *wire);
 /* Queues any amount. For back-pressure, make no more while the wire is full. */
 void wire_send(struct wire *wire, const void *data, size_t length);
 bool wire_is_full(const struct wire *wire);
-/* Ends the output, after what is queued. May be repeated. */
-void wire_finish(struct wire *wire);
+/* Ends the output, after what is queued. If the flow's other wire has ended without close_notify,
+ * so does this: the peer can then judge whether anything is missing. May be repeated. */
+void wire_finish(struct wire *wire, const struct wire *other);
 /* Writes as much as the socket takes. */
 void wire_flush(struct wire *wire);
 bool wire_is_flushed(const struct wire *wire);

@@ -119,6 +119,7 @@ static void whatever_a_lenient_server_would_take_is_recognized(UNUSED void **sta
 {
     assert_speech("GET / HTTP/1.1\r\n", SPEECH_HTTP1);
     assert_speech("\r\n \tget\t/\1\377 http/1.1\n", SPEECH_HTTP1);
+    assert_speech("GET / HTTP/1.1\rHost: b.test\r\r", SPEECH_HTTP1);
     assert_speech("PRI * HTTP/2.0\r\n", SPEECH_HTTP2);
     assert_speech("\26\3", SPEECH_TLS);
     assert_speech("\25\3", SPEECH_TLS);
