@@ -58,7 +58,8 @@ static int mark_failed(const char *held, const char *live, struct error *err)
 }
 
 /* One that PostgreSQL has never heard of is left alone: the mistake may be the database's. A failed
- * sandbox keeps a VM that has ended, for the sake of its disk. */
+ * sandbox keeps a VM that has ended, for the sake of its disk. One at rest must have none: a stale
+ * scheduler's would be taken for the answer to its next wake. The generation spares a later VM. */
 static int end_unwanted(const char *held, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
@@ -68,7 +69,7 @@ static int end_unwanted(const char *held, struct error *err)
                          "WHERE s.state IS NULL OR s.state = 'deleted'"
                          "  OR (s.state = 'failed' AND reported.failure = ''"
                          "    AND s.runtime IS NULL)"
-                         "  OR (s.state IN ('suspended', 'stopped') AND reported.failure <> '')",
+                         "  OR s.state IN ('suspended', 'stopped')",
                          DB_ARGS(held), &rows, err);
     for (int i = 0; i < count; i++) {
         const char *id = db_text(rows, i, "id"), *state = db_text(rows, i, "state");
