@@ -309,6 +309,13 @@ DECLARE
 BEGIN
     FOR s IN SELECT * FROM sandboxes WHERE idle_check_at <= now() ORDER BY idle_check_at LIMIT batch
              FOR NO KEY UPDATE SKIP LOCKED LOOP
+        -- A guest that could not be sampled of late may have been busy all along.
+        IF s.guest_sample_due_at IS NOT NULL
+           AND coalesce((s.guest_sample->>'at')::timestamptz, '-infinity') < now() - interval '1 s' * (
+               SELECT least(90, min(after_s) / 2.0) FROM jsonb_to_recordset(s.lifecycle->'stages')
+                   AS stage (source text, after_s bigint) WHERE source = 'guest') THEN
+            s.guest_active_at := now();
+        END IF;
         SELECT * INTO rule FROM next_idle_rule(s);
         sandbox := s.id;
         fired := NULL;
