@@ -99,13 +99,18 @@ BEGIN
         PERFORM pg_advisory_xact_lock(1, hashtext(org::text));
         fits := (SELECT count(*) FROM snapshots
                  WHERE org_id = org AND kind = 'manual' AND state <> 'failed') < quota;
+    ELSIF new_verb IN ('stop', 'kill', 'rollback') AND EXISTS (
+        SELECT FROM sandboxes WHERE id = sandbox AND org_id = org AND state = 'failed') THEN
+        -- It has left the quota, and these bring it back.
+        fits := fits_quota(org, 1, quota);
     END IF;
     SELECT * INTO s FROM sandboxes WHERE id = sandbox AND org_id = org AND state <> 'deleted'
     FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RETURN refuse_request(org, key, 'not_found');
     ELSIF NOT fits THEN
-        RETURN refuse_request(org, key, CASE new_verb WHEN 'fork' THEN 'quota' ELSE 'snapshot_quota' END);
+        RETURN refuse_request(org, key,
+                              CASE new_verb WHEN 'snapshot' THEN 'snapshot_quota' ELSE 'quota' END);
     ELSIF new_verb <> 'delete' AND (SELECT count(*) FROM operations
                                     WHERE sandbox_id = sandbox AND completed_at IS NULL) >= backlog THEN
         RETURN refuse_request(org, key, 'backlog');
