@@ -61,7 +61,8 @@ static void give_up_as_the_node_has_it(struct attempt *attempt, const char *outc
     const struct operation *operation = attempt->operation;
     struct error ignored;
     AUTO_MESSAGE Node__Sandbox *seen = NULL;
-    if (step_call_node("Inspect", operation->sandbox_id, operation->generation, &seen, &ignored) < 0)
+    if (step_call_node("Inspect", operation->sandbox_id, operation->generation, &seen, &ignored) <
+        0)
         return;
 
     bool had_vm = state_is_live(operation->from_state);

@@ -14,15 +14,16 @@
 #define PURGE_TIMEOUT_MS 60000
 #define COUNT_PERIOD_MS 10000
 
-METRIC_COUNTER(upload_count, "space_capture_uploads_total", "Uploads of captures, by how they ended.",
-               "outcome");
+METRIC_COUNTER(upload_count, "space_capture_uploads_total",
+               "Uploads of captures, by how they ended.", "outcome");
 METRIC_COUNTER(purge_count, "space_captures_purged_total",
                "Captures that were deleted because nothing referred to them.");
 METRIC_GAUGE(pending_count, "space_captures_not_durable", "Captures that wait for their upload.");
-METRIC_GAUGE(pending_seconds, "space_captures_not_durable_seconds", "The age of the oldest of them.");
+METRIC_GAUGE(pending_seconds, "space_captures_not_durable_seconds",
+             "The age of the oldest of them.");
 
-#define MUST_BE_UPLOADED                                           \
-    "state = 'ready' AND durable_at IS NULL"                       \
+#define MUST_BE_UPLOADED                                            \
+    "state = 'ready' AND durable_at IS NULL"                        \
     "  AND (EXISTS (SELECT FROM sandboxes WHERE capture_id = c.id)" \
     "    OR EXISTS (SELECT FROM snapshots WHERE capture_id = c.id AND kind <> 'checkpoint'))"
 #define NOT_HELD "(held_until IS NULL OR held_until <= now())"
@@ -145,17 +146,17 @@ static int call_store(const char *method, const char *id, struct error *err)
 static int condemn_unused(struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int count = db_query(
-        scheduler.db,
-        "WITH released AS (DELETE FROM released_captures RETURNING id) "
-        "UPDATE captures c SET state = 'purging', held_until = NULL "
-        "WHERE id IN (SELECT id FROM released) AND state = 'ready'"
-        "  AND NOT EXISTS (SELECT FROM sandboxes WHERE capture_id = c.id)"
-        "  AND NOT EXISTS (SELECT FROM sandboxes WHERE fallback_capture_id = c.id)"
-        "  AND NOT EXISTS (SELECT FROM snapshots WHERE capture_id = c.id)"
-        "  AND NOT EXISTS (SELECT FROM operations WHERE capture_id = c.id AND completed_at IS NULL) "
-        "RETURNING id",
-        DB_NO_ARGS, &rows, err);
+    int count = db_query(scheduler.db,
+                         "WITH released AS (DELETE FROM released_captures RETURNING id) "
+                         "UPDATE captures c SET state = 'purging', held_until = NULL "
+                         "WHERE id IN (SELECT id FROM released) AND state = 'ready'"
+                         "  AND NOT EXISTS (SELECT FROM sandboxes WHERE capture_id = c.id)"
+                         "  AND NOT EXISTS (SELECT FROM sandboxes WHERE fallback_capture_id = c.id)"
+                         "  AND NOT EXISTS (SELECT FROM snapshots WHERE capture_id = c.id)"
+                         "  AND NOT EXISTS (SELECT FROM operations WHERE capture_id = c.id AND "
+                         "completed_at IS NULL) "
+                         "RETURNING id",
+                         DB_NO_ARGS, &rows, err);
     for (int i = 0; i < count; i++)
         if (call_store("DeleteSnapshot", db_text(rows, i, "id"), err) < 0)
             return error_failure(err->code);
@@ -175,8 +176,9 @@ static int purge_one(struct error *err)
     if (count <= 0)
         return count;
     const char *id = db_text(row, 0, "id");
-    int result = call_store("PurgeSnapshot", id, err)
-                     ?: execute(scheduler.db, "DELETE FROM captures WHERE id = $1", DB_ARGS(id), err);
+    int result =
+        call_store("PurgeSnapshot", id, err)
+            ?: execute(scheduler.db, "DELETE FROM captures WHERE id = $1", DB_ARGS(id), err);
     if (result < 0)
         return result;
     metric_add(&purge_count, 1);

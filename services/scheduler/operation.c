@@ -9,8 +9,8 @@
 
 /* These take the operation's id as $1, and the attempt as $2. */
 #define HELD "id = $1 AND attempts = $2 AND state = 'running'"
-#define HELD_AND_LOCKED                                  \
-    HELD " AND sandbox_id = (SELECT id FROM sandboxes"   \
+#define HELD_AND_LOCKED                                \
+    HELD " AND sandbox_id = (SELECT id FROM sandboxes" \
          "  WHERE id = (SELECT sandbox_id FROM operations WHERE id = $1) FOR NO KEY UPDATE)"
 
 void operation_free(struct operation *operation)
@@ -52,9 +52,9 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
     char node_id[UUID_SIZE];
     text_copy(node_id, sizeof(node_id), scheduler.node_id);
     AUTO_ROWS PGresult *row = NULL;
-    int count =
-        db_query(scheduler.db, sql,
-                 DB_ARGS(sandbox_id, node_id, DB_INT(LEASE_MS), scheduler.passing_states), &row, err);
+    int count = db_query(scheduler.db, sql,
+                         DB_ARGS(sandbox_id, node_id, DB_INT(LEASE_MS), scheduler.passing_states),
+                         &row, err);
     if (count <= 0)
         return count;
 
@@ -104,11 +104,11 @@ static int while_held(struct db *db, const char *sql, struct db_args args, PGres
 int operation_renew(struct operation *operation, struct error *err)
 {
     AUTO_ROWS PGresult *row = NULL;
-    int result = while_held(scheduler.db,
-                            "UPDATE operations o SET held_until = now() + $3 * interval '1 ms' "
-                            "WHERE " HELD " RETURNING kept_waiting_by(o) AS kept_waiting",
-                            DB_ARGS(operation->id, DB_INT(operation->attempt), DB_INT(LEASE_MS)),
-                            &row, err);
+    int result =
+        while_held(scheduler.db,
+                   "UPDATE operations o SET held_until = now() + $3 * interval '1 ms' "
+                   "WHERE " HELD " RETURNING kept_waiting_by(o) AS kept_waiting",
+                   DB_ARGS(operation->id, DB_INT(operation->attempt), DB_INT(LEASE_MS)), &row, err);
     if (result == 0)
         operation->waiting = waiting_in(row);
     return result;
@@ -148,11 +148,11 @@ int operation_requeue(const struct operation *operation, const struct error *cau
 int operation_begin(const struct operation *operation, struct db **ret, struct error *err)
 {
     AUTO_ROLLBACK struct db *transaction = NULL;
-    int result = db_begin(scheduler.db, &transaction, err)
-                     ?: while_held(transaction,
-                                   "SELECT FROM operations WHERE " HELD_AND_LOCKED
-                                   " FOR NO KEY UPDATE",
-                                   DB_ARGS(operation->id, DB_INT(operation->attempt)), NULL, err);
+    int result =
+        db_begin(scheduler.db, &transaction, err)
+            ?: while_held(transaction,
+                          "SELECT FROM operations WHERE " HELD_AND_LOCKED " FOR NO KEY UPDATE",
+                          DB_ARGS(operation->id, DB_INT(operation->attempt)), NULL, err);
     if (result == 0)
         *ret = take(&transaction);
     return result;
@@ -161,15 +161,15 @@ int operation_begin(const struct operation *operation, struct db **ret, struct e
 /* The end of a statement that has `held`, the operation; $3 to $6 are the sandbox's state, failure,
  * runtime and whether it was accessed. A deleted sandbox's row stays for its operations' sake; its
  * environment need not. */
-#define CHANGE_SANDBOX                                                                 \
-    "UPDATE sandboxes s SET state = coalesce($3, s.state),"                            \
-    "  failure = CASE WHEN coalesce($3, s.state) = 'failed'"                           \
-    "    THEN coalesce(failure, $4) END,"                                              \
-    "  runtime = coalesce(nullif($5, ''), runtime),"                                   \
-    "  accessed_at = CASE WHEN $6 THEN now() ELSE accessed_at END,"                    \
-    "  command_at = CASE WHEN $6 THEN now() ELSE command_at END,"                      \
-    "  env = CASE WHEN $3 = 'deleted' THEN '{}' ELSE env END,"                         \
-    "  updated_at = CASE WHEN $3 IS NULL THEN updated_at ELSE now() END "              \
+#define CHANGE_SANDBOX                                                    \
+    "UPDATE sandboxes s SET state = coalesce($3, s.state),"               \
+    "  failure = CASE WHEN coalesce($3, s.state) = 'failed'"              \
+    "    THEN coalesce(failure, $4) END,"                                 \
+    "  runtime = coalesce(nullif($5, ''), runtime),"                      \
+    "  accessed_at = CASE WHEN $6 THEN now() ELSE accessed_at END,"       \
+    "  command_at = CASE WHEN $6 THEN now() ELSE command_at END,"         \
+    "  env = CASE WHEN $3 = 'deleted' THEN '{}' ELSE env END,"            \
+    "  updated_at = CASE WHEN $3 IS NULL THEN updated_at ELSE now() END " \
     "FROM held WHERE s.id = sandbox_id "
 
 int operation_end(struct db *db, const struct operation *operation, const struct ending *ending,

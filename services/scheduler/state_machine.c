@@ -58,14 +58,15 @@ static const struct transition transitions[] = {
 };
 /* clang-format on */
 
-#define FOR_EACH_WORD(word, length, words)                                    \
+#define FOR_EACH_WORD(word, length, words)                                \
     for (const char *word = (words); ((length) = strcspn(word, " ")) > 0; \
          word += (length) + (word[length] == ' '))
 
 static bool has_word(const char *words, const char *wanted)
 {
     size_t length;
-    FOR_EACH_WORD(word, length, words) {
+    FOR_EACH_WORD(word, length, words)
+    {
         if (length == strlen(wanted) && memcmp(word, wanted, length) == 0)
             return true;
     }
@@ -103,10 +104,12 @@ char *transitions_passing_states(void)
     for (size_t i = 0; i < ARRAY_LEN(transitions); i++) {
         const struct transition *row = &transitions[i];
         size_t verb_length, from_length;
-        FOR_EACH_WORD(verb, verb_length, row->verbs) {
+        FOR_EACH_WORD(verb, verb_length, row->verbs)
+        {
             if (!json_object_getn(verbs, verb, verb_length))
                 json_object_setn_new(verbs, verb, verb_length, json_object());
-            FOR_EACH_WORD(from, from_length, row->from) {
+            FOR_EACH_WORD(from, from_length, row->from)
+            {
                 json_object_setn_new(json_object_getn(verbs, verb, verb_length), from, from_length,
                                      row->during ? json_string(row->during) : json_null());
             }

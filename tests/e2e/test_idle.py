@@ -147,7 +147,9 @@ def test_periodic_snapshots_keep_the_newest_and_one_a_day(stack, sandbox):
             f"UPDATE sandboxes SET snapshot_due_at = now() WHERE id = '{bare(sandbox)}'"
         )
         return eventually(
-            lambda: [item["id"] for item in listed() if item["id"] not in before and item["durable"]],
+            lambda: [
+                item["id"] for item in listed() if item["id"] not in before and item["durable"]
+            ],
             120,
         )[0]
 
@@ -163,7 +165,23 @@ def test_periodic_snapshots_keep_the_newest_and_one_a_day(stack, sandbox):
     }
 
     stack.api.act(sandbox, "disable_snapshots")
-    assert stack.sql(f"SELECT snapshot_due_at FROM sandboxes WHERE id = '{bare(sandbox)}'") == [[""]]
+    assert stack.sql(f"SELECT snapshot_due_at FROM sandboxes WHERE id = '{bare(sandbox)}'") == [
+        [""]
+    ]
     stack.api.delete(sandbox)
     assert stack.sql(f"SELECT 'snap_' || id FROM snapshots {where}") == [[named]]
     assert stack.api.request("DELETE", f"/v1/snapshots/{named}").status < 300
+
+
+def test_no_timer_fires_while_the_stack_goes_down(stack, sandbox):
+    stack.sql("SELECT going_down()")
+    try:
+        stack.sql(
+            "UPDATE sandboxes SET accessed_at = now() - interval '7 h', idle_check_at = now()"
+            f" WHERE id = '{bare(sandbox)}'"
+        )
+        assert stack.sql("SELECT * FROM fire_timers(100)") == []
+        assert idle_actions(stack, sandbox) == []
+    finally:
+        stack.sql("SELECT unpark_sandboxes()")
+    reaches(stack, sandbox, "suspended")

@@ -199,7 +199,8 @@ class Actor:
             f" echo {word} >>words; echo $(cat words); {'sync words .' if sync else ''}"
         )
         memory, disk = (
-            tuple(line.split()) for line in Reader(self.stack, model.id, script).finish().splitlines()
+            tuple(line.split())
+            for line in Reader(self.stack, model.id, script).finish().splitlines()
         )
         was = model.contents
         assert memory == (*was.memory, word)
@@ -221,7 +222,9 @@ class Actor:
         ready = [item for item in own if item["state"] == "ready"]
         if not ready:
             return Model(self.create({"template": "seed"}))
-        return Model(self.create({"snapshot_id": ready[0]["id"]}), model.saved[ready[0]["label"]][1])
+        return Model(
+            self.create({"snapshot_id": ready[0]["id"]}), model.saved[ready[0]["label"]][1]
+        )
 
     def step(self, model):
         """Returns the model of the sandbox to go on with."""

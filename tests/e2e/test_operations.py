@@ -13,7 +13,9 @@ def queue(stack, sandbox, verb, waited="0 s"):
     ((operation,),) = stack.sql(
         f"SELECT enqueue_operation('{bare(sandbox)}', uuid7(), '{verb}', '{{}}', 'user')"
     )
-    stack.sql(f"UPDATE operations SET created_at = now() - interval '{waited}' WHERE id = '{operation}'")
+    stack.sql(
+        f"UPDATE operations SET created_at = now() - interval '{waited}' WHERE id = '{operation}'"
+    )
     return f"op_{operation}"
 
 
@@ -87,7 +89,10 @@ def test_only_the_newest_ten_checkpoints_stay(stack, sandbox):
         stack.api.act(sandbox, "checkpoint", {"name": f"c{number}"})
     eventually(lambda: len(captures(stack, sandbox)) == 10)
     assert stack.api.attempt(sandbox, "rollback", {"snapshot_name": "c1"})["state"] == "failed"
-    assert stack.api.act(sandbox, "rollback", {"snapshot_name": "c2"})["result"]["state"] == "suspended"
+    assert (
+        stack.api.act(sandbox, "rollback", {"snapshot_name": "c2"})["result"]["state"]
+        == "suspended"
+    )
 
 
 def test_a_fork_that_does_not_fit_leaves_no_child(new_stack):
@@ -95,7 +100,9 @@ def test_a_fork_that_does_not_fit_leaves_no_child(new_stack):
     parent = stack.api.create()
     record = stack.api.attempt(parent, "fork", {"count": 6})
     assert record["terminal_error_code"] == "capacity_unavailable", record
-    eventually(lambda: stack.sql("SELECT id FROM sandboxes WHERE state <> 'deleted'") == [[bare(parent)]])
+    eventually(
+        lambda: stack.sql("SELECT id FROM sandboxes WHERE state <> 'deleted'") == [[bare(parent)]]
+    )
     eventually(lambda: captures(stack, parent) == [])
     assert len(stack.api.fork(parent, 2)) == 2
     assert_nothing_leaked(stack)

@@ -221,10 +221,22 @@ CREATE TRIGGER operation_ended AFTER UPDATE OF completed_at ON operations FOR EA
 CREATE INDEX operations_by_capture ON operations (capture_id)
     WHERE capture_id IS NOT NULL AND completed_at IS NULL;
 
+-- While a stack is going down no timer fires, and no operation waits for an upload. `spaceport down`
+-- calls going_down() again and again, so the effect ends by itself if that is killed.
+CREATE TABLE shutdown (only_row boolean PRIMARY KEY DEFAULT true, until timestamptz NOT NULL);
+
+CREATE FUNCTION going_down() RETURNS boolean LANGUAGE sql AS $$
+    INSERT INTO shutdown (until) VALUES (now() + interval '1 min')
+    ON CONFLICT (only_row) DO UPDATE SET until = excluded.until RETURNING true
+$$;
+
 -- Whom an operation has kept waiting for ten seconds: 'delete', 'other' or NULL. A delete does not
 -- count while a snapshot or a fork is ahead of it, since what those make outlives the sandbox.
 CREATE FUNCTION kept_waiting_by(o operations) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    IF o.next_verb = 'upload' AND EXISTS (SELECT FROM shutdown WHERE until > now()) THEN
+        RETURN 'other';
+    END IF;
     RETURN (SELECT min(CASE WHEN later.verb = 'delete' AND NOT EXISTS (
                 SELECT FROM operations ahead
                 WHERE ahead.sandbox_id = o.sandbox_id AND ahead.completed_at IS NULL
@@ -307,6 +319,9 @@ DECLARE
     rule record;
     snapshot uuid;
 BEGIN
+    IF EXISTS (SELECT FROM shutdown WHERE until > now()) THEN
+        RETURN;
+    END IF;
     FOR s IN SELECT * FROM sandboxes WHERE idle_check_at <= now() ORDER BY idle_check_at LIMIT batch
              FOR NO KEY UPDATE SKIP LOCKED LOOP
         -- A guest that could not be sampled of late may have been busy all along.
@@ -369,6 +384,7 @@ DECLARE
     s sandboxes;
     total bigint := 0;
 BEGIN
+    DELETE FROM shutdown;
     FOR s IN SELECT * FROM sandboxes WHERE parked_from IS NOT NULL ORDER BY id FOR NO KEY UPDATE LOOP
         UPDATE sandboxes SET parked_from = NULL WHERE id = s.id;
         CONTINUE WHEN severity(s.state) > severity('suspended');

@@ -32,7 +32,8 @@ static int queue_children(struct db *transaction, const struct operation *operat
         "WHERE operations.id = $1";
     return saved_record(transaction, operation, err)
                ?: execute(transaction, sql,
-                          DB_ARGS(operation->id, operation->sandbox_id, operation->capture_id), err);
+                          DB_ARGS(operation->id, operation->sandbox_id, operation->capture_id),
+                          err);
 }
 
 /* Returns how many are still being created, or the error of one that could not be. */

@@ -102,7 +102,8 @@ static int choose_target(struct operation *operation, struct error *err)
         "  WHERE $3 <> '@last-durable' OR c.durable_at IS NOT NULL"
         "  ORDER BY CASE WHEN $4 THEN c.created_at ELSE candidates.created_at END DESC LIMIT 1)) "
         "WHERE id = $1 "
-        "RETURNING capture_id, (SELECT type = 'full' FROM captures WHERE id = o.capture_id) AS full";
+        "RETURNING capture_id, (SELECT type = 'full' FROM captures WHERE id = o.capture_id) AS "
+        "full";
     const char *name = text_argument(operation, "snapshot") ?: "";
     bool latest = text_equal(name, "@last") || text_equal(name, "@last-durable");
     AUTO_ROLLBACK struct db *transaction = NULL;
@@ -141,11 +142,12 @@ static int record_schedule(struct db *transaction, const struct operation *opera
 {
     AUTO_FREE char *schedule =
         text_equal(operation->verb, "enable_snapshots") ? json_format(operation->args) : NULL;
-    return execute(transaction,
-                   "UPDATE sandboxes SET snapshot_schedule = $2, updated_at = now(),"
-                   "  snapshot_due_at = now() + ($2::jsonb->>'interval_s')::bigint * interval '1 s' "
-                   "WHERE id = $1",
-                   DB_ARGS(operation->sandbox_id, schedule), err);
+    return execute(
+        transaction,
+        "UPDATE sandboxes SET snapshot_schedule = $2, updated_at = now(),"
+        "  snapshot_due_at = now() + ($2::jsonb->>'interval_s')::bigint * interval '1 s' "
+        "WHERE id = $1",
+        DB_ARGS(operation->sandbox_id, schedule), err);
 }
 
 const struct step step_snapshot = {

@@ -7,13 +7,14 @@ const struct step *step_of(enum step_kind kind)
     static const struct step nothing;
     static const struct step *const steps[] = {
         [STEP_NONE] = &nothing,           [STEP_LAUNCH] = &step_launch,
-        [STEP_BOOT] = &step_boot, [STEP_DELETE] = &step_delete,     [STEP_PAUSE] = &step_pause,
-        [STEP_RESUME] = &step_resume,     [STEP_SUSPEND] = &step_suspend,
-        [STEP_STOP] = &step_stop,         [STEP_KILL] = &step_kill,
-        [STEP_KEEP_DISK] = &step_keep_disk, [STEP_SNAPSHOT] = &step_snapshot,
-        [STEP_UPLOAD] = &step_upload,     [STEP_REWIND] = &step_rewind,
-        [STEP_FORK] = &step_fork,         [STEP_CHILDREN] = &step_children,
-        [STEP_UPDATE] = &step_update,     [STEP_SCHEDULE] = &step_schedule,
+        [STEP_BOOT] = &step_boot,         [STEP_DELETE] = &step_delete,
+        [STEP_PAUSE] = &step_pause,       [STEP_RESUME] = &step_resume,
+        [STEP_SUSPEND] = &step_suspend,   [STEP_STOP] = &step_stop,
+        [STEP_KILL] = &step_kill,         [STEP_KEEP_DISK] = &step_keep_disk,
+        [STEP_SNAPSHOT] = &step_snapshot, [STEP_UPLOAD] = &step_upload,
+        [STEP_REWIND] = &step_rewind,     [STEP_FORK] = &step_fork,
+        [STEP_CHILDREN] = &step_children, [STEP_UPDATE] = &step_update,
+        [STEP_SCHEDULE] = &step_schedule,
     };
     return steps[kind];
 }

@@ -63,12 +63,12 @@ static int launch(struct operation *operation, struct error *err)
 
 static int record_size(struct db *transaction, const struct operation *operation, struct error *err)
 {
-    return execute(transaction,
-                   "UPDATE sandboxes SET vcpus = $2, memory_mib = $3 "
-                   "WHERE id = $1 AND (vcpus, memory_mib) <> ($2, $3)",
-                   DB_ARGS(operation->sandbox_id, DB_INT(operation->vcpus),
-                           DB_INT(operation->memory_mib)),
-                   err);
+    return execute(
+        transaction,
+        "UPDATE sandboxes SET vcpus = $2, memory_mib = $3 "
+        "WHERE id = $1 AND (vcpus, memory_mib) <> ($2, $3)",
+        DB_ARGS(operation->sandbox_id, DB_INT(operation->vcpus), DB_INT(operation->memory_mib)),
+        err);
 }
 
 static int delete_sandbox(struct operation *operation, struct error *err)

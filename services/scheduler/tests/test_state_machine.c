@@ -9,10 +9,23 @@
 
 #include <cmocka.h>
 
-static const char *const verbs[] = {
-    "create",   "delete",   "pause", "resume", "suspend",    "restore",          "wake",
-    "stop",     "start",    "kill",  "fork",   "checkpoint", "enable_snapshots", "disable_snapshots",
-    "snapshot", "rollback", "update"};
+static const char *const verbs[] = {"create",
+                                    "delete",
+                                    "pause",
+                                    "resume",
+                                    "suspend",
+                                    "restore",
+                                    "wake",
+                                    "stop",
+                                    "start",
+                                    "kill",
+                                    "fork",
+                                    "checkpoint",
+                                    "enable_snapshots",
+                                    "disable_snapshots",
+                                    "snapshot",
+                                    "rollback",
+                                    "update"};
 static const char *const states[] = {"creating", "running", "paused",   "suspended",
                                      "stopped",  "failed",  "deleting", "deleted"};
 static struct error err;

@@ -46,7 +46,7 @@
     "    f.why IS NOT NULL) OR EXISTS (SELECT FROM operations WHERE sandbox_id = s.id AND "        \
     "    completed_at IS NULL AND verb NOT IN ('suspend', 'delete')))) "                           \
     "SELECT json_build_object('left', count(*) FILTER (WHERE why IS NULL), "                       \
-    "  'busy', count(*) FILTER (WHERE busy), 'failed', count(why), "                               \
+    "  'busy', count(*) FILTER (WHERE busy), 'failed', count(why), 'down', going_down(), "         \
     "  'moves', md5(string_agg(label || coalesce(progress, ''), '' ORDER BY label)), "             \
     "  'notes', (array_agg(label || ': ' || note ORDER BY label))[:%d]) FROM unsaved"
 
@@ -56,7 +56,8 @@
     "  AND (EXISTS (SELECT FROM sandboxes WHERE capture_id = c.id AND state <> 'deleted') OR "  \
     "       EXISTS (SELECT FROM snapshots WHERE capture_id = c.id AND kind <> 'checkpoint'))) " \
     "SELECT json_build_object('left', count(*), 'failed', count(upload_problem), "              \
-    "  'moves', count(*), 'notes', (array_agg(DISTINCT upload_problem) FILTER "                 \
+    "  'down', going_down(), 'moves', count(*), "                                               \
+    "  'notes', (array_agg(DISTINCT upload_problem) FILTER "                                    \
     "  (WHERE upload_problem IS NOT NULL))[:%d], "                                              \
     "  'captures', (SELECT count(*) FROM captures WHERE state <> 'purging')) FROM wanted"
 
