@@ -149,6 +149,7 @@ static void decide(const struct policy *policy, struct query *query, struct verd
     if (query->transport == TRANSPORT_TCP && (match = find_allow(policy, query, index_find_name))) {
         rule_on(ret, GRANT_NAME, "allowed", match);
         /* An allow never takes away what the default gives. */
+        ret->by_wildcard &= !policy->default_allow;
         ret->opaque = policy->default_allow ||
                       (match->lists_ports && query->port != HTTP_PORT && query->port != HTTPS_PORT);
     } else if ((match = find_allow(policy, query, index_find_address))) {

@@ -75,6 +75,7 @@ struct verdict {
     const char *reason;
     /* Such as "egress.allow[1] wildcard_domain *.example.test" or "egress.default_action deny". */
     char rule[VERDICT_RULE_SIZE];
+    /* A wildcard decided, and the default would not allow the name anyway. */
     bool by_wildcard;
 };
 

@@ -48,7 +48,7 @@ static struct endpoint endpoint_of(const struct ip *ip, uint16_t port)
  *
  * Only a local address can be bound, unless ip_nonlocal_bind is set. Even then, IPv4 connects only
  * from a local one, and IPv6 picks the destination as the source only if that is local. */
-static bool is_the_nodes_own(const struct ip *ip)
+static bool is_local(const struct ip *ip)
 {
     struct endpoint source = endpoint_of(ip, 0), target = endpoint_of(ip, 9);
     AUTO_CLOSE int fd = socket(source.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -65,6 +65,13 @@ static bool is_the_nodes_own(const struct ip *ip)
         return errno != ENETUNREACH;
     return getsockname(unbound, &source.any, &source.length) < 0 ||
            memcmp(&source.v6.sin6_addr, ip->bytes, 16) == 0;
+}
+
+/* A NAT64 or 6to4 router would bring a connection to the IPv4 address inside. */
+static bool is_the_nodes_own(const struct ip *ip)
+{
+    struct ip inner = ip_unwrap(ip);
+    return is_local(ip) || (!ip_is_v4(ip) && ip_is_v4(&inner) && is_local(&inner));
 }
 
 static int refuse(struct verdict *refusal, const char *reason, const char *rule, struct error *err)

@@ -191,6 +191,7 @@ int flow_dial(struct flow *flow, const char *name, struct verdict *refusal, stru
         return error_reason(err, ERR_FORBIDDEN, refusal->reason, "denied by %s", refusal->rule);
     }
     remember(state, name, NULL, &attempt.verdict);
+    text_copy(state->dialled_name, sizeof(state->dialled_name), attempt.name ?: "");
 
     struct dial_request request = {.name = attempt.name,
                                    .address = flow->address,
@@ -263,6 +264,13 @@ void flows_revoke(struct binding *binding)
         for (size_t i = 0; i < state->permit_count && !state->revoked; i++)
             if (!still_holds(state->flow, &state->permits[i], &verdict))
                 revoke_flow(state, state->permits[i].name, verdict.rule);
+        /* A new rule for the address that the guest connected to says nothing of where it is. */
+        if (state->dialled_name[0] && !state->revoked) {
+            policy_decide(binding->policy, state->dialled_name, NULL, state->transport,
+                          state->flow->port, &verdict);
+            if (!verdict.allowed)
+                revoke_flow(state, state->dialled_name, verdict.rule);
+        }
         if (state->has_unlisted_permits && !state->revoked)
             revoke_flow(state, "", NULL);
     }

@@ -18,6 +18,7 @@ struct flow_state {
     struct permit *permits;
     size_t permit_count;
     bool has_unlisted_permits;
+    char dialled_name[NAME_SIZE]; /* empty if it dialled its address, or nothing yet */
 
     bool dialled, denied, revoked;
     size_t reserved_bytes;

@@ -38,7 +38,8 @@ static void forward(struct association *association, const void *data, size_t le
         flow_count(&association->flow, length, 0);
         if (send(association->remote_fd, data, length, 0) < 0 && errno == ECONNREFUSED)
             refuse(association);
-    } else if (association->backlog.length + sizeof(length) + length <= BACKLOG_MAX_BYTES) {
+    } else if (association->backlog.length + sizeof(length) + length <= BACKLOG_MAX_BYTES &&
+               flow_reserve(&association->flow, sizeof(length) + length)) {
         buf_append(&association->backlog, &length, sizeof(length));
         buf_append(&association->backlog, data, length);
     }
@@ -51,6 +52,7 @@ static void forward_backlog(struct association *association)
         memcpy(&length, backlog->data + at, sizeof(length));
         forward(association, backlog->data + at + sizeof(length), length);
     }
+    flow_unreserve(&association->flow, backlog->length);
     buf_free(&association->backlog);
 }
 

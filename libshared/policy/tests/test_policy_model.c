@@ -295,6 +295,7 @@ static struct verdict predict(const struct model *model, const struct probe *pro
     const struct list *profile = model->has_profile ? &model->profile_allow : NULL;
     const struct model_rule *rule =
         probe->udp ? NULL : search(&model->allow, profile, probe, true, &out);
+    out.by_wildcard &= !model->default_allow;
     if (rule)
         out.grant = GRANT_NAME;
     else if (search(&model->allow, profile, probe, false, &out))

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "loop/loop.h"
 #include "settings/settings.h"
 
 #define MINUTE_US 60000000
@@ -12,6 +13,12 @@ struct cached_lookup {
     char name[NAME_SIZE];
     struct addresses addresses;
     int64_t expiry;
+};
+
+struct pending_lookup {
+    const char *name;
+    struct waitq ended;
+    LIST_ENTRY(pending_lookup) link;
 };
 
 void lookups_free(struct lookups *lookups)
@@ -63,16 +70,41 @@ static void remember(struct lookups *lookups, const char *name, const struct add
     entry->expiry = deadline_in((int64_t)MIN(MAX(addresses->ttl_s, TTL_MIN_S), TTL_MAX_S) * 1000);
 }
 
+/* Only for one, so that failures do not queue up behind each other. */
+static int await_pending(struct lookups *lookups, const char *name, struct error *err)
+{
+    struct pending_lookup *pending;
+    LIST_FOREACH(pending, &lookups->pending, link) {
+        if (text_equal(pending->name, name)) {
+            int result = waitq_wait(&pending->ended, NO_DEADLINE);
+            return result < 0 ? wait_error(err, result, "ask the resolver") : 0;
+        }
+    }
+    return 0;
+}
+
+static int resolve(struct lookups *lookups, const char *name, struct addresses *ret,
+                   struct error *err)
+{
+    struct pending_lookup pending = {.name = name};
+    LIST_INSERT_HEAD(&lookups->pending, &pending, link);
+    int result = resolver_find(name, ret, err);
+    if (result == 0)
+        remember(lookups, name, ret);
+    LIST_REMOVE(&pending, link);
+    waitq_wake_all(&pending.ended);
+    return result; // NOLINT(clang-analyzer-core.StackAddressEscape): it has been unlinked
+}
+
 int lookups_find(struct lookups *lookups, const char *name, bool by_wildcard, struct addresses *ret,
                  struct error *err)
 {
+    if (await_pending(lookups, name, err) < 0)
+        return err->code;
     const struct cached_lookup *entry = find_cached(lookups, name);
     if (entry && clock_ms() < entry->expiry) {
         *ret = entry->addresses;
         return 0;
     }
-    if (lookups_admit(lookups, by_wildcard, err) < 0 || resolver_find(name, ret, err) < 0)
-        return err->code;
-    remember(lookups, name, ret);
-    return 0;
+    return lookups_admit(lookups, by_wildcard && !entry, err) ?: resolve(lookups, name, ret, err);
 }

@@ -4,12 +4,15 @@
 
 #include "dns/resolver.h"
 
+#include <sys/queue.h>
+
 #define LOOKUPS_CACHED 32
 
 /* Zeroed is ready for use. */
 struct lookups {
     struct cached_lookup *cache[LOOKUPS_CACHED];
     size_t next_victim;
+    LIST_HEAD(, pending_lookup) pending;
     /* When each allowance will be whole again, by clock_us(). */
     int64_t all_rested_us, wildcard_rested_us;
 };
@@ -20,7 +23,8 @@ void lookups_free(struct lookups *lookups);
  * whoever serves its zone, so those lookups have a lower limit. */
 int lookups_admit(struct lookups *lookups, bool by_wildcard, struct error *err);
 
-/* The addresses of a name that the policy allows. Fails as lookups_admit() and resolver_find() do.
- * Yields. */
+/* The addresses of a name that the policy allows. Those who want one name at once share an answer,
+ * and renewing one that is in the cache sends no new labels, so it escapes the lower limit. Fails
+ * as lookups_admit() and resolver_find() do. Yields. */
 int lookups_find(struct lookups *lookups, const char *name, bool by_wildcard, struct addresses *ret,
                  struct error *err);
