@@ -1,7 +1,7 @@
 # What reads bytes from guests, VMMs and records; apart, so that tests and fuzzers can link it.
 space_library(vm_manager_formats
               SOURCES agent_reply.c console.c drivers/firecracker_api.c drivers/qmp.c record.c
-                      restorable.c shape.c
+                      record_file.c restorable.c shape.c
               LINK space_guest space_http space_json)
 target_include_directories(vm_manager_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 

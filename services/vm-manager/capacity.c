@@ -3,6 +3,7 @@
 #include "metrics/metrics.h"
 #include "node.h"
 #include "settings/settings.h"
+#include "store.pb-c.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -33,7 +34,7 @@ static int measure_pool(uint64_t *ret_free_mib, struct error *err)
     return 0;
 }
 
-int capacity_reserve_capture(uint64_t size_mib, struct error *err)
+static int try_reserve(uint64_t size_mib, struct error *err)
 {
     uint64_t free_mib = 0;
     if (measure_pool(&free_mib, err) < 0)
@@ -46,6 +47,18 @@ int capacity_reserve_capture(uint64_t size_mib, struct error *err)
                             size_mib + CAPTURE_MARGIN_MIB, free_mib);
     capturing_mib += size_mib;
     return 0;
+}
+
+int capacity_reserve_capture(uint64_t size_mib, struct error *err)
+{
+    int result = try_reserve(size_mib, err);
+    if (result != ERR_CAPACITY)
+        return result;
+    /* The pool may be full of copies that the store can fetch again. */
+    Store__MakeRoomRequest request = STORE__MAKE_ROOM_REQUEST__INIT;
+    request.size_mib = capturing_mib + size_mib + CAPTURE_MARGIN_MIB;
+    rpc_call(node.store, "MakeRoom", &request, NULL, deadline_in(PEER_TIMEOUT_MS), err);
+    return try_reserve(size_mib, err);
 }
 
 void capacity_release_capture(uint64_t size_mib)

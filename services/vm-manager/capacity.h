@@ -9,7 +9,7 @@
 int capacity_check_disk(struct error *err);
 
 /* Sets disk aside for a capture, which may use the reserve. Fails in the same way if it could fill
- * the pool, since every guest would then get I/O errors. */
+ * the pool, since every guest would then get I/O errors. Yields. */
 int capacity_reserve_capture(uint64_t size_mib, struct error *err);
 void capacity_release_capture(uint64_t size_mib);
 

@@ -10,7 +10,7 @@
 
 /* The same fields, in the same order, are packed and unpacked. */
 #define VM_FORMAT "{s:s, s:s, s:s, s:s, s:i, s:I, s:s, s:i, s:i, s:i, s:b, s:b, s:s}"
-#define VM_FORMAT_SINCE_2 "{s:b, s:b, s:b, s:s}"
+#define VM_FORMAT_SINCE_2 "{s:b, s:b, s:b, s:s, s:s}"
 
 char *record_format(const struct record *record)
 {
@@ -31,7 +31,8 @@ char *record_format(const struct record *record)
                                state->capture_unfinished, "failure", json_string_value(failure));
     AUTO_JSON json_t *more =
         json_pack(VM_FORMAT_SINCE_2, "paused", state->paused, "unsettled", state->unsettled,
-                  "unbound", state->unbound, "unfinished_snapshot", state->unfinished_snapshot);
+                  "unbound", state->unbound, "unfinished_snapshot", state->unfinished_snapshot,
+                  "origin", state->origin);
     /* Without them the VM would pass for garbage. */
     assert(fields && more);
     json_object_update(fields, more);
@@ -71,16 +72,17 @@ static bool parse_state(json_t *json, struct sandbox_state *state)
     json_t *deleted = json_object_get(json, "deleted");
     json_t *vm = json_object_get(json, "vm");
     int paused = false, unsettled = false, unbound = false;
-    const char *snapshot = "";
+    const char *snapshot = "", *origin = "";
     if (!json_is_boolean(deleted) ||
         (vm && json_unpack(vm, VM_FORMAT_SINCE_2, "paused", &paused, "unsettled", &unsettled,
-                           "unbound", &unbound, "unfinished_snapshot", &snapshot) < 0))
+                           "unbound", &unbound, "unfinished_snapshot", &snapshot, "origin", &origin) < 0))
         return false;
     state->deleted = json_is_true(deleted);
     state->paused = paused;
     state->unsettled = unsettled;
     state->unbound = unbound;
-    return text_copy(state->unfinished_snapshot, sizeof(state->unfinished_snapshot), snapshot);
+    return text_copy(state->origin, sizeof(state->origin), origin) &&
+           text_copy(state->unfinished_snapshot, sizeof(state->unfinished_snapshot), snapshot);
 }
 
 /* In format 1 only a delete took a VM away, only a capture paused one, and none had a network. */

@@ -11,8 +11,10 @@ struct sandbox_state {
     uint64_t generation;
     bool deleted; /* for good: no create may follow */
 
-    /* The rest is about its VM. Each warning is recorded before what makes it true. */
-    bool paused;    /* as asked for */
+    /* The rest is about its VM. */
+    char origin[SNAPSHOT_ID_MAX_BYTES + 1]; /* the snapshot that it was started from, if any */
+    bool paused;                            /* as asked for */
+    /* Each of these warnings is recorded before what makes it true. */
     bool unsettled; /* the VM may be paused, running or frozen, whatever `paused` says */
     bool unbound;   /* its network is closed, and the gateway may not know whose the slot is */
     /* A capture has begun and not succeeded. The working memory file may lack pages that the VMM

@@ -67,24 +67,27 @@ static int start_from_snapshot(const Node__CreateRequest *request, const struct 
                ?: activate(vm, request, err);
 }
 
-/* A VM that has failed keeps its place, and its disk, until the new one has been recorded. */
-static int install(struct sandbox *sandbox, struct vm *vm, bool unbound, struct error *err)
+/* A VM that is being replaced keeps its place, and its disk, until the new one has been recorded. */
+static int install(struct sandbox *sandbox, struct vm *vm, const Node__CreateRequest *request,
+                   struct error *err)
 {
-    struct vm *failed = sandbox->vm;
+    struct vm *replaced = sandbox->vm;
     struct sandbox_state before = sandbox->state;
     sandbox->vm = vm;
-    sandbox->state = (struct sandbox_state){.generation = before.generation, .unbound = unbound};
+    sandbox->state =
+        (struct sandbox_state){.generation = before.generation, .unbound = binds_later(request)};
+    text_copy(sandbox->state.origin, sizeof(sandbox->state.origin), request->snapshot_id);
     int result = vm->ended ? error_set(err, ERR_UNAVAILABLE, "%s", vm->failure)
                            : sandbox_record(sandbox, err);
     if (result < 0) {
-        sandbox->vm = failed;
+        sandbox->vm = replaced;
         sandbox->state = before;
         vm_destroy(vm);
         return result;
     }
-    sandbox_own_vm(sandbox);
+    sandbox_own_vm(sandbox, replaced);
     log_info("sandbox started", LOG_TEXT("sandbox", sandbox->id), LOG_TEXT("vm", vm->identity.id));
-    vm_destroy(failed);
+    vm_destroy(replaced);
     return 0;
 }
 
@@ -98,11 +101,19 @@ static int start(struct sandbox *sandbox, const Node__CreateRequest *request,
     struct vm *vm = NULL;
     result = request->snapshot_id[0] ? start_from_snapshot(request, shape, &vm, err)
                                      : start_from_template(request, shape, &vm, err);
-    result = result ?: install(sandbox, vm, binds_later(request), err);
+    result = result ?: install(sandbox, vm, request, err);
     pace_request_ends();
     if (result < 0)
         capacity_release(shape->memory_mib);
     return result;
+}
+
+/* A VM from another snapshot was left by a create that the scheduler has given up. */
+static bool needs_vm(const struct sandbox *sandbox, const Node__CreateRequest *request)
+{
+    return !sandbox->vm ||
+           (request->snapshot_id[0] &&
+            (sandbox->vm->ended || !text_equal(sandbox->state.origin, request->snapshot_id)));
 }
 
 int sandbox_create(const Node__CreateRequest *request, const struct sandbox **ret,
@@ -121,8 +132,8 @@ int sandbox_create(const Node__CreateRequest *request, const struct sandbox **re
     if (sandbox->state.deleted)
         return error_set(err, ERR_STALE, "the sandbox has been deleted");
 
-    bool needs_vm = !sandbox->vm || (sandbox->vm->ended && request->snapshot_id[0]);
-    result = needs_vm ? start(sandbox, request, &shape, err) : sandbox_record(sandbox, err);
+    result = needs_vm(sandbox, request) ? start(sandbox, request, &shape, err)
+                                        : sandbox_record(sandbox, err);
     if (result == 0)
         *ret = sandbox;
     return result;

@@ -10,7 +10,7 @@ enum snapshot_flags {
     SNAPSHOT_FULL = 1 << 1, /* rely on no earlier capture */
 };
 
-/* Sets aside the disk that such a capture may take, or fails with ERR_CAPACITY. */
+/* Sets aside the disk that such a capture may take, or fails with ERR_CAPACITY. Yields. */
 int snapshot_reserve(const struct vm *vm, unsigned flags, uint64_t *ret_mib, struct error *err);
 void snapshot_unreserve(uint64_t size_mib);
 

@@ -1,11 +1,11 @@
 #include "table.h"
 
-#include "base/fs.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "capacity.h"
 #include "metrics/metrics.h"
 #include "node.h"
+#include "record_file.h"
 #include "runtime.h"
 #include "settings/settings.h"
 #include "settle.h"
@@ -13,22 +13,18 @@
 #include <inttypes.h>
 #include <search.h>
 #include <string.h>
-#include <unistd.h>
 
 /* How long the generation of a sandbox with no VM is kept: far longer than a request can be in
  * flight. If one did come later and made a VM, the scheduler would find it and end it again. */
 #define TOMBSTONE_MS 600000
-#define SYNC_DELAY_MS 100
 
 METRIC_GAUGE(running_count, "space_sandboxes_running", "Sandboxes whose VM is running or paused.");
 
 static struct {
     LIST_HEAD(, sandbox) list;
     void *index; /* a tsearch() tree; a sandbox begins with its id */
-    int dir_fd;
     struct coro *janitor;
-    struct group syncs;
-} sandboxes = {.dir_fd = -1};
+} sandboxes;
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -59,19 +55,6 @@ static void forget(struct sandbox *sandbox)
     free(sandbox);
 }
 
-static int sync_file(void *name)
-{
-    struct error ignored;
-    return fs_sync(sandboxes.dir_fd, name, &ignored) ?: fs_sync(sandboxes.dir_fd, ".", &ignored);
-}
-
-static void sync_record(void *arg)
-{
-    AUTO_FREE char *name = arg;
-    coro_sleep(SYNC_DELAY_MS);
-    loop_offload(sync_file, name);
-}
-
 int sandbox_record(struct sandbox *sandbox, struct error *err)
 {
     struct record record = {.state = sandbox->state, .has_vm = sandbox->vm};
@@ -80,11 +63,9 @@ int sandbox_record(struct sandbox *sandbox, struct error *err)
         text_copy(record.runtime, sizeof(record.runtime), record.vm.driver->runtime);
         text_copy(record.failure, sizeof(record.failure), sandbox->vm->failure);
     }
-    AUTO_FREE char *text = record_format(&record);
-    if (fs_replace(sandboxes.dir_fd, sandbox->id, text, strlen(text), 0600, FS_CACHED, err) < 0)
+    if (record_file_write(sandbox->id, &record, err) < 0)
         return error_wrap(err, "record the sandbox in %s", settings.vm_state_dir);
     sandbox->recorded_generation = sandbox->state.generation;
-    group_spawn(&sandboxes.syncs, sync_record, xstrdup(sandbox->id));
     return 0;
 }
 
@@ -95,23 +76,28 @@ void sandbox_try_record(struct sandbox *sandbox)
         log_warn("cannot update a record", LOG_TEXT("sandbox", sandbox->id), LOG_ERROR(&err));
 }
 
-static void release_memory(struct sandbox *sandbox)
+static void release_memory(struct sandbox *sandbox, const struct vm *vm)
 {
     if (!sandbox->memory_committed)
         return;
     sandbox->memory_committed = false;
-    capacity_release(sandbox->vm->identity.shape.memory_mib);
+    capacity_release(vm->identity.shape.memory_mib);
     metric_add(&running_count, -1);
 }
 
 static void on_vm_failure(void *owner)
 {
-    release_memory(owner);
-    sandbox_try_record(owner);
+    struct sandbox *sandbox = owner;
+    release_memory(sandbox, sandbox->vm);
+    sandbox_try_record(sandbox);
 }
 
-void sandbox_own_vm(struct sandbox *sandbox)
+void sandbox_own_vm(struct sandbox *sandbox, struct vm *replaced)
 {
+    if (replaced) {
+        replaced->on_failure = NULL;
+        release_memory(sandbox, replaced);
+    }
     sandbox->vm->on_failure = on_vm_failure;
     sandbox->vm->owner = sandbox;
     sandbox->memory_committed = true;
@@ -120,7 +106,7 @@ void sandbox_own_vm(struct sandbox *sandbox)
 
 struct vm *sandbox_disown_vm(struct sandbox *sandbox)
 {
-    release_memory(sandbox);
+    release_memory(sandbox, sandbox->vm);
     struct vm *vm = take(&sandbox->vm);
     if (vm)
         vm->on_failure = NULL;
@@ -129,7 +115,7 @@ struct vm *sandbox_disown_vm(struct sandbox *sandbox)
     /* A full disk must not stop a delete, so no record at all will do. */
     struct error ignored;
     if (sandbox_record(sandbox, &ignored) < 0)
-        unlinkat(sandboxes.dir_fd, sandbox->id, 0);
+        record_file_remove(sandbox->id);
     node_changed();
     return vm;
 }
@@ -208,7 +194,7 @@ static void drop_tombstones(UNUSED void *arg)
             next = LIST_NEXT(sandbox, link);
             if (!sandbox->vm && sandbox->users == 0 &&
                 clock_ms() - sandbox->used_ms > TOMBSTONE_MS) {
-                unlinkat(sandboxes.dir_fd, sandbox->id, 0);
+                record_file_remove(sandbox->id);
                 forget(sandbox);
             }
         }
@@ -217,15 +203,10 @@ static void drop_tombstones(UNUSED void *arg)
 
 static int load(const char *id, struct error *err)
 {
-    AUTO_BUF struct buf text = {0};
     struct record record;
-    int result = fs_read(sandboxes.dir_fd, id, KIB(64), &text, err)
-                     ?: record_parse(buf_text(&text), text.length, &record, err);
-    /* A power cut can leave an empty file, and then the VM is gone too. */
-    if (result == ERR_INVALID && text.length == 0) {
-        unlinkat(sandboxes.dir_fd, id, 0);
+    int result = record_file_read(id, &record, err);
+    if (result == ERR_NOT_FOUND)
         return 0;
-    }
     if (result != 0)
         return result;
 
@@ -243,7 +224,7 @@ static int load(const char *id, struct error *err)
         return result;
     if (!sandbox->vm->ended) {
         capacity_recommit(record.vm.shape.memory_mib);
-        sandbox_own_vm(sandbox);
+        sandbox_own_vm(sandbox, NULL);
         settle_start(sandbox);
     } else if (record.failure[0]) {
         text_copy(sandbox->vm->failure, sizeof(sandbox->vm->failure), record.failure);
@@ -256,17 +237,13 @@ static int load(const char *id, struct error *err)
 int sandboxes_load(struct error *err)
 {
     AUTO(fs_names_free) struct fs_names files = {0};
-    if (fs_make_dirs(node.state_fd, RECORDS_DIR, 0700, err) < 0 ||
-        (sandboxes.dir_fd = fs_open_beneath(node.state_fd, RECORDS_DIR, O_DIRECTORY, 0, err)) < 0 ||
-        fs_list(sandboxes.dir_fd, ".", &files, err) < 0)
+    if (record_files_open(node.state_fd, &files, err) < 0)
         return error_wrap(err, "%s", settings.vm_state_dir);
 
     /* To go on without a record would have its VM and disk swept away. */
     for (size_t i = 0; i < files.count; i++) {
         const char *name = files.names[i];
-        if (text_equal(strchr(name, '.'), ".tmp"))
-            unlinkat(sandboxes.dir_fd, name, 0);
-        else if (uuid_is_valid(name) && load(name, err) < 0)
+        if (uuid_is_valid(name) && load(name, err) < 0)
             return error_wrap(err, "record %s/" RECORDS_DIR "/%s", settings.vm_state_dir, name);
     }
     sandboxes.janitor = coro_start(drop_tombstones, NULL);
@@ -282,6 +259,5 @@ void sandboxes_unload(void)
         vm_abandon(sandbox->vm);
         forget(sandbox);
     }
-    group_stop(&sandboxes.syncs);
-    close_fd(&sandboxes.dir_fd);
+    record_files_close();
 }

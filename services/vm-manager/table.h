@@ -24,8 +24,9 @@ int sandbox_record(struct sandbox *sandbox, struct error *err);
 /* For when the previous record is safe to act on after a crash. Logs a failure. */
 void sandbox_try_record(struct sandbox *sandbox);
 
-/* Follows the sandbox's VM from now on. Its memory must have been committed. */
-void sandbox_own_vm(struct sandbox *sandbox);
+/* Follows the sandbox's VM from now on, in place of `replaced` unless that is NULL. Its memory must
+ * have been committed. */
+void sandbox_own_vm(struct sandbox *sandbox, struct vm *replaced);
 /* Records that the sandbox has no VM, so that after a crash the VM is garbage and is swept. Returns
  * the VM, or NULL, for the caller to end. */
 struct vm *sandbox_disown_vm(struct sandbox *sandbox);

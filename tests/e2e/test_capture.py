@@ -201,7 +201,13 @@ def test_a_failed_vm_gives_way_to_a_snapshot_and_its_disk_can_be_saved(stack, no
     assert refusal_of(node.create, guest, 1, shape, "test-missing") == "snapshot_not_local"
     assert node.inspect(guest) == "failed"
     node.create(guest, 1, shape, "test-before")
-    assert node.output(guest, "echo alive") == "alive\n"
+    assert node.output(guest, "echo alive | tee /root/note") == "alive\n"
+    # A repeated create leaves it alone, and one from another snapshot does not.
+    node.change("Capture", guest, snapshot_id="test-other")
+    node.output(guest, "echo later >/root/note")
+    for snapshot, note in (("test-before", "later\n"), ("test-other", "alive\n")):
+        node.create(guest, 1, shape, snapshot)
+        assert node.output(guest, "cat /root/note") == note
 
     fail()
     node.change("Stop", guest, snapshot_id="test-wreck", flush=True)

@@ -152,7 +152,8 @@ def test_a_process_never_sees_the_time_at_which_it_slept(stack, sandbox, sleep, 
         "import os, time\n"
         "print(flush=True); last, step = time.time(), (0, 0)\n"
         "while not os.path.exists('/dev/shm/enough'):\n"
-        "    time.sleep(0.005); now = time.time(); step = max(step, (now - last, now)); last = now\n"
+        "    time.sleep(0.005); now = time.time()\n"
+        "    step = max(step, (now - last, now)); last = now\n"
         "print(*step)"
     )
     with api.events(api.command(sandbox, ["python3", "-c", watcher])) as stream:
@@ -229,7 +230,7 @@ def test_a_sandbox_that_needs_another_qemu_says_so_and_its_disk_boots(new_stack)
     stack.dir.parent.chmod(0o711)
     restart_with(stack, SPACE_QEMU_BIN=later)
 
-    failure = str(stack.api.attempt(sandbox, "wake")["error"])
+    failure = str(stack.api.attempt(sandbox, "wake"))
     assert "snapshot_not_restorable" in failure and "99.0.0" in failure
     assert stack.api.get(sandbox)["state"] == "suspended"
     stack.api.act(sandbox, "stop")

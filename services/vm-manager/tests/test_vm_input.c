@@ -2,13 +2,14 @@
 #include "base/text.h"
 #include "guest/frame.h"
 #include "guest/link.h"
-#include "record.h"
+#include "record_file.h"
 #include "restorable.h"
 #include "tests/peer.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -31,7 +32,7 @@ static const char record_2[] =
     "\"0134aefa576eb5d3fac58b397b55ba004e61dd9db0469e0eaa7f263c26c69662\",\"vcpus\":2,"
     "\"memory_mib\":512,\"disk_mib\":8192,\"tracks_dirty_pages\":true,"
     "\"capture_unfinished\":true,\"failure\":\"\",\"paused\":true,\"unsettled\":true,"
-    "\"unbound\":false,\"unfinished_snapshot\":\"next\"}}";
+    "\"unbound\":false,\"unfinished_snapshot\":\"next\",\"origin\":\"last\"}}";
 
 static int parse(const char *text, struct record *record)
 {
@@ -62,6 +63,38 @@ static void records_keep_their_format(UNUSED void **state)
     assert_int_equal(parse("{\"version\":2,\"generation\":4}", &record), ERR_INVALID);
     assert_int_equal(parse("{\"version\":3}", &record), ERR_UNSUPPORTED);
     assert_int_equal(parse("{\"version\":1,\"generation\":4,\"vm\":{}}", &record), ERR_INVALID);
+}
+
+static int cut_the_power(void *arg)
+{
+    static const char id[] = "01a2ac58-ebd4-777d-9533-2bfb1ce6f821";
+    AUTO_FREE char *path = xasprintf("%s/" RECORDS_DIR "/%s", (char *)arg, id);
+    AUTO_CLOSE int state_fd = open(arg, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct record record;
+    assert_int_equal(parse(record_2, &record), 0);
+    /* The first write has been synced, by the close, and the second has lost its data. */
+    for (int round = 0; round < 2; round++) {
+        AUTO(fs_names_free) struct fs_names ids = {0};
+        assert_int_equal(record_files_open(state_fd, &ids, &err), 0);
+        record.state.generation = round + 1;
+        assert_int_equal(record_file_write(id, &record, &err), 0);
+        if (round == 1) {
+            assert_int_equal(truncate(path, 0), 0);
+            assert_int_equal(record_file_read(id, &record, &err), 0);
+            assert_true(record.has_vm && record.state.generation == 1);
+            record_file_remove(id);
+            assert_int_equal(record_file_read(id, &record, &err), ERR_NOT_FOUND);
+        }
+        record_files_close();
+    }
+    return fs_remove_tree(AT_FDCWD, arg, &err);
+}
+
+static void a_record_that_a_power_cut_emptied_gives_way_to_the_last(UNUSED void **state)
+{
+    char directory[] = "/tmp/spaceport-records-XXXXXX";
+    assert_non_null(mkdtemp(directory));
+    assert_int_equal(loop_run(cut_the_power, directory), 0);
 }
 
 static void a_snapshot_that_needs_another_node_says_so(UNUSED void **state)
@@ -177,6 +210,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(records_of_format_1_are_read),
         cmocka_unit_test(records_keep_their_format),
+        cmocka_unit_test(a_record_that_a_power_cut_emptied_gives_way_to_the_last),
         cmocka_unit_test(a_snapshot_that_needs_another_node_says_so),
         cmocka_unit_test(the_console_keeps_the_end_however_it_arrives),
         cmocka_unit_test(a_guest_cannot_pose_as_the_platform),
