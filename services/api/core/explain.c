@@ -7,6 +7,7 @@
 
 /* With more, a suggested rule has the range that they span. */
 #define PORTS_LISTED_MAX 32
+#define DNS_PORT 53
 
 static const struct scheme {
     const char *name;
@@ -64,6 +65,10 @@ int explain_parse_url(const char *url, struct attempt *ret, struct error *err)
             return error_set(err, ERR_INVALID, "dns:// takes the name to look up, and no port");
     } else if (port < 1 || port > UINT16_MAX) {
         return error_set(err, ERR_INVALID, "%s:// needs a port from 1 to 65535", scheme->name);
+    } else if (port == DNS_PORT) {
+        return error_set(
+            err, ERR_INVALID,
+            "port 53 ends at the gateway, whatever the rules say; ask about dns://NAME");
     }
     attempt.port = (uint16_t)port;
     *ret = attempt;

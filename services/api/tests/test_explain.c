@@ -39,6 +39,7 @@ static void a_url_gives_the_host_and_port_that_a_client_would_use(UNUSED void **
         {"http://0x7f.1/", NULL},
         {"http:///x", NULL},
         {"dns://192.0.2.1", NULL},
+        {"udp://192.0.2.1:53", NULL},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct attempt attempt;
