@@ -66,7 +66,9 @@ def sh_with_clients(new_stack, authority, hub, tmp_path):
     for image in (BUILD_DIR / "guest").iterdir():
         (tmp_path / image.name).symlink_to(image)
     (tmp_path / "clients.ext4").symlink_to(CLIENT_IMAGE)
-    stack = new_stack({**authority.settings, "SPACE_IMAGE_DIR": tmp_path})
+    # In software emulation a JVM's first handshake is very slow.
+    settings = {"SPACE_IMAGE_DIR": tmp_path, "SPACE_GATEWAY_HANDSHAKE_TIMEOUT_S": 600}
+    stack = new_stack(authority.settings | settings)
     with open_guest(stack, template="clients", resources={"memory_mib": 2048}) as guest:
         yield guest
 
@@ -226,7 +228,8 @@ def test_npm_go_java_and_chromium(sh_with_clients, hub):
 
     java = f"""class Fetch {{ public static void main(String[] words) throws Exception {{
         java.net.URI.create("{URL}/java").toURL().openStream().transferTo(System.out); }} }}"""
-    assert sh(f"echo '{java}' >Fetch.java; java Fetch.java") == "hub GET /java"
+    sh(f"echo '{java}' >Fetch.java")
+    assert sh("java -XX:TieredStopAtLevel=1 Fetch.java") == "hub GET /java"
 
     flags = (
         "--disable-gpu --no-first-run --disable-background-networking --disable-component-update"
