@@ -319,7 +319,8 @@ def fill_pool(stack):
 
 @pytest.mark.slow
 def test_a_full_pool_evicts_what_is_durable_and_harms_no_sandbox(new_stack):
-    stack = new_stack({"SPACE_POOL_RESERVE_MIB": 64}, ["--pool-size", "3G"])
+    # btrfs may find some 200 MiB more after it has looked full, which is within the reserve.
+    stack = new_stack({"SPACE_POOL_RESERVE_MIB": 512}, ["--pool-size", "4G"])
     resting = Work(stack)
     resting.act("suspend", DURABLE)
     work = Work(stack)
@@ -332,7 +333,7 @@ def test_a_full_pool_evicts_what_is_durable_and_harms_no_sandbox(new_stack):
     assert work.state == "running"
     work.assert_whole()
 
-    eventually(lambda: metric(stack, 'space_snapshot_evictions_total{cause="pool_low"}'), 60)
+    eventually(lambda: metric(stack, 'space_snapshot_evictions_total{cause="pool_low"}'), 120)
     assert not is_local(stack, resting.capture)
     fill_pool(stack)
     failed = resting.attempt("wake")
@@ -347,6 +348,6 @@ def test_a_full_pool_evicts_what_is_durable_and_harms_no_sandbox(new_stack):
     # A capture that needs more than is free has durable copies make way.
     assert is_local(stack, work.capture)
     socket = stack.run_dir / "store/rpc.sock"
-    rpc.call(socket, "store.Store/MakeRoom", "store.MakeRoomRequest", "size_mib: 3000")
+    rpc.call(socket, "store.Store/MakeRoom", "store.MakeRoomRequest", "size_mib: 4096")
     eventually(lambda: not is_local(stack, work.capture))
     work.wake()

@@ -164,7 +164,8 @@ static int delete_suspects(struct collection *collection, uint64_t *deleted, str
 static int collect_some(const struct vault *vault, uint64_t *deleted, struct error *err)
 {
     AUTO(collection_free) struct collection collection = {.vault = vault};
-    if (list_suspects(&collection, err) < 0 || spare_needed(&collection, err) < 0)
+    if (list_suspects(&collection, err) < 0 ||
+        (collection.count > 0 && spare_needed(&collection, err) < 0))
         return err->code;
     if (collection.count == 0)
         return 0;

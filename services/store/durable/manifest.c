@@ -140,8 +140,8 @@ int manifest_decode(const struct buf *data, struct manifest *ret, struct error *
 {
     AUTO_MESSAGE Store__Manifest *message = NULL;
     int result = unseal(data, &message, err);
-    if (result < 0)
-        return result;
+    if (!message)
+        return error_failure(result);
     const Store__Snapshot *snapshot = message->snapshot;
     if (!snapshot || !snapshot->info || !snapshot->info->shape ||
         message->n_files != snapshots_file_count(snapshot))

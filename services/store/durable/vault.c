@@ -90,8 +90,10 @@ int vault_get_manifest(const struct vault *vault, const char *id, struct manifes
 {
     AUTO_FREE char *key = xasprintf(VAULT_SNAPSHOTS "%s", id);
     int result = snapshots_check_id(id, err) ?: vault_read_manifest(vault, key, ret, err);
-    if (result < 0 || text_equal(ret->snapshot->snapshot_id, id))
-        return result;
+    if (result != 0)
+        return error_failure(result);
+    if (text_equal(ret->snapshot->snapshot_id, id))
+        return 0;
     manifest_free(ret);
     return damaged(err, key, "damaged: it is the manifest of another snapshot");
 }
