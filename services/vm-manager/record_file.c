@@ -60,7 +60,8 @@ int record_file_read(const char *id, struct record *ret, struct error *err)
 {
     if (is_empty(files.dir_fd, id)) {
         unlinkat(files.dir_fd, id, 0);
-        linkat(files.synced_fd, id, files.dir_fd, id, 0);
+        if (linkat(files.synced_fd, id, files.dir_fd, id, 0) < 0)
+            return error_errno(err, errno, "take the synced record of sandbox %s", id);
     }
     AUTO_BUF struct buf text = {0};
     return fs_read(files.dir_fd, id, KIB(64), &text, err)
