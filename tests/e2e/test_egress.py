@@ -409,6 +409,45 @@ def test_cached_addresses_travel_with_snapshots_but_rights_do_not(stack, origins
     assert (origins.a.connections, origins.b.connections) == ([22, 22], [])
 
 
+def test_neither_a_child_nor_a_woken_sandbox_has_the_old_flows(stack, origins):
+    # It holds a connection, and tries it each time that it is asked.
+    holder = """
+        import os
+        peer = greeted(A)
+        os.mkfifo("/tmp/ask")
+        os.mkfifo("/tmp/answer")
+        show()
+        if os.fork() == 0:
+            while True:
+                word = open("/tmp/ask", "rb").read()
+                try:
+                    peer.sendall(word)
+                    answer = peer.recv(100)
+                except ConnectionError:
+                    answer = b"reset"
+                with open("/tmp/answer", "wb") as file:
+                    file.write(answer)
+    """
+
+    def ask(sandbox, word):
+        script = f"printf {word} >/tmp/ask; cat /tmp/answer"
+        return stack.api.run(sandbox, script, user="root").stdout.decode()
+
+    with running(stack, ssh(A)) as guest:
+        guest.run(holder)
+        [child] = stack.api.fork(guest.id)
+        try:
+            assert ask(child, "child") == "reset"
+        finally:
+            stack.api.delete(child)
+        assert ask(guest.id, "parent") == "parent"
+        stack.api.act(guest.id, "suspend")
+        stack.api.act(guest.id, "wake")
+        assert ask(guest.id, "woken") == "reset"
+        assert origins.a.connections == [22]
+        assert guest.run("show(reaches(A))") == [True]
+
+
 def test_a_sandbox_at_its_limits_does_not_stall_another(stack, guest, origins):
     origins.resolver.records["*.wild.test"] = [origins.a.address]
     guest.allow(ssh(A), "*.wild.test")

@@ -32,7 +32,8 @@ def test_a_delete_overtakes_a_suspend_that_hangs(stack, sandbox):
         eventually(lambda: stack.api.get(sandbox)["state"] == "suspending")
         delete = queue(stack, sandbox, "delete", waited="1 min")
         stack.sql(
-            f"UPDATE operations SET started_at = now() - interval '1 min' WHERE id = '{suspend[3:]}'"
+            "UPDATE operations SET started_at = now() - interval '1 min'"
+            f" WHERE id = '{suspend[3:]}'"
         )
         record = stack.api.wait(suspend)
     assert (record["state"], record["terminal_error"]["reason"]) == ("canceled", "deleted")
