@@ -91,7 +91,8 @@ static void keep_tidy(UNUSED void *arg)
 int cgroup_init(uint64_t memory_max_bytes, struct error *err)
 {
     /* With the CPU controller, any number of busy processes weigh as much as the agent alone. */
-    if (fs_put(AT_FDCWD, CGROUP_ROOT_DIR "/cgroup.subtree_control", "+cpu +memory +pids", err) < 0 ||
+    if (fs_put(AT_FDCWD, CGROUP_ROOT_DIR "/cgroup.subtree_control", "+cpu +memory +pids", err) <
+            0 ||
         fs_make_dirs(AT_FDCWD, WORKLOAD_DIR, 0755, err) < 0)
         return err->code;
     workload_fd = open(WORKLOAD_DIR, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -117,7 +117,8 @@ static int inspect(struct rpc_exchange *exchange, const void *request, struct er
     return sandbox_inspect(request, &sandbox, err) ?: reply_with_sandbox(exchange, sandbox);
 }
 
-static int pause_sandbox(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
+static int pause_sandbox(UNUSED struct rpc_exchange *exchange, const void *request,
+                         struct error *err)
 {
     return sandbox_pause(request, err);
 }
@@ -137,7 +138,8 @@ static int discard(UNUSED struct rpc_exchange *exchange, const void *request, st
     return sandbox_discard(request, err);
 }
 
-static int delete_sandbox(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
+static int delete_sandbox(UNUSED struct rpc_exchange *exchange, const void *request,
+                          struct error *err)
 {
     return sandbox_delete(request, err);
 }

@@ -1,5 +1,5 @@
-/* Reads a snapshot's memory into the page cache while its VMM starts. A new snapshot's file has none
- * of its pages cached, and the guest would otherwise wait for each in turn. */
+/* Reads a snapshot's memory into the page cache while its VMM starts. A new snapshot's file has
+ * none of its pages cached, and the guest would otherwise wait for each in turn. */
 #pragma once
 
 #include "loop/loop.h"

@@ -29,10 +29,9 @@ char *record_format(const struct record *record)
                                vm->shape.memory_mib, "disk_mib", vm->shape.disk_mib,
                                "tracks_dirty_pages", vm->tracks_dirty_pages, "capture_unfinished",
                                state->capture_unfinished, "failure", json_string_value(failure));
-    AUTO_JSON json_t *more =
-        json_pack(VM_FORMAT_SINCE_2, "paused", state->paused, "unsettled", state->unsettled,
-                  "unbound", state->unbound, "unfinished_snapshot", state->unfinished_snapshot,
-                  "origin", state->origin);
+    AUTO_JSON json_t *more = json_pack(
+        VM_FORMAT_SINCE_2, "paused", state->paused, "unsettled", state->unsettled, "unbound",
+        state->unbound, "unfinished_snapshot", state->unfinished_snapshot, "origin", state->origin);
     /* Without them the VM would pass for garbage. */
     assert(fields && more);
     json_object_update(fields, more);
@@ -74,8 +73,9 @@ static bool parse_state(json_t *json, struct sandbox_state *state)
     int paused = false, unsettled = false, unbound = false;
     const char *snapshot = "", *origin = "";
     if (!json_is_boolean(deleted) ||
-        (vm && json_unpack(vm, VM_FORMAT_SINCE_2, "paused", &paused, "unsettled", &unsettled,
-                           "unbound", &unbound, "unfinished_snapshot", &snapshot, "origin", &origin) < 0))
+        (vm &&
+         json_unpack(vm, VM_FORMAT_SINCE_2, "paused", &paused, "unsettled", &unsettled, "unbound",
+                     &unbound, "unfinished_snapshot", &snapshot, "origin", &origin) < 0))
         return false;
     state->deleted = json_is_true(deleted);
     state->paused = paused;

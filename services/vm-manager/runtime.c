@@ -100,7 +100,8 @@ static int boot_a_guest(struct error *err)
                                            .disk_mib = smallest->size_bytes / MIB(1) + 1}};
     text_copy(wanted.shape.template_digest, DIGEST_SIZE, smallest->digest);
     struct vm *vm = NULL;
-    result = vm_start(&wanted, &(struct vm_plan){.timeout_ms = settings.probe_timeout_s * 1000}, &vm, err);
+    result = vm_start(&wanted, &(struct vm_plan){.timeout_ms = settings.probe_timeout_s * 1000},
+                      &vm, err);
     vm_destroy(vm);
     return result;
 }

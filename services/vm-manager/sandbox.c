@@ -67,7 +67,8 @@ static int start_from_snapshot(const Node__CreateRequest *request, const struct 
                ?: activate(vm, request, err);
 }
 
-/* A VM that is being replaced keeps its place, and its disk, until the new one has been recorded. */
+/* A VM that is being replaced keeps its place, and its disk, until the new one has been recorded.
+ */
 static int install(struct sandbox *sandbox, struct vm *vm, const Node__CreateRequest *request,
                    struct error *err)
 {

@@ -15,8 +15,8 @@
 #define CAPTURE_TIMEOUT_MS 600000
 
 METRIC_HISTOGRAM(capture_seconds, "space_capture_seconds",
-                 "Captures of VMs, by what was asked for (diff, full or disk) and by result.", "kind",
-                 "result");
+                 "Captures of VMs, by what was asked for (diff, full or disk) and by result.",
+                 "kind", "result");
 
 /* `info` has what the VM's identity does not tell. */
 static int seal(const struct vm *vm, const char *snapshot_id, Store__SnapshotInfo info,
@@ -95,7 +95,7 @@ int snapshot_take(struct vm *vm, const char *snapshot_id, unsigned flags, uint64
     result = task_finish(&reading, result, err);
 
     Store__SnapshotInfo info = STORE__SNAPSHOT_INFO__INIT;
-    info.is_base = flags & SNAPSHOT_BASE;
+    info.is_base = (flags & SNAPSHOT_BASE) != 0;
     info.names = (ProtobufCBinaryData){names.packed.length, (uint8_t *)names.packed.data};
     result = result ?: seal(vm, snapshot_id, info, ret_size_bytes, err);
     buf_free(&names.packed);

@@ -233,7 +233,8 @@ def test_a_sandbox_that_needs_another_qemu_says_so_and_its_disk_boots(new_stack)
     failure = str(stack.api.attempt(sandbox, "wake"))
     assert "snapshot_not_restorable" in failure and "99.0.0" in failure
     assert stack.api.get(sandbox)["state"] == "suspended"
-    stack.api.act(sandbox, "stop")
+    # A stop would have to wake it first, to flush what it has cached.
+    stack.api.act(sandbox, "kill")
     stack.api.act(sandbox, "start")
     assert output(stack.api, sandbox, "cat note") == "kept\n"
     stack.api.delete(sandbox)
