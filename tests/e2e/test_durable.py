@@ -299,14 +299,18 @@ def test_only_durable_copies_are_evicted_and_they_come_back(new_stack):
     assert int(host.process_status(stack.pid("store"))["Seccomp"]) == 2
 
 
+def free_bytes(stack):
+    subprocess.run(["sync", "--file-system", stack.pool_dir], check=True)
+    pool = os.statvfs(stack.pool_dir)
+    return pool.f_bavail * pool.f_frsize
+
+
 def fill_pool(stack):
     """Returns a file that has all the pool's free space, but for a few MiB."""
     path = stack.pool_dir / "ballast"
 
     def is_full():
-        subprocess.run(["sync", "--file-system", path], check=True)
-        pool = os.statvfs(path)
-        spare = pool.f_bavail * pool.f_frsize - 4 * MIB
+        spare = free_bytes(stack) - 4 * MIB
         if spare > MIB:
             with contextlib.suppress(OSError):
                 os.posix_fallocate(ballast.fileno(), path.stat().st_size, min(spare, 512 * MIB))
@@ -341,7 +345,7 @@ def test_a_full_pool_evicts_what_is_durable_and_harms_no_sandbox(new_stack):
     assert resting.state == "suspended"
 
     ballast.unlink()
-    subprocess.run(["sync", "--file-system", stack.pool_dir], check=True)
+    eventually(lambda: free_bytes(stack) > 2048 * MIB, PATIENCE_S)
     work.act("suspend", DURABLE)
     resting.wake()
 

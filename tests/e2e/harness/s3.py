@@ -59,6 +59,11 @@ class Seaweed:
             "s3.key.file": tls[1],
             "s3.localSocket": directory / "s3.sock",
         }
+        # It makes these too, and has no option for their place.
+        self._sockets = [
+            Path(f"/tmp/seaweedfs-{part}-grpc-{options[f'{part}.port.grpc']}.sock")
+            for part in ("master", "volume", "filer", "s3")
+        ]
         flags = [f"-{name}={value}" for name, value in options.items()]
         with (directory / "log").open("wb") as log:
             self._process = subprocess.Popen(
@@ -68,6 +73,8 @@ class Seaweed:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
+        for path in self._sockets:
+            path.unlink(missing_ok=True)
 
     def shell(self, *commands: str) -> str:
         master = f"-master=127.0.0.1:{self._master_port}.{self._master_rpc_port}"
