@@ -165,7 +165,9 @@ def test_a_name_claimed_at_another_address_reaches_the_name(guest, origins):
     guest.allow(A)
     at_b = origins.b.address
     plain, secure, refused = guest.hold(
-        say(at_b, 80, get(A, "/plain")), say(at_b, 443, get(A, "/tls"), sni=A), say(at_b, 80, get(B))
+        say(at_b, 80, get(A, "/plain")),
+        say(at_b, 443, get(A, "/tls"), sni=A),
+        say(at_b, 80, get(B)),
     )
     assert plain.data.endswith(b"A GET /plain\n") and secure.data.endswith(b"A GET /tls\n")
     assert secure.intercepted
@@ -210,7 +212,9 @@ def test_sni_host_and_target_must_agree_even_between_allowed_names(guest, origin
     *mismatches, disguised, control = guest.hold(
         *(say(FRONT_A, 443, request, sni=FRONT_A) for request in requests)
     )
-    assert [(heard.statuses, heard.reason) for heard in mismatches] == [([403], "host_mismatch")] * 4
+    assert [(heard.statuses, heard.reason) for heard in mismatches] == [
+        ([403], "host_mismatch")
+    ] * 4
     assert (disguised.statuses, control.statuses) == ([400], [200])
     assert arrivals(origins.front) == [(f"{FRONT_A}:443", "/control")]
 
@@ -218,7 +222,9 @@ def test_sni_host_and_target_must_agree_even_between_allowed_names(guest, origin
 def test_every_request_of_a_connection_is_checked(guest, origins):
     guest.allow(FRONT_A)
     first, second = get(FRONT_A, "/1", ""), get(FRONT_B, "/2", "")
-    for heard in guest.hold(*both(FRONT_A, (first, "/1\n"), second), *both(FRONT_A, first + second)):
+    for heard in guest.hold(
+        *both(FRONT_A, (first, "/1\n"), second), *both(FRONT_A, first + second)
+    ):
         assert (heard.statuses, heard.end) == ([200, 403], "closed")
     assert arrivals(origins.front) == [(FRONT_A, "/1")] * 4
 

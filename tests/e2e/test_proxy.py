@@ -504,7 +504,9 @@ def test_without_the_broker_only_names_with_a_certificate_are_served(slot, origi
 def test_a_flow_that_would_overdraw_the_buffer_budget_is_ended(slot, h2_origin):
     with contextlib.ExitStack() as cleanup:
         for _ in range(3):
-            client = http2.Peer(True, cleanup.enter_context(slot.connect(h2_origin.name, alpn="h2")))
+            client = http2.Peer(
+                True, cleanup.enter_context(slot.connect(h2_origin.name, alpn="h2"))
+            )
             for _ in range(4):
                 client.start(http2.request(h2_origin.name, f"/bytes/{2 * MIB}"))
             client.wire.sendall(client.h2.data_to_send())

@@ -37,11 +37,6 @@ class Load:
     connections: int
     streams: int = 0  # at once, on HTTP/2, which Squid does not speak
 
-    @property
-    def units(self) -> float:
-        """Requests, or MiB."""
-        return self.requests * (origin.FILE_BYTES["large"] >> 20 if self.file == "large" else 1)
-
 
 LOADS = {
     "requests": Load("Requests/s, 16 connections kept alive", "small", 20000, 16),
@@ -56,6 +51,7 @@ LOADS = {
 class Proxy:
     clients: host.Network
     pid: int
+    least_answered: float = 1  # the share of requests
 
     def check_that_it_intercepts(self, origin_certificate: Path) -> None:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -63,11 +59,13 @@ class Proxy:
         with self.clients.entered():
             peer = socket.create_connection((origin.ADDRESS, 443), host.TIMEOUT_S)
         with context.wrap_socket(peer, server_hostname=origin.NAME) as secured:
-            if secured.getpeercert(True) == ssl.PEM_cert_to_DER_cert(origin_certificate.read_text()):
+            if secured.getpeercert(True) == ssl.PEM_cert_to_DER_cert(
+                origin_certificate.read_text()
+            ):
                 raise BenchError("a proxy passed TLS through instead of terminating it")
 
     def sample(self, load: Load) -> tuple[float, float]:
-        """Units in a second, and in a second of the proxy's own CPU time."""
+        """Requests or MiB in a second, and in a second of the proxy's own CPU time."""
         version = ("-m", load.streams) if load.streams else ("--h1",)
         amounts = ("-n", load.requests, "-c", load.connections)
         target = (f"--connect-to={origin.ADDRESS}:443", f"https://{origin.NAME}/{load.file}")
@@ -76,11 +74,18 @@ class Proxy:
             output = host.run("h2load", *version, *amounts, *target)
         cpu_s = host.cpu_seconds([self.pid]) - before
         took = re.search(r"^finished in ([0-9.]+)(s|ms|us),", output, re.MULTILINE)
-        content = f"({load.requests * origin.FILE_BYTES[load.file]}) data"
-        if not took or f"status codes: {load.requests} 2xx" not in output or content not in output:
-            raise BenchError(f"not every request was answered in full:\n{output}")
+        answered = re.search(r"^status codes: (\d+) 2xx", output, re.MULTILINE)
+        count = int(answered[1]) if answered else 0
+        size = count * origin.FILE_BYTES[load.file]
+        if (
+            not took
+            or count < self.least_answered * load.requests
+            or f"({size}) data" not in output
+        ):
+            raise BenchError(f"requests went unanswered:\n{output[-1000:]}")
         seconds = float(took[1]) / {"s": 1, "ms": 1e3, "us": 1e6}[took[2]]
-        return load.units / seconds, load.units / cpu_s
+        units = size >> 20 if load.file == "large" else count
+        return units / seconds, units / cpu_s
 
 
 def _paused_sandbox(ours: stack.Stack) -> str:
@@ -140,7 +145,9 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
     results["decisions"] = json.loads(host.run(options.build / "bench/bench_policy"))
     with contextlib.ExitStack() as cleanup:
         certificate = cleanup.enter_context(origin.running(work_dir))
-        baseline = Proxy(*cleanup.enter_context(squid.running(certificate, work_dir / "squid.log")))
+        clients, pid = cleanup.enter_context(squid.running(certificate, work_dir / "squid.log"))
+        # Now and then Squid closes a connection, and h2load gives up on that one's requests.
+        baseline = Proxy(clients, pid, least_answered=0.8)
         settings = {
             "SPACE_GATEWAY_RESOLVER": f"{origin.ADDRESS}:53",
             "SPACE_GATEWAY_CA_FILE": str(certificate),
@@ -171,7 +178,10 @@ def render(results: Mapping[str, Any]) -> str:
     noisy = sum(figures["noisy_samples"] for figures in results["loads"].values())
     baseline = f"against Squid {results['squid_version']}"
     lines = report.heading({"runtime": baseline, "runs": results["runs"], "noisy_samples": noisy})
-    for key, title in (("per_second", "Medians"), ("per_cpu_second", "The same by the proxy's CPU")):
+    for key, title in (
+        ("per_second", "Medians"),
+        ("per_cpu_second", "The same by the proxy's CPU"),
+    ):
         lines.append(report.row(title, ["gateway", "Squid", "ratio"]))
         for name, figures in results["loads"].items():
             rates = [figures[proxy][key] for proxy in ("gateway", "squid") if proxy in figures]

@@ -7,8 +7,8 @@
 #define HELLO_ALPN_MAX 256
 
 struct hello {
-    char name[NAME_SIZE]; /* canonical; "" if there is none */
-    bool has_ech;         /* the name may be a decoy */
+    char name[NAME_SIZE];         /* canonical; "" if there is none */
+    bool has_ech;                 /* the name may be a decoy */
     uint8_t alpn[HELLO_ALPN_MAX]; /* the protocols that fit, each after its length */
     size_t alpn_length;
 };

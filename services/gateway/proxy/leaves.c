@@ -132,7 +132,8 @@ int leaves_apply(SSL *tls, const char *name, int64_t deadline, struct error *err
     leaf->users++;
     int result = refresh(leaf, deadline, err);
     leaf->users--;
-    if (result == 0 && !SSL_use_cert_and_key(tls, leaf->certificate, leaves.key, leaf->issuers, 1)) {
+    if (result == 0 &&
+        !SSL_use_cert_and_key(tls, leaf->certificate, leaves.key, leaf->issuers, 1)) {
         ERR_clear_error();
         return error_set(err, ERR_PROTOCOL, "the broker's certificate does not fit the key");
     }

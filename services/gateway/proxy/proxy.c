@@ -2,8 +2,8 @@
  *
  *                  under a name rule                      under an address rule, or default allow
  *     TLS          terminated, or passed on by its SNI    passed on, unless its SNI is denied
- *     HTTP         each request checked and rewritten     passed on, unless its first Host is denied
- *     other        passed on, if the rule lists the port  passed on
+ *     HTTP         each request checked and rewritten     passed on, unless its first Host is
+ * denied other        passed on, if the rule lists the port  passed on
  *
  * A flow whose own destination is denied is treated as under a name rule: the name that it claims
  * may be allowed, and the gateway then dials that name. Otherwise it is told why not. */
@@ -268,7 +268,8 @@ static void intercept(struct session *session, const struct hello *hello)
         if (opening.speech == SPEECH_TLS)
             opening.speech = SPEECH_HTTP1;
         /* What was passed on cannot be taken back, and the origin's handshake is spent. */
-        if (session->reported && !session->doom.status && opening.speech != SPEECH_OTHER && opening.speech != SPEECH_UNSURE) {
+        if (session->reported && !session->doom.status && opening.speech != SPEECH_OTHER &&
+            opening.speech != SPEECH_UNSURE) {
             refuse(&refusal, 400, "malformed_request", "HTTP began as another protocol");
             session_report_refused(session, NULL, NULL, &refusal);
             session->aborted = true;

@@ -42,7 +42,8 @@ static int on_name_complete(llhttp_t *llhttp)
 {
     struct reply *reply = llhttp->data;
     struct buf *fields = &reply->fields;
-    if (fields->length == reply->complete_bytes || strchr(fields->data + reply->complete_bytes, ' '))
+    if (fields->length == reply->complete_bytes ||
+        strchr(fields->data + reply->complete_bytes, ' '))
         return fail(reply, "a header's name is malformed");
     buf_append(fields, "", 1);
     return 0;

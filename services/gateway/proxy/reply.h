@@ -25,8 +25,8 @@ struct reply {
     struct reply_terms terms;
     llhttp_t llhttp;
     struct buf phrase, fields; /* each name and value ends with a NUL */
-    size_t complete_bytes; /* of `fields`: the rest is still arriving */
-    bool chunked; /* as it is written */
+    size_t complete_bytes;     /* of `fields`: the rest is still arriving */
+    bool chunked;              /* as it is written */
     struct buf *out;
     const char *problem;
 };

@@ -17,6 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (lines >= HTTP_HEADERS_MAX)
         return 0;
     assert(rewrite_request(once.data, once.length, &twice) == once.length);
-    assert(once.length == twice.length && memcmp(once.data, twice.data, once.length) == 0);
+    assert(once.length == twice.length);
+    assert(memcmp(buf_text(&once), buf_text(&twice), once.length) == 0);
     return 0;
 }
