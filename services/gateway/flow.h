@@ -42,3 +42,5 @@ void flow_count(struct flow *flow, size_t sent, size_t received);
 /* Takes from the sandbox's budget of buffer memory; false, taking nothing, if that is spent. */
 bool flow_reserve(struct flow *flow, size_t bytes);
 void flow_unreserve(struct flow *flow, size_t bytes);
+/* Counts a certificate that is to be signed for the sandbox, or fails with ERR_LIMIT. */
+int flow_admit_certificate(struct flow *flow, struct error *err);

@@ -324,3 +324,8 @@ void flow_unreserve(struct flow *flow, size_t bytes)
     flow->state->binding->reserved_bytes -= bytes;
     flow->state->reserved_bytes -= bytes;
 }
+
+int flow_admit_certificate(struct flow *flow, struct error *err)
+{
+    return lookups_admit_certificate(&flow->state->binding->lookups, err);
+}

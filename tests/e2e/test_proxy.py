@@ -83,6 +83,7 @@ def slot(first_stack, standing_origins):
         **standing_origins.authority.settings,
         "SPACE_GATEWAY_HANDSHAKE_TIMEOUT_S": HANDSHAKE_S,
         "SPACE_GATEWAY_SANDBOX_BUFFER_MIB": 8,
+        "SPACE_GATEWAY_CERTIFICATES_PER_MINUTE": 15,
         "SPACE_WARM_POOL_SIZE": 0,
         # Or else freed memory would stay resident.
         "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=1",
@@ -513,3 +514,13 @@ def test_a_flow_that_would_overdraw_the_buffer_budget_is_ended(slot, h2_origin):
         eventually(lambda: slot.refusals("https", "buffer_limit"))
     slot.wait_until_idle()
     assert len(slot.fetch(A, f"/bytes/{16 * MIB}")) == 16 * MIB
+
+
+# Last, since it spends the sandbox's allowance.
+def test_a_sandbox_cannot_have_certificates_signed_without_limit(slot):
+    slot.fetch(A)
+    with pytest.raises(ssl.SSLError, match="INTERNAL_ERROR"):
+        for number in range(100):
+            slot.connect(f"name-{number}.proxy.test").close()
+    assert slot.refusals("tls", "too_many_certificates") == 1
+    assert slot.fetch(A) == b"A GET /\n"

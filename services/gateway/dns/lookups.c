@@ -50,6 +50,14 @@ int lookups_admit(struct lookups *lookups, bool by_wildcard, struct error *err)
     return 0;
 }
 
+int lookups_admit_certificate(struct lookups *lookups, struct error *err)
+{
+    if (spend(&lookups->certificates_rested_us, settings.gateway_certificates))
+        return 0;
+    return error_reason(err, ERR_LIMIT, "too_many_certificates",
+                        "over %d new certificates a minute", (int)settings.gateway_certificates);
+}
+
 static struct cached_lookup *find_cached(const struct lookups *lookups, const char *name)
 {
     for (size_t i = 0; i < LOOKUPS_CACHED && lookups->cache[i]; i++)

@@ -14,7 +14,7 @@ struct lookups {
     size_t next_victim;
     LIST_HEAD(, pending_lookup) pending;
     /* When each allowance will be whole again, by clock_us(). */
-    int64_t all_rested_us, wildcard_rested_us;
+    int64_t all_rested_us, wildcard_rested_us, certificates_rested_us;
 };
 
 void lookups_free(struct lookups *lookups);
@@ -22,6 +22,9 @@ void lookups_free(struct lookups *lookups);
 /* Counts one lookup, or fails with ERR_LIMIT. The labels that a wildcard covers can carry data to
  * whoever serves its zone, so those lookups have a lower limit. */
 int lookups_admit(struct lookups *lookups, bool by_wildcard, struct error *err);
+
+/* Counts one certificate that the broker is to sign for the sandbox, or fails with ERR_LIMIT. */
+int lookups_admit_certificate(struct lookups *lookups, struct error *err);
 
 /* The addresses of a name that the policy allows. Those who want one name at once share an answer,
  * and renewing one that is in the cache sends no new labels, so it escapes the lower limit. Fails

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "broker.pb-c.h"
 #include "metrics/metrics.h"
-#include "policy/host.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -59,11 +58,6 @@ static struct leaf *leaf_for(const char *name)
         leaf = *found;
         TAILQ_REMOVE(&leaves.by_use, leaf, link);
     } else {
-        TAILQ_FOREACH(leaf, &leaves.by_use, link)
-            if (leaf->users == 0)
-                break;
-        if (leaf && leaves.count >= LEAVES_MAX)
-            leaf_remove(leaf);
         leaf = xcalloc(1, sizeof(*leaf));
         text_copy(leaf->name, sizeof(leaf->name), name);
         if (!tsearch(leaf, &leaves.by_name, compare_names))
@@ -72,6 +66,17 @@ static struct leaf *leaf_for(const char *name)
     }
     TAILQ_INSERT_TAIL(&leaves.by_use, leaf, link);
     return leaf;
+}
+
+static void evict_one(void)
+{
+    struct leaf *leaf;
+    TAILQ_FOREACH(leaf, &leaves.by_use, link) {
+        if (leaf->users == 0) {
+            leaf_remove(leaf);
+            return;
+        }
+    }
 }
 
 static int renew(struct leaf *leaf, int64_t deadline, struct error *err)
@@ -105,14 +110,14 @@ static int renew(struct leaf *leaf, int64_t deadline, struct error *err)
 }
 
 /* Of the connections that want one name at once, the first asks and the others wait for it. */
-static int refresh(struct leaf *leaf, int64_t deadline, struct error *err)
+static int refresh(struct leaf *leaf, struct flow *flow, int64_t deadline, struct error *err)
 {
     int result = lock_acquire(&leaf->signing, deadline);
     if (result < 0)
         return wait_error(err, result, "wait for a certificate");
     const char *source = "cached";
     if (!leaf->certificate || clock_unix_ms() >= leaf->renew_unix_ms) {
-        result = renew(leaf, deadline, err);
+        result = flow_admit_certificate(flow, err) ?: renew(leaf, deadline, err);
         source = result < 0 ? "failed" : "signed";
     }
     if (result < 0 && !coro_is_canceled() && leaf->certificate &&
@@ -126,12 +131,16 @@ static int refresh(struct leaf *leaf, int64_t deadline, struct error *err)
     return result;
 }
 
-int leaves_apply(SSL *tls, const char *name, int64_t deadline, struct error *err)
+int leaves_apply(SSL *tls, struct flow *flow, const char *name, int64_t deadline, struct error *err)
 {
     struct leaf *leaf = leaf_for(name);
     leaf->users++;
-    int result = refresh(leaf, deadline, err);
-    leaf->users--;
+    int result = refresh(leaf, flow, deadline, err);
+    /* Only a name that has its certificate displaces another. */
+    if (result == 0 && leaves.count > LEAVES_MAX)
+        evict_one();
+    if (--leaf->users == 0 && result < 0 && !leaf->certificate)
+        leaf_remove(leaf);
     if (result == 0 &&
         !SSL_use_cert_and_key(tls, leaf->certificate, leaves.key, leaf->issuers, 1)) {
         ERR_clear_error();

@@ -250,9 +250,14 @@ static void intercept(struct session *session, const struct hello *hello)
         session_report_refused(session, hello->name, NULL, &session->doom);
     if (session->aborted)
         return;
+    /* A sandbox that is over a limit gets no certificate just to be told so. */
+    if (session->doom.status == 503) {
+        tls_refuse(session, &session->doom);
+        return;
+    }
     text_copy(session->name, sizeof(session->name), hello->name);
     if (tls_accept(session, hello, &refusal) < 0) {
-        if (!session->doom.status)
+        if (!session->doom.status || refusal.status == 503)
             session_report_refused(session, hello->name, NULL, &refusal);
         tls_refuse(session, &refusal);
         return;

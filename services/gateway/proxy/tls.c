@@ -142,9 +142,11 @@ int tls_accept(struct session *session, const struct hello *hello, struct refusa
     int64_t deadline = session_handshake_deadline();
     SSL *tls = connection_new(towards_guests);
     struct error err;
-    if (leaves_apply(tls, hello->name, deadline, &err) < 0) {
+    if (leaves_apply(tls, session->flow, hello->name, deadline, &err) < 0) {
         SSL_free(tls);
-        return refuse(refusal, 503, "no_certificate", "%s", err.message);
+        return refuse(refusal, 503,
+                      err.code == ERR_LIMIT ? "too_many_certificates" : "no_certificate", "%s",
+                      err.message);
     }
     struct choice choice = choose(session, hello);
     SSL_set_app_data(tls, &choice);
