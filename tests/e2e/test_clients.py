@@ -217,7 +217,7 @@ def test_a_rebuilt_bundle_keeps_the_ca(sh):
 
 
 @pytest.mark.slow
-def test_npm_go_java_and_chromium(sh_with_clients, hub):
+def test_npm_go_and_java(sh_with_clients, hub):
     sh = sh_with_clients
     registries.serve_files(hub, registries.npm_registry(URL) | registries.go_proxy())
     sh(f"npm install --no-audit --no-update-notifier --registry {URL}/npm/ greeting")
@@ -231,7 +231,12 @@ def test_npm_go_java_and_chromium(sh_with_clients, hub):
     sh(f"echo '{java}' >Fetch.java")
     assert sh("java -XX:TieredStopAtLevel=1 Fetch.java") == "hub GET /java"
 
+
+@pytest.mark.slow
+def test_chromium_loads_a_page(sh_with_clients):
     flags = (
         "--disable-gpu --no-first-run --disable-background-networking --disable-component-update"
     )
-    assert "hub GET /chromium" in sh(f"chromium --headless {flags} --dump-dom {URL}/chromium")
+    assert "hub GET /chromium" in sh_with_clients(
+        f"chromium --headless {flags} --dump-dom {URL}/chromium", timeout=f"{600 * SLOWNESS}s"
+    )
