@@ -55,6 +55,12 @@ def test_suspend_wake_and_fork_are_compared_with_their_baselines():
     assert times["ten_forks"]["p50"] > times["fork"]["p50"]
 
 
+def test_the_last_round_is_compared_with_the_first():
+    report = bench("rounds", 1)["rounds"]
+    (first,), (last,) = report["samples_ms"]["first"], report["samples_ms"]["last"]
+    assert report["ratios"]["last"]["p50"] == pytest.approx(last / first)
+
+
 def test_uploaded_bytes_follow_what_was_written_and_not_the_size():
     cases = bench("capture", 1)["capture"]["cases"]
     assert {case["memory_mib"] for case in cases} == {512, 4096}

@@ -1,11 +1,10 @@
-"""Suspend and wake through the public API: nothing is lost, and nothing slows down."""
+"""Suspend and wake through the public API lose nothing."""
 
 import base64
 import hashlib
 import os
 import re
 import shutil
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -74,10 +73,9 @@ def assert_clock_is_right(api, sandbox):
 
 
 def run_rounds(api, sandbox, rounds):
-    """Returns how long each suspend and wake took together."""
     output(api, sandbox, "mkfifo /dev/shm/requests /dev/shm/replies")
     stream = api.events(api.command(sandbox, ["python3", "-c", WORKER, str(FEED_BYTES)]))
-    fed, durations = hashlib.md5(), []
+    fed = hashlib.md5()
 
     def ask(request):
         script = f"echo {request} >/dev/shm/requests; head -n 1 /dev/shm/replies"
@@ -90,11 +88,9 @@ def run_rounds(api, sandbox, rounds):
                 seed = os.urandom(8).hex()
                 fed.update(hashlib.shake_128(seed.encode()).digest(FEED_BYTES))
                 ask(seed)
-                start = time.monotonic()
                 api.act(sandbox, "suspend")
                 assert api.get(sandbox)["state"] == "suspended"
                 api.act(sandbox, "wake")
-                durations.append(time.monotonic() - start)
                 assert_clock_is_right(api, sandbox)
                 ask("")
             output(api, sandbox, "echo end >/dev/shm/requests")
@@ -110,7 +106,6 @@ def run_rounds(api, sandbox, rounds):
     assert text_of(events, "stdout").split() == [str(n + 1) for n in range(counted)]
     from_disk = output(api, sandbox, "sync; dd if=disk bs=1M iflag=direct status=none | md5sum")
     assert from_disk.split()[0] == fed.hexdigest()
-    return durations
 
 
 def test_rounds_keep_memory_disk_open_files_and_the_stream(stack, sandbox):
@@ -118,11 +113,8 @@ def test_rounds_keep_memory_disk_open_files_and_the_stream(stack, sandbox):
 
 
 @pytest.mark.slow
-def test_the_last_of_25_rounds_is_as_quick_as_the_first(stack, sandbox):
-    durations = run_rounds(stack.api, sandbox, 25)
-    print("seconds per round:", " ".join(f"{duration:.2f}" for duration in durations))
-    # One round alone would measure what else the host was doing.
-    assert statistics.median(durations[-5:]) <= 1.5 * statistics.median(durations[:5]), durations
+def test_25_rounds_leave_nothing_behind(stack, sandbox):
+    run_rounds(stack.api, sandbox, 25)
     stack.api.delete(sandbox)
     assert_nothing_leaked(stack)
 

@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from benchmarks import capture, create, gateway, host, lifecycle
+from benchmarks import capture, create, gateway, host, lifecycle, rounds
 from benchmarks.host import BenchError, say
 from benchmarks.options import Options
 
@@ -35,6 +35,7 @@ class Section(Protocol):
 SECTIONS: dict[str, Section] = {
     "create": create,
     "lifecycle": lifecycle,
+    "rounds": rounds,
     "capture": capture,
     "gateway": gateway,
 }
