@@ -27,8 +27,8 @@ class Client:
         body = {"template": "seed", **fields}
         return str(self._operate("POST", "/v1/sandboxes", body)["sandbox_id"])
 
-    def act(self, sandbox_id: str, verb: str) -> None:
-        self._operate("POST", f"/v1/sandboxes/{sandbox_id}:{verb}", {})
+    def act(self, sandbox_id: str, verb: str, **body: object) -> None:
+        self._operate("POST", f"/v1/sandboxes/{sandbox_id}:{verb}", body)
 
     def fork(self, sandbox_id: str, count: int) -> list[str]:
         path = f"/v1/sandboxes/{sandbox_id}:fork"

@@ -39,7 +39,7 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
         host.say("warming the caches")
         sandbox_id = client.create()
         run_round(client, sandbox_id)
-        client.act(sandbox_id, "suspend", {"durable": True})
+        client.act(sandbox_id, "suspend", durable=True)
         client.delete(sandbox_id)
         for done in range(runs):
             host.say(f"run {done + 1} of {runs}")
