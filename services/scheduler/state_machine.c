@@ -58,15 +58,19 @@ static const struct transition transitions[] = {
 };
 /* clang-format on */
 
-#define FOR_EACH_WORD(word, length, words)                                \
-    for (const char *word = (words); ((length) = strcspn(word, " ")) > 0; \
-         word += (length) + (word[length] == ' '))
+/* Returns the length of the word at *words, which is 0 after the last, and moves past it. */
+static size_t next_word(const char **words, const char **ret)
+{
+    size_t length = strcspn(*words, " ");
+    *ret = *words;
+    *words += length + strspn(*words + length, " ");
+    return length;
+}
 
 static bool has_word(const char *words, const char *wanted)
 {
-    size_t length;
-    FOR_EACH_WORD(word, length, words)
-    {
+    const char *word;
+    for (size_t length; (length = next_word(&words, &word)) > 0;) {
         if (length == strlen(wanted) && memcmp(word, wanted, length) == 0)
             return true;
     }
@@ -98,21 +102,22 @@ int transition_find(const char *verb, const char *state, const struct transition
                         "cannot %s a sandbox that is %s%s", verb, state, advice_for(state));
 }
 
+static void add_passing_states(json_t *states, const struct transition *row)
+{
+    const char *rest = row->from, *from;
+    for (size_t length; (length = next_word(&rest, &from)) > 0;)
+        json_object_setn_new(states, from, length, json_text(row->during));
+}
+
 char *transitions_passing_states(void)
 {
     AUTO_JSON json_t *verbs = json_object();
     for (size_t i = 0; i < ARRAY_LEN(transitions); i++) {
-        const struct transition *row = &transitions[i];
-        size_t verb_length, from_length;
-        FOR_EACH_WORD(verb, verb_length, row->verbs)
-        {
-            if (!json_object_getn(verbs, verb, verb_length))
-                json_object_setn_new(verbs, verb, verb_length, json_object());
-            FOR_EACH_WORD(from, from_length, row->from)
-            {
-                json_object_setn_new(json_object_getn(verbs, verb, verb_length), from, from_length,
-                                     row->during ? json_string(row->during) : json_null());
-            }
+        const char *rest = transitions[i].verbs, *verb;
+        for (size_t length; (length = next_word(&rest, &verb)) > 0;) {
+            if (!json_object_getn(verbs, verb, length))
+                json_object_setn_new(verbs, verb, length, json_object());
+            add_passing_states(json_object_getn(verbs, verb, length), &transitions[i]);
         }
     }
     return json_format(verbs);
