@@ -21,8 +21,15 @@ static int read_egress(const json_t *egress, struct document *document, struct e
     document->default_allow = is_word(action, "allow");
     if (!document->default_allow && !is_word(action, "deny"))
         return error_set(err, ERR_INVALID, "egress.default_action: expected \"allow\" or \"deny\"");
-    if (rules_from_json(member_of(egress, "allow"), "egress.allow", 0, &document->allow, err) < 0)
+    if (rules_from_json(member_of(egress, "allow"), "egress.allow", RULES_PATHS, &document->allow,
+                        err) < 0)
         return ERR_INVALID;
+    for (size_t i = 0; document->default_allow && i < document->allow.count; i++)
+        if (document->allow.items[i].path_prefix)
+            return error_set(err, ERR_INVALID,
+                             "egress.allow[%zu].path_prefix: it would limit nothing, since the "
+                             "default action is allow",
+                             i);
     return rules_from_json(member_of(egress, "deny"), "egress.deny", 0, &document->deny, err);
 }
 

@@ -6,8 +6,10 @@
 
 struct index;
 
-/* `place` starts each rule's description. No rules give NULL, which is a valid, empty index. */
+/* `place` starts each rule's description. No rules give NULL, which is a valid, empty index. The
+ * first takes the rules that have no path, and the second the others. */
 struct index *index_new(const struct rules *rules, const char *place);
+struct index *index_new_for_paths(const struct rules *rules, const char *place);
 void index_free(struct index *index);
 
 struct query {
@@ -22,6 +24,7 @@ struct query {
 
 struct match {
     const char *description;
+    const char *path_prefix; /* as written, or NULL */
     bool wildcard;
     bool lists_ports;
 };
@@ -29,5 +32,8 @@ struct match {
 /* The first matching rule of those that list ports, else the first of the rest, else NULL. */
 const struct match *index_find_name(const struct index *index, struct query *query);
 const struct match *index_find_address(const struct index *index, struct query *query);
+/* Of the rules that index_find_name() would choose from, those that cover a normal path. */
+const struct match *index_find_path(const struct index *index, struct query *query,
+                                    const char *path);
 /* By the name, and failing that by the address. */
 const struct match *index_find(const struct index *index, struct query *query);

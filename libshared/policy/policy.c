@@ -20,10 +20,12 @@ struct policy {
     const struct platform *platform;
     bool default_allow;
     enum interception interception;
-    struct index *tenant_deny, *deny, *allow, *exemptions;
+    struct index *tenant_deny, *deny, *allow, *allow_paths, *exemptions;
     size_t grantor_count;
     struct grantor grantors[];
 };
+
+static const struct match default_deny = {.description = "egress.default_action deny"};
 
 static int check_profiles(const json_t *names, struct error *err)
 {
@@ -58,6 +60,7 @@ int policy_compile(const struct platform *platform, const char *text, struct pol
     policy->tenant_deny = index_new(&tenant_deny, "tenant_deny");
     policy->deny = index_new(&document.deny, "egress.deny");
     policy->allow = index_new(&document.allow, "egress.allow");
+    policy->allow_paths = index_new_for_paths(&document.allow, "egress.allow");
     policy->exemptions = index_new(&document.exemptions, "tls_interception_exemptions");
 
     policy->grantors[policy->grantor_count++] = (struct grantor){policy->allow, policy->exemptions};
@@ -79,6 +82,7 @@ void policy_free(struct policy *policy)
     index_free(policy->tenant_deny);
     index_free(policy->deny);
     index_free(policy->allow);
+    index_free(policy->allow_paths);
     index_free(policy->exemptions);
     free(policy);
 }
@@ -89,9 +93,11 @@ static void rule_on(struct verdict *ret, enum grant grant, const char *reason,
     ret->allowed = grant != GRANT_NONE;
     ret->grant = grant;
     ret->intercept = false;
-    ret->opaque = ret->allowed;
+    ret->opaque = ret->allowed && !match->path_prefix;
     ret->reason = reason;
     ret->by_wildcard = match->wildcard;
+    ret->by_path = match->path_prefix;
+    ret->path_prefix = match->path_prefix;
     memcpy(ret->rule, match->description, strlen(match->description) + 1);
 }
 
@@ -138,7 +144,6 @@ static const struct match *find_allow(const struct policy *policy, struct query 
 static void decide(const struct policy *policy, struct query *query, struct verdict *ret)
 {
     static const struct match allow = {.description = "egress.default_action allow"};
-    static const struct match deny = {.description = "egress.default_action deny"};
     if (refuse_address(policy->platform, query, ret) ||
         refuse_by_rule(policy->platform->deny, "platform_denied", query, ret) ||
         refuse_by_rule(policy->tenant_deny, "tenant_denied", query, ret) ||
@@ -154,10 +159,13 @@ static void decide(const struct policy *policy, struct query *query, struct verd
                       (match->lists_ports && query->port != HTTP_PORT && query->port != HTTPS_PORT);
     } else if ((match = find_allow(policy, query, index_find_address))) {
         rule_on(ret, GRANT_ADDRESS, "allowed", match);
+    } else if (policy->allow_paths && query->transport == TRANSPORT_TCP &&
+               (match = index_find_name(policy->allow_paths, query))) {
+        rule_on(ret, GRANT_NAME, "allowed", match);
     } else if (policy->default_allow) {
         rule_on(ret, GRANT_DEFAULT, "default_allow", &allow);
     } else {
-        rule_on(ret, GRANT_NONE, "default_deny", &deny);
+        rule_on(ret, GRANT_NONE, "default_deny", &default_deny);
     }
 }
 
@@ -180,6 +188,19 @@ void policy_decide(const struct policy *policy, const char *name, const struct i
     bool wanted = policy->interception != INTERCEPT_OFF &&
                   (by_name || (ret->allowed && policy->interception == INTERCEPT_ON));
     ret->intercept = wanted && transport == TRANSPORT_TCP && !is_exempt(policy, &query);
+}
+
+void policy_decide_path(const struct policy *policy, const char *name, uint16_t port,
+                        const char *path, struct verdict *verdict)
+{
+    struct query query = {name, NULL, TRANSPORT_TCP, port, PORTS};
+    const struct match *match = index_find_path(policy->allow_paths, &query, path);
+    bool intercept = verdict->intercept;
+    if (match)
+        rule_on(verdict, GRANT_NAME, "allowed", match);
+    else
+        rule_on(verdict, GRANT_NONE, "path_denied", &default_deny);
+    verdict->intercept = intercept;
 }
 
 void policy_decide_lookup(const struct policy *policy, const char *name, struct verdict *ret)

@@ -7,11 +7,13 @@
  *     the platform's denies, then the tenant's
  *     the policy's denies
  *     the policy's allows, then its profiles'
+ *     the policy's allows that have a path
  *     the policy's default
  */
 #pragma once
 
 #include "policy/host.h"
+#include "policy/path.h"
 #include "json/json.h"
 
 #define POLICY_RULES_MAX 10000 /* in each list */
@@ -71,12 +73,17 @@ struct verdict {
      * rule allows them only on a port that it lists, and never on 80 or 443. */
     bool opaque;
     /* A constant: "allowed", "denied", "default_allow", "default_deny", "tenant_denied",
-     * "platform_denied", "blocked_address" or "private_address". */
+     * "platform_denied", "blocked_address", "private_address" or "path_denied". */
     const char *reason;
     /* Such as "egress.allow[1] wildcard_domain *.example.test" or "egress.default_action deny". */
     char rule[VERDICT_RULE_SIZE];
     /* A wildcard decided, and the default would not allow the name anyway. */
     bool by_wildcard;
+    /* Only rules with paths allow it. Nothing may then be sent but HTTP requests that
+     * policy_decide_path() has allowed, so TLS that is not intercepted must be refused. */
+    bool by_path;
+    /* That of the deciding rule, as written, or NULL. It is freed with the policy. */
+    const char *path_prefix;
 };
 
 /* May this canonical name be looked up? It may if any port of it is allowed. */
@@ -87,3 +94,8 @@ void policy_decide_lookup(const struct policy *policy, const char *name, struct 
  * needs no rule for its address. A name rule never covers UDP. */
 void policy_decide(const struct policy *policy, const char *name, const struct ip *address,
                    enum transport transport, uint16_t port, struct verdict *ret);
+
+/* Narrows a verdict on this name and port that is `by_path` to one request. `path` is from
+ * path_normalize(). */
+void policy_decide_path(const struct policy *policy, const char *name, uint16_t port,
+                        const char *path, struct verdict *verdict);

@@ -199,13 +199,32 @@ static int parse_services(const json_t *input, const char *place, struct rule *r
     return 0;
 }
 
+static int parse_path(const json_t *input, unsigned flags, struct rule *rule, struct error *err)
+{
+    if (!(flags & RULES_PATHS) || !rule_is_for_names(rule))
+        return error_set(err, ERR_INVALID,
+                         "only a domain or wildcard_domain in egress.allow can have a path");
+    if (!json_is_string(input) || strlen(json_string_value(input)) != json_string_length(input))
+        return error_set(err, ERR_INVALID, "expected a string with no NUL");
+    AUTO_FREE char *copy = xstrdup(json_string_value(input));
+    const char *prefix = text_trim(copy);
+    AUTO_BUF struct buf normal = {0};
+    if (path_normalize_prefix(prefix, strlen(prefix), &normal, err) < 0)
+        return ERR_INVALID;
+    rule->path_prefix = xstrdup(prefix);
+    rule->normal_prefix = buf_take(&normal);
+    return 0;
+}
+
 static int parse_rule(const json_t *input, const char *place, unsigned flags, struct rule *rule,
                       struct error *err)
 {
-    const char *const known[] = {"domain", "wildcard_domain",
-                                 "ip",     "cidr",
-                                 "ports",  flags & RULES_EXEMPTIONS ? "port" : "protocol",
-                                 NULL};
+    const json_t *path = member_of(input, "path_prefix");
+    const char *service = flags & RULES_EXEMPTIONS ? "port" : "protocol";
+    /* Where a path is out of place, parse_path() says why. */
+    const char *path_key = path || (flags & RULES_PATHS) ? "path_prefix" : NULL;
+    const char *const known[] = {"domain", "wildcard_domain", "ip",     "cidr",
+                                 "ports",  service,           path_key, NULL};
     if (check_members(input, place, known, err) < 0)
         return ERR_INVALID;
 
@@ -228,11 +247,17 @@ static int parse_rule(const json_t *input, const char *place, unsigned flags, st
     AUTO_FREE char *copy = xstrdup(target);
     if (parse_target(text_trim(copy), rule, err) < 0)
         return error_wrap(err, "%s.%s", place, key);
+    if (path && parse_path(path, flags, rule, err) < 0)
+        return error_wrap(err, "%s.path_prefix", place);
     return parse_services(input, place, rule, err);
 }
 
 void rules_free(struct rules *rules)
 {
+    for (size_t i = 0; rules->items && i < rules->count; i++) {
+        free(rules->items[i].path_prefix);
+        free(rules->items[i].normal_prefix);
+    }
     free(rules->items);
     *rules = (struct rules){0};
 }
@@ -245,14 +270,14 @@ int rules_from_json(const json_t *input, const char *place, unsigned flags, stru
         return error_set(err, ERR_INVALID, "%s%sexpected an array of at most %d rules", place,
                          place[0] ? ": " : "", POLICY_RULES_MAX);
 
-    AUTO_FREE struct rule *items = xcalloc(count + 1, sizeof(*items));
+    AUTO_RULES struct rules rules = {xcalloc(count + 1, sizeof(struct rule)), count};
     for (size_t i = 0; i < count; i++) {
         char inner[PLACE_SIZE];
         text_format(inner, sizeof(inner), "%s[%zu]", place, i);
-        if (parse_rule(json_array_get(input, i), inner, flags, &items[i], err) < 0)
+        if (parse_rule(json_array_get(input, i), inner, flags, &rules.items[i], err) < 0)
             return ERR_INVALID;
     }
-    *ret = (struct rules){take(&items), count};
+    *ret = (struct rules){take(&rules.items), count};
     return 0;
 }
 
@@ -310,6 +335,8 @@ static json_t *rule_to_json(const struct rule *rule)
         }
         json_object_set_new(object, "ports", ports);
     }
+    if (rule->path_prefix)
+        json_object_set_new(object, "path_prefix", json_string(rule->path_prefix));
     return object;
 }
 
@@ -333,4 +360,6 @@ void rule_describe(const struct rule *rule, struct buf *out)
         if (rule->ports[i].last != rule->ports[i].first)
             buf_printf(out, "-%u", rule->ports[i].last);
     }
+    if (rule->normal_prefix)
+        buf_printf(out, " path_prefix %s", rule->normal_prefix);
 }

@@ -26,12 +26,15 @@ struct rule {
     struct port_range ports[RULE_PORTS_MAX];
     size_t port_count;
     bool single_port; /* written as an exemption's "port" */
+    /* As written, and as it is matched. NULL stands for all that the name serves. */
+    char *path_prefix, *normal_prefix;
 };
 
 /* What a list of rules accepts. */
 enum {
     RULES_NO_WILDCARDS = 1 << 0,
     RULES_EXEMPTIONS = 1 << 1, /* "port" may stand for "ports" */
+    RULES_PATHS = 1 << 2,
 };
 
 struct rules {

@@ -23,7 +23,8 @@ struct permit {
     char name[NAME_SIZE]; /* as the guest claimed it; empty for none */
     struct ip address;    /* as dialled; zero before that */
     enum grant grant;
-    bool intercept, opaque;
+    bool intercept, opaque, by_path;
+    char *prefix; /* normal; of the rule that allowed a request, or NULL */
 };
 
 static const char *transport_name(const struct flow *flow)
@@ -100,6 +101,8 @@ void flows_remove(struct flow *flow)
     --*active_count(state);
     LIST_REMOVE(state, link);
     metric_add(&open_flows, -1, transport_name(flow));
+    for (size_t i = 0; i < state->permit_count; i++)
+        free(state->permits[i].prefix);
     free(take(&state->permits));
     binding->reserved_bytes -= state->reserved_bytes;
     binding->revoked_count -= state->revoked;
@@ -134,26 +137,42 @@ static const char *decide(const struct flow *flow, const char *claimed, struct v
     return claimed;
 }
 
-static void remember(struct flow_state *state, const char *claimed, const struct ip *address,
-                     const struct verdict *verdict)
+static bool are_equal(const struct permit *a, const struct permit *b)
 {
-    struct permit permit = {
-        .grant = verdict->grant, .intercept = verdict->intercept, .opaque = verdict->opaque};
+    return text_equal(a->name, b->name) &&
+           memcmp(&a->address, &b->address, sizeof(a->address)) == 0 && a->grant == b->grant &&
+           a->opaque == b->opaque && a->intercept == b->intercept && a->by_path == b->by_path &&
+           text_equal(a->prefix ?: "", b->prefix ?: "");
+}
+
+static void remember_prefix(struct flow_state *state, const char *claimed, const struct ip *address,
+                            const char *prefix, const struct verdict *verdict)
+{
+    struct permit permit = {.grant = verdict->grant,
+                            .intercept = verdict->intercept,
+                            .opaque = verdict->opaque,
+                            .by_path = verdict->by_path,
+                            .prefix = (char *)prefix};
     text_copy(permit.name, sizeof(permit.name), claimed ?: "");
     if (address)
         permit.address = *address;
     for (size_t i = 0; i < state->permit_count; i++)
-        if (text_equal(state->permits[i].name, permit.name) &&
-            memcmp(&state->permits[i].address, &permit.address, sizeof(permit.address)) == 0 &&
-            state->permits[i].grant == permit.grant && state->permits[i].opaque == permit.opaque &&
-            state->permits[i].intercept == permit.intercept)
+        if (are_equal(&state->permits[i], &permit))
             return;
-    if (state->permit_count == PERMITS_MAX) {
+    if (state->permit_count == PERMITS_MAX ||
+        (prefix && !flow_reserve(state->flow, strlen(prefix)))) {
         state->has_unlisted_permits = true;
         return;
     }
+    permit.prefix = prefix ? xstrdup(prefix) : NULL;
     state->permits = xreallocarray(state->permits, state->permit_count + 1, sizeof(permit));
     state->permits[state->permit_count++] = permit;
+}
+
+static void remember(struct flow_state *state, const char *claimed, const struct ip *address,
+                     const struct verdict *verdict)
+{
+    remember_prefix(state, claimed, address, NULL, verdict);
 }
 
 void flow_check(struct flow *flow, const char *name, struct verdict *ret)
@@ -161,6 +180,18 @@ void flow_check(struct flow *flow, const char *name, struct verdict *ret)
     decide(flow, name, ret);
     if (ret->allowed)
         remember(flow->state, name, NULL, ret);
+}
+
+void flow_check_path(struct flow *flow, const char *name, const char *path, struct verdict *verdict)
+{
+    policy_decide_path(flow->state->binding->policy, name, flow->port, path, verdict);
+    if (!verdict->allowed)
+        return;
+    /* The request may last, so the flow does only while all of its rule's prefix is allowed. */
+    AUTO_BUF struct buf prefix = {0};
+    struct error err;
+    path_normalize_prefix(verdict->path_prefix, strlen(verdict->path_prefix), &prefix, &err);
+    remember_prefix(flow->state, name, NULL, buf_text(&prefix), verdict);
 }
 
 struct attempt {
@@ -226,8 +257,11 @@ static bool still_holds(const struct flow *flow, const struct permit *permit, st
     if (!ret->allowed)
         return false;
     if ((ret->intercept && !permit->intercept) || (permit->opaque && !ret->opaque) ||
-        (ret->grant == GRANT_NAME && permit->grant != GRANT_NAME))
+        (ret->grant == GRANT_NAME && permit->grant != GRANT_NAME) ||
+        (ret->by_path && !permit->by_path))
         return false;
+    if (ret->by_path && permit->prefix)
+        policy_decide_path(flow->state->binding->policy, name, flow->port, permit->prefix, ret);
     if (memcmp(&permit->address, &(struct ip){0}, sizeof(struct ip)) != 0)
         policy_decide(flow->state->binding->policy, name, &permit->address, flow->state->transport,
                       flow->port, ret);
@@ -268,7 +302,9 @@ void flows_revoke(struct binding *binding)
         if (state->dialled_name[0] && !state->revoked) {
             policy_decide(binding->policy, state->dialled_name, NULL, state->transport,
                           state->flow->port, &verdict);
-            if (!verdict.allowed)
+            struct verdict applied;
+            decide(state->flow, state->dialled_name, &applied);
+            if (!verdict.allowed || (verdict.by_path && !applied.by_path))
                 revoke_flow(state, state->dialled_name, verdict.rule);
         }
         if (state->has_unlisted_permits && !state->revoked)

@@ -8,6 +8,7 @@ import re
 import ssl
 import struct
 import subprocess
+import threading
 from dataclasses import dataclass
 
 import pytest
@@ -265,6 +266,69 @@ def test_every_http2_stream_is_checked(guest, origins):
         assert [streams[number].reset for number in malformed] == [1] * 4
     arrived = [(stream.head[":authority"], stream.head[":path"]) for stream in origin.streams]
     assert arrived == [(one, "/first"), (one, "/last")] * 2
+
+
+def test_no_request_leaves_an_allowed_prefix(guest, origins):
+    h2 = http2.Origin(origins, "paths.h2.test")
+    rules = [{"domain": name, "path_prefix": "/pub"} for name in (A, FRONT_A, h2.name)]
+    rules.append({"domain": A, "ports": [22], "path_prefix": "/"})
+    guest.allow(*rules, B, tls_interception_exemptions=[{"domain": FRONT_A}])
+    written, normal = "/x/../pub/./%61?q=/../%2e", "/pub/a?q=/../%2e"
+    outside = ["/pub/../key", "/public", "/key?/pub"]
+    unclear = ["/pub/%2e%2e/key", "/pub/..%2fkey", "/pub/..\\key", "/pub/..;/key", "/pub//", "/%00"]
+    statuses = [403] * len(outside) + [400] * len(unclear)
+
+    first = get(A, written, "")
+    *answers, exempt, raw, untouched = guest.hold(
+        *(talk for path in outside + unclear for talk in both(A, first + get(A, path))),
+        say(FRONT_A, 443, get(FRONT_A, "/pub"), sni=FRONT_A),
+        say(A, 22, "SSH-2.0-guest\r\n"),
+        say(B, 443, get(B, "/pub/../%2e;//x"), sni=B),
+    )
+    assert arrivals(origins.a) == [(A, normal)] * len(answers)
+    assert [heard.statuses for heard in answers] == [[200, s] for s in statuses for _ in range(2)]
+    assert (exempt.end, raw.data) == ("TLSV1_ALERT_ACCESS_DENIED", b"")
+    assert origins.front.connections == [] and 22 not in origins.a.connections
+    assert untouched.statuses == [200] and arrivals(origins.b) == [(B, "/pub/../%2e;//x")]
+    guest.event(host=FRONT_A, reason="path_unreadable")
+
+    for port, sni in ((443, h2.name), (80, None)):
+        client = http2.Peer(client=True)
+        refused = [client.start(http2.request(h2.name, path)) for path in outside + unclear]
+        control = client.start(http2.request(h2.name, written, "POST"), end=False)
+        client.h2.send_data(control, b"the end", end_stream=True)
+        step = (client.h2.data_to_send(), "the end")
+        client.feed(guest.hold(say(h2.name, port, step, sni=sni, alpn="h2"))[0].data)
+        assert [int(client.streams[number].head[":status"]) for number in refused] == statuses
+    assert [stream.head[":path"] for stream in h2.streams] == [normal] * 2
+
+    base = f"/v1/sandboxes/{guest.id}"
+    guest.event(host=h2.name, port=80, allowed=True)
+    checked = guest.api.request("POST", f"{base}/egress-check", {"url": f"https://{A}/pub/../key"})
+    assert checked.expect(200)["reason"] == "path_denied"
+    policy = guest.api.request("GET", f"{base}/egress-suggestion").expect(200)["policy"]
+    suggested = [rule for rule in policy["egress"]["allow"] if rule.get("domain") == h2.name]
+    assert {rule.get("path_prefix") for rule in suggested} == {"/pub", "/public", "/key"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "survives"),
+    [("/pub", "/pub/other", False), (None, "/other", False), ("/pub", "/", True)],
+)
+def test_a_reply_in_flight_ends_with_its_path(guest, origins, monkeypatch, before, after, survives):
+    updated = threading.Event()
+
+    def update_midway(handler):
+        handler.reply(b"", content_length="4")
+        guest.allow({"domain": A, "path_prefix": after})
+        updated.set()
+        handler.wfile.write(b"rest")
+
+    monkeypatch.setitem(origins.a.routes, "/pub/slow", update_midway)
+    guest.allow({"domain": A, "path_prefix": before})
+    (heard,) = guest.hold(say(A, 443, get(A, "/pub/slow"), sni=A))
+    assert updated.wait(30 * SLOWNESS)
+    assert heard.data.endswith(b"rest") == survives
 
 
 def test_ambiguous_framing_gets_400_and_a_close(guest, origins):

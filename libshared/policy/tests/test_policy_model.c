@@ -20,6 +20,7 @@ struct model_rule {
     const char *protocol;
     unsigned ports[3][2];
     size_t port_count;
+    char prefix[32]; /* empty for none */
 };
 
 struct list {
@@ -40,6 +41,8 @@ struct probe {
     const struct ip *address;
     bool udp;
     unsigned port;
+    bool by_path;     /* only rules with paths count; otherwise only the others */
+    const char *path; /* NULL for a connection */
 };
 
 /* Rules end at these, and probes go to them and to their neighbours. */
@@ -58,6 +61,15 @@ static void pick_name(char name[32])
     for (unsigned left = 1 + below(3); left > 0; left--)
         buf_puts(&text, labels[below(ARRAY_LEN(labels))]);
     text_format(name, 32, "%stest", text.data);
+}
+
+static void pick_path(char path[32], unsigned segments)
+{
+    static const char *const names[] = {"/a", "/ab", "/b"};
+    AUTO_BUF struct buf text = {0};
+    for (; segments > 0; segments--)
+        buf_puts(&text, names[below(ARRAY_LEN(names))]);
+    text_format(path, 32, "%s%s", buf_text(&text), text.length && below(4) ? "" : "/");
 }
 
 static struct ip pick_address(void)
@@ -127,6 +139,9 @@ static void pick_model(struct model *model)
     fill(&model->tenant_deny, "tenant_deny", below(4), ANY);
     fill(&model->deny, "egress.deny", below(12), ANY);
     fill(&model->allow, "egress.allow", below(LIST_MAX), ANY);
+    for (size_t i = 0; i < model->allow.count && !model->default_allow; i++)
+        if (model->allow.rules[i].target.name[0] && below(2))
+            pick_path(model->allow.rules[i].prefix, below(3));
     fill(&model->exempt, "", below(5), ANY & ~PROTOCOLS);
     fill(&model->profile_allow, "profiles.p.allow", 1 + below(6), ANY & ~WILDCARDS);
     fill(&model->profile_exempt, "", below(3), NAMES | PORTS);
@@ -169,8 +184,8 @@ static json_t *as_json(const struct list *list)
         for (size_t i = 0; i < rule->port_count; i++)
             json_array_append_new(ports,
                                   json_sprintf("%u-%u", rule->ports[i][0], rule->ports[i][1]));
-        json_array_append_new(array, json_pack("{ss ss* so*}", key, target.data, "protocol",
-                                               rule->protocol, "ports", ports));
+        json_array_append_new(array, json_pack("{ss ss* so* ss*}", key, target.data, "protocol",
+                                               rule->protocol, "ports", ports, "path_prefix", rule->prefix[0] ? rule->prefix : NULL));
     }
     return array;
 }
@@ -229,6 +244,16 @@ static bool covers_service(const struct model_rule *rule, const struct probe *pr
     return covered && (!rule->protocol || text_equal(rule->protocol, probe->udp ? "udp" : "tcp"));
 }
 
+static bool covers_path(const struct model_rule *rule, const struct probe *probe)
+{
+    if (probe->by_path != (rule->prefix[0] != '\0'))
+        return false;
+    if (!probe->path || text_equal(probe->path, rule->prefix))
+        return true;
+    const char *rest = text_after(probe->path, rule->prefix);
+    return rest && (rest[0] == '/' || rest[-1] == '/');
+}
+
 /* In one list or two, rules with ports first. Writes the rule's place to *out. */
 static const struct model_rule *search(const struct list *a, const struct list *b,
                                        const struct probe *probe, bool by_name, struct verdict *out)
@@ -238,7 +263,7 @@ static const struct model_rule *search(const struct list *a, const struct list *
             for (size_t i = 0; i < list->count; i++) {
                 const struct model_rule *rule = &list->rules[i];
                 if ((rule->port_count > 0) != with_ports || !covers_service(rule, probe) ||
-                    !covers_target(rule, probe, by_name))
+                    !covers_target(rule, probe, by_name) || !covers_path(rule, probe))
                     continue;
                 text_format(out->rule, sizeof(out->rule), "%s[%zu] ", list->place, i);
                 out->by_wildcard = rule->wildcard;
@@ -295,11 +320,15 @@ static struct verdict predict(const struct model *model, const struct probe *pro
     const struct list *profile = model->has_profile ? &model->profile_allow : NULL;
     const struct model_rule *rule =
         probe->udp ? NULL : search(&model->allow, profile, probe, true, &out);
+    struct probe any_path = *probe;
+    any_path.by_path = true;
     out.by_wildcard &= !model->default_allow;
     if (rule)
         out.grant = GRANT_NAME;
     else if (search(&model->allow, profile, probe, false, &out))
         out.grant = GRANT_ADDRESS;
+    else if ((out.by_path = !probe->udp && search(&model->allow, NULL, &any_path, true, &out)))
+        out.grant = GRANT_NAME;
     else if (model->default_allow)
         out.grant = GRANT_DEFAULT;
     out.allowed = out.grant != GRANT_NONE;
@@ -308,7 +337,7 @@ static struct verdict predict(const struct model *model, const struct probe *pro
                                               : "allowed";
     out.opaque = rule && !model->default_allow
                      ? rule->port_count > 0 && probe->port != 80 && probe->port != 443
-                     : out.allowed;
+                     : out.allowed && !out.by_path;
 
     out.intercept = intercepts(model, probe, &out);
     return out;
@@ -332,6 +361,28 @@ static struct ip respell(struct ip ip)
     return !ip_is_v4(&ip) || below(2) ? ip : below(2) ? nat64 : six_to_four;
 }
 
+/* The engine gets the path by a detour, as a guest might write it. */
+static const char *compare_a_request(const struct model *model, const struct policy *policy,
+                                     struct probe probe, struct verdict got, int round)
+{
+    char path[32];
+    pick_path(path, below(4));
+    AUTO_FREE char *written = xasprintf("%s/./..%s", below(2) ? "/%61" : "/b", path);
+    AUTO_BUF struct buf normal = {0};
+    struct error err;
+    assert_int_equal(path_normalize(written, strlen(written), &normal, &err), 0);
+    policy_decide_path(policy, probe.name, probe.port, normal.data, &got);
+
+    probe.by_path = true;
+    probe.path = path;
+    struct verdict wanted = {0};
+    const struct model_rule *rule = search(&model->allow, NULL, &probe, true, &wanted);
+    if (got.allowed != (rule != NULL) || got.opaque || !text_after(got.rule, wanted.rule) ||
+        !text_equal(got.path_prefix ?: "", rule ? rule->prefix : ""))
+        fail_msg("round %d: %s is %s by %s", round, written, got.reason, got.rule);
+    return rule ? "allowed by path" : got.reason;
+}
+
 /* Returns the reason that both gave. */
 static const char *compare_a_flow(const struct model *model, const struct policy *policy, int round)
 {
@@ -340,18 +391,18 @@ static const char *compare_a_flow(const struct model *model, const struct policy
     struct ip spelled = respell(target.address);
     unsigned form = below(3), port = edge_ports[below(ARRAY_LEN(edge_ports))] + below(3) - 1;
     struct probe probe = {form != 0 ? target.name : NULL, form != 1 ? &target.address : NULL,
-                          below(4) == 0, MIN(port, 65535)};
+                          below(4) == 0, .port = MIN(port, 65535)};
 
     struct verdict got, wanted = predict(model, &probe);
     policy_decide(policy, probe.name, probe.address ? &spelled : NULL,
                   probe.udp ? TRANSPORT_UDP : TRANSPORT_TCP, probe.port, &got);
-    if (got.allowed != wanted.allowed || got.grant != wanted.grant ||
+    if (got.allowed != wanted.allowed || got.grant != wanted.grant || got.by_path != wanted.by_path ||
         got.intercept != wanted.intercept || got.opaque != wanted.opaque ||
         got.by_wildcard != wanted.by_wildcard || !text_equal(got.reason, wanted.reason) ||
         !text_after(got.rule, wanted.rule))
         fail_msg("round %d, port %u: %s by %s, but the model says %s by %s", round, probe.port,
                  got.reason, got.rule, wanted.reason, wanted.rule);
-    return got.reason;
+    return got.by_path ? compare_a_request(model, policy, probe, got, round) : got.reason;
 }
 
 static void the_engine_agrees_with_the_model(UNUSED void **state)
@@ -378,7 +429,7 @@ static void the_engine_agrees_with_the_model(UNUSED void **state)
         policy_free(policy);
         platform_free(platform);
     }
-    assert_int_equal(json_object_size(reasons), 8);
+    assert_int_equal(json_object_size(reasons), 10);
 }
 
 int main(void)

@@ -7,6 +7,8 @@
 #include "crypto/base64.h"
 #include "rpc/rpc.h"
 
+#include <string.h>
+
 #define BROKER_TIMEOUT_MS 30000
 #define PEM_LINE_BYTES 48
 
@@ -36,12 +38,13 @@ int egress_suggest(const char *org_id, const char *sandbox_id, json_t **ret, str
     AUTO_ROWS PGresult *rows = NULL;
     /* A name that was smuggled in under another is no need of the workload's. */
     if (network_of_sandbox(org_id, sandbox_id, &network, err) < 0 ||
-        core_query("SELECT DISTINCT host, protocol = 'udp' AS is_udp, port, "
+        core_query("SELECT DISTINCT host, protocol = 'udp' AS is_udp, port, path, "
+                   "  protocol IN ('tls', 'https') AS is_tls, "
                    "  protocol IN ('tcp', 'udp') AND (allowed OR reason = 'unknown_protocol') AS "
                    "is_opaque "
                    "FROM egress_events "
                    "WHERE sandbox_id = $1 AND host <> '' AND reason <> 'host_mismatch' "
-                   "ORDER BY host, is_udp, port",
+                   "ORDER BY host, is_udp, port, path",
                    DB_ARGS(sandbox_id), &rows, err) < 0)
         return error_failure(err->code);
 
@@ -52,6 +55,10 @@ int egress_suggest(const char *org_id, const char *sandbox_id, json_t **ret, str
         attempts[i].port = (uint16_t)db_int(rows, i, "port");
         attempts[i].transport = db_bool(rows, i, "is_udp") ? TRANSPORT_UDP : TRANSPORT_TCP;
         attempts[i].is_opaque = db_bool(rows, i, "is_opaque");
+        attempts[i].is_tls = db_bool(rows, i, "is_tls");
+        const char *path = db_text(rows, i, "path");
+        attempts[i].path_length = strlen(path);
+        attempts[i].path = path[0] ? path : NULL;
     }
     return explain_suggest(network, attempts, count, ret, err);
 }

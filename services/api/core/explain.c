@@ -13,13 +13,18 @@ static const struct scheme {
     const char *name;
     uint16_t port; /* 0 if it must be given */
     enum transport transport;
-    bool is_opaque;
+    bool is_opaque, is_tls, is_http;
 } schemes[] = {
-    {"http", 80, TRANSPORT_TCP, false}, {"https", 443, TRANSPORT_TCP, false},
-    {"ws", 80, TRANSPORT_TCP, false},   {"wss", 443, TRANSPORT_TCP, false},
-    {"tls", 0, TRANSPORT_TCP, false},   {"ssh", 22, TRANSPORT_TCP, true},
-    {"git", 9418, TRANSPORT_TCP, true}, {"tcp", 0, TRANSPORT_TCP, true},
-    {"udp", 0, TRANSPORT_UDP, true},    {"dns", 0, TRANSPORT_TCP, false},
+    {"http", 80, TRANSPORT_TCP, .is_http = true},
+    {"https", 443, TRANSPORT_TCP, .is_tls = true, .is_http = true},
+    {"ws", 80, TRANSPORT_TCP, .is_http = true},
+    {"wss", 443, TRANSPORT_TCP, .is_tls = true, .is_http = true},
+    {"tls", 0, TRANSPORT_TCP, .is_tls = true},
+    {"ssh", 22, TRANSPORT_TCP, .is_opaque = true},
+    {"git", 9418, TRANSPORT_TCP, .is_opaque = true},
+    {"tcp", 0, TRANSPORT_TCP, .is_opaque = true},
+    {"udp", 0, TRANSPORT_UDP, .is_opaque = true},
+    {"dns", 0, TRANSPORT_TCP, .is_opaque = false},
 };
 
 static void uri_free(struct evhttp_uri **uri)
@@ -39,6 +44,17 @@ static int parse_host(const char *text, char ret[NAME_SIZE], struct error *err)
     return 0;
 }
 
+static void find_path(const char *url, struct attempt *attempt)
+{
+    const char *authority = strstr(url, "://") + 3;
+    const char *path = authority + strcspn(authority, "/?#");
+    size_t length = strcspn(path, "?#");
+    for (bool is_last = !path[length]; is_last && length > 0 && strchr(" \t\r\n", path[length - 1]);)
+        length--;
+    attempt->path = path;
+    attempt->path_length = length;
+}
+
 int explain_parse_url(const char *url, struct attempt *ret, struct error *err)
 {
     if (strlen(url) > EXPLAIN_URL_MAX)
@@ -55,7 +71,9 @@ int explain_parse_url(const char *url, struct attempt *ret, struct error *err)
             return error_set(
                 err, ERR_INVALID,
                 "the schemes are http, https, ws, wss, tls, ssh, git, tcp, udp and dns");
-    struct attempt attempt = {.transport = scheme->transport, .is_opaque = scheme->is_opaque};
+    struct attempt attempt = {.transport = scheme->transport, .is_opaque = scheme->is_opaque, .is_tls = scheme->is_tls};
+    if (scheme->is_http)
+        find_path(url, &attempt);
     if (parse_host(evhttp_uri_get_host(uri), attempt.host, err) < 0)
         return ERR_INVALID;
 
@@ -80,6 +98,25 @@ static bool is_address(const struct attempt *attempt)
     return ip_parse(attempt->host, &(struct ip){0});
 }
 
+static void decide_path(const struct policy *policy, const struct attempt *attempt,
+                        struct verdict *verdict)
+{
+    AUTO_BUF struct buf path = {0};
+    struct error err;
+    if (attempt->is_tls && !verdict->intercept) {
+        verdict->allowed = false;
+        verdict->reason = "path_unreadable";
+    } else if (!attempt->path) {
+        return;
+    } else if (path_normalize(attempt->path, attempt->path_length, &path, &err) < 0) {
+        verdict->allowed = false;
+        verdict->reason = "ambiguous_path";
+        verdict->rule[0] = '\0';
+    } else {
+        policy_decide_path(policy, attempt->host, attempt->port, path.data, verdict);
+    }
+}
+
 static struct verdict decide(const struct policy *policy, const struct attempt *attempt)
 {
     struct verdict verdict;
@@ -94,11 +131,23 @@ static struct verdict decide(const struct policy *policy, const struct attempt *
         verdict.allowed = false;
         verdict.reason = "unknown_protocol";
     }
+    if (verdict.allowed && verdict.by_path)
+        decide_path(policy, attempt, &verdict);
     return verdict;
 }
 
 static const char *describe(const struct verdict *verdict, const struct attempt *attempt)
 {
+    if (verdict->allowed && verdict->by_path && !attempt->path)
+        return "allowed, but only for HTTP requests under the paths that rules list";
+    if (text_equal(verdict->reason, "path_denied"))
+        return "only rules with a path_prefix allow this host and port, and none covers this path";
+    if (text_equal(verdict->reason, "ambiguous_path"))
+        return "servers read such a path in different ways, so no path_prefix covers it";
+    if (text_equal(verdict->reason, "path_unreadable"))
+        return "it is allowed only by path, but its TLS is exempt or interception is off";
+    if (text_equal(verdict->reason, "unknown_protocol") && verdict->by_path)
+        return "a rule with a path_prefix covers only HTTP";
     if (verdict->allowed)
         return is_address(attempt) || attempt->port == 0
                    ? "allowed"
@@ -131,8 +180,12 @@ int explain_attempt(const json_t *network, const struct attempt *attempt, json_t
 /* Why no allow of the sandbox's own could serve the attempt, or NULL. */
 static const char *obstacle(const struct verdict *verdict, const struct attempt *attempt)
 {
+    /* A rule for another protocol would open every path on its port as well. */
+    if (!verdict->allowed && verdict->by_path)
+        return verdict->reason;
     if (!verdict->allowed && !text_equal(verdict->reason, "default_deny") &&
-        !text_equal(verdict->reason, "unknown_protocol"))
+        !text_equal(verdict->reason, "unknown_protocol") &&
+        !text_equal(verdict->reason, "path_denied"))
         return verdict->reason;
     if (is_address(attempt))
         return attempt->port == 0 ? "not_a_name" : NULL;
@@ -150,9 +203,11 @@ struct suggestion {
 static void leave_out(struct suggestion *suggestion, const struct attempt *attempt,
                       const char *reason, const char *rule)
 {
-    json_array_append_new(suggestion->left_out,
-                          json_pack("{s:s, s:i, s:s, s:s}", "host", attempt->host, "port",
-                                    attempt->port, "reason", reason, "rule", rule));
+    AUTO_JSON json_t *entry = json_pack("{s:s, s:i, s:s, s:s}", "host", attempt->host, "port",
+                                        attempt->port, "reason", reason, "rule", rule);
+    json_t *list = suggestion->left_out;
+    if (!json_equal(entry, json_array_get(list, json_array_size(list) - 1)))
+        json_array_append(list, entry);
 }
 
 static json_t *make_rule(const struct attempt *attempt, json_t *ports)
@@ -173,11 +228,48 @@ static json_t *make_rule(const struct attempt *attempt, json_t *ports)
     return rule;
 }
 
+/* Takes the rule. */
+static void add_rule(struct suggestion *suggestion, const struct attempt *attempt, json_t *rule)
+{
+    AUTO_JSON json_t *written =
+        json_pack("{s:{s:s, s:[o]}}", "egress", "default_action", "deny", "allow", rule);
+    AUTO_JSON json_t *canonical = NULL;
+    struct error err;
+    if (json_array_size(suggestion->allow) == POLICY_RULES_MAX)
+        leave_out(suggestion, attempt, "too_many_rules", "");
+    else if (policy_normalize(written, &canonical, &err) < 0)
+        leave_out(suggestion, attempt, "no_rule_can_name_it", "");
+    else
+        json_array_extend(suggestion->allow,
+                          json_object_get(json_object_get(canonical, "egress"), "allow"));
+}
+
+/* Keeps the prefix that allows the attempt, or else makes one of its path. `seen` is a set. */
+static void suggest_path(struct suggestion *suggestion, const struct attempt *attempt,
+                         const struct verdict *verdict, json_t *seen)
+{
+    AUTO_BUF struct buf prefix = {0};
+    struct error err;
+    if (verdict->allowed)
+        buf_puts(&prefix, verdict->path_prefix);
+    else
+        path_normalize(attempt->path, attempt->path_length, &prefix, &err);
+    AUTO_FREE char *key = xasprintf("%u%s", attempt->port, buf_text(&prefix));
+    if (json_object_get(seen, key))
+        return;
+    json_object_set_new(seen, key, json_true());
+
+    AUTO_JSON json_t *ports = attempt->port ? json_pack("[i]", attempt->port) : NULL;
+    json_t *rule = make_rule(attempt, ports);
+    json_object_set_new(rule, "path_prefix", json_string(buf_text(&prefix)));
+    add_rule(suggestion, attempt, rule);
+}
+
 /* For attempts with one host and transport. A name that was only looked up gets no ports. */
 static void suggest_rule(struct suggestion *suggestion, const struct attempt *attempts,
                          size_t count)
 {
-    AUTO_JSON json_t *ports = json_array();
+    AUTO_JSON json_t *ports = json_array(), *prefixes = json_object();
     const struct attempt *needed = NULL;
     for (const struct attempt *attempt = attempts; attempt < attempts + count; attempt++) {
         if (attempt->port == 0 && attempts[count - 1].port != 0)
@@ -186,24 +278,18 @@ static void suggest_rule(struct suggestion *suggestion, const struct attempt *at
         const char *reason = obstacle(&verdict, attempt);
         if (reason) {
             leave_out(suggestion, attempt, reason, reason == verdict.reason ? verdict.rule : "");
+        } else if (verdict.allowed ? verdict.by_path : text_equal(verdict.reason, "path_denied")) {
+            /* A connection needs no rule besides those of its requests. */
+            if (attempt->path || attempt + 1 == attempts + count || attempt[1].port != attempt->port)
+                suggest_path(suggestion, attempt, &verdict, prefixes);
         } else if (!decide(suggestion->profiles, attempt).allowed) {
             if (attempt->port && (!needed || needed->port != attempt->port))
                 json_array_append_new(ports, json_integer(attempt->port));
             needed = attempt;
         }
     }
-    if (!needed)
-        return;
-
-    AUTO_JSON json_t *written = json_pack("[o]", make_rule(needed, ports));
-    AUTO_JSON json_t *canonical = NULL;
-    struct error err;
-    if (json_array_size(suggestion->allow) == POLICY_RULES_MAX)
-        leave_out(suggestion, needed, "too_many_rules", "");
-    else if (policy_normalize_rules(written, &canonical, &err) < 0)
-        leave_out(suggestion, needed, "no_rule_can_name_it", "");
-    else
-        json_array_extend(suggestion->allow, canonical);
+    if (needed)
+        add_rule(suggestion, needed, make_rule(needed, ports));
 }
 
 int explain_suggest(const json_t *network, const struct attempt *attempts, size_t count,

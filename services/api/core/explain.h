@@ -12,9 +12,13 @@ struct attempt {
     uint16_t port;        /* 0 for a lookup */
     enum transport transport;
     bool is_opaque; /* neither HTTP nor TLS */
+    bool is_tls;
+    /* Of an HTTP request, with no query; else NULL. It is borrowed, and need not end in a NUL. */
+    const char *path;
+    size_t path_length;
 };
 
-/* What a client would try for this URL. Fails with ERR_INVALID. */
+/* What a client would try for this URL, which must outlive *ret. Fails with ERR_INVALID. */
 int explain_parse_url(const char *url, struct attempt *ret, struct error *err);
 
 /* {allowed, rule, reason, message, host, port, intercepted} */
@@ -22,7 +26,7 @@ int explain_attempt(const json_t *network, const struct attempt *attempt, json_t
                     struct error *err);
 
 /* {policy, left_out: [{host, port, rule, reason}]}: the sandbox's policy with the default action
- * deny, and just the allows that these attempts need. They must be sorted by host, transport and
- * port. */
+ * deny, and just the allows that these attempts need. They must be sorted by host, transport, port
+ * and path. What only path rules allow now gets only path rules. */
 int explain_suggest(const json_t *network, const struct attempt *attempts, size_t count,
                     json_t **ret, struct error *err);

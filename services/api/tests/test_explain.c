@@ -95,7 +95,7 @@ static void a_suggestion_allows_all_that_can_be_and_needs_each_rule(UNUSED void 
             bool udp = i / ARRAY_LEN(ports) % 2;
             uint16_t port = ports[i % ARRAY_LEN(ports)];
             attempts[count] =
-                (struct attempt){"", port, udp ? TRANSPORT_UDP : TRANSPORT_TCP, udp || port == 22};
+                (struct attempt){"", port, udp ? TRANSPORT_UDP : TRANSPORT_TCP, .is_opaque = udp || port == 22};
             text_copy(attempts[count++].host, NAME_SIZE, hosts[host].host);
             possible += hosts[host].can_be_allowed && (hosts[host].is_address || !udp);
         }
@@ -113,7 +113,7 @@ static void a_suggestion_allows_all_that_can_be_and_needs_each_rule(UNUSED void 
         assert_int_equal(json_array_size(json_object_get(suggestion, "left_out")) > 0,
                          possible < count);
         assert_false(
-            is_allowed(network, &(struct attempt){"a.example.test", 80, TRANSPORT_TCP, false}));
+            is_allowed(network, &(struct attempt){"a.example.test", 80, .transport = TRANSPORT_TCP}));
 
         json_t *allow = json_object_get(json_object_get(policy, "egress"), "allow");
         for (size_t i = 0; i < json_array_size(allow); i++) {
@@ -129,12 +129,65 @@ static void a_scan_of_many_ports_becomes_one_range(UNUSED void **state)
 {
     struct attempt attempts[33];
     for (size_t i = 0; i < ARRAY_LEN(attempts); i++)
-        attempts[i] = (struct attempt){"192.0.2.1", (uint16_t)(1000 + 2 * i), TRANSPORT_TCP, true};
+        attempts[i] = (struct attempt){"192.0.2.1", (uint16_t)(1000 + 2 * i), TRANSPORT_TCP, .is_opaque = true};
     AUTO_JSON json_t *network = json_object(), *suggestion = NULL;
     struct error err;
     assert_int_equal(explain_suggest(network, attempts, ARRAY_LEN(attempts), &suggestion, &err), 0);
     AUTO_FREE char *text = json_format(suggestion);
     assert_non_null(strstr(text, "\"ports\":[\"1000-1064\"]"));
+}
+
+#define BY_PATH                                                                                   \
+    "{'policy':{'egress':{'default_action':'deny','allow':[{'wildcard_domain':'*.example.test'," \
+    "'path_prefix':'/v1'}]},'tls_interception_exemptions':[{'domain':'pinned.example.test'}]}}"
+
+static void a_check_honours_paths(UNUSED void **state)
+{
+    static const char *const cases[][2] = {
+        {"https://a.example.test/v1?x=/../..", "allowed"},
+        {" https://a.example.test/v1\r\n", "allowed"},
+        {"http://pinned.example.test/x/../v1/y#z", "allowed"},
+        {"dns://a.example.test", "allowed"},
+        {"https://a.example.test", "path_denied"},
+        {"https://a.example.test?/v1", "path_denied"},
+        {"https://a.example.test/v10", "path_denied"},
+        {"wss://a.example.test/v1/../x", "path_denied"},
+        {"https://a.example.test/v1/%2e%2e/x", "ambiguous_path"},
+        {"https://pinned.example.test/v1", "path_unreadable"},
+        {"ssh://a.example.test/v1", "unknown_protocol"},
+    };
+    AUTO_JSON json_t *network = quoted_json(BY_PATH);
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct attempt attempt;
+        struct error err;
+        AUTO_JSON json_t *verdict = NULL;
+        assert_int_equal(explain_parse_url(cases[i][0], &attempt, &err), 0);
+        assert_int_equal(explain_attempt(network, &attempt, &verdict, &err), 0);
+        assert_string_equal(json_get_text(verdict, "reason"), cases[i][1]);
+        assert_int_equal(is_allowed(network, &attempt), text_equal(cases[i][1], "allowed"));
+    }
+}
+
+static void a_suggestion_keeps_a_host_to_paths(UNUSED void **state)
+{
+    static const char *const urls[] = {
+        "dns://a.example.test",          "tcp://a.example.test:22",     "tls://a.example.test:443",
+        "https://a.example.test/v1/%2e", "https://a.example.test/v1/a", "https://a.example.test/v1/b",
+        "https://a.example.test/v2/./c", "dns://b.example.test",
+    };
+    struct attempt attempts[ARRAY_LEN(urls)];
+    struct error err;
+    for (size_t i = 0; i < ARRAY_LEN(urls); i++)
+        assert_int_equal(explain_parse_url(urls[i], &attempts[i], &err), 0);
+    AUTO_JSON json_t *network = quoted_json(BY_PATH), *suggestion = NULL;
+    assert_int_equal(explain_suggest(network, attempts, ARRAY_LEN(urls), &suggestion, &err), 0);
+    AUTO_JSON json_t *wanted =
+        quoted_json("{'default_action':'deny','allow':["
+                    "{'domain':'a.example.test','ports':[443],'path_prefix':'/v1'},"
+                    "{'domain':'a.example.test','ports':[443],'path_prefix':'/v2/c'},"
+                    "{'domain':'b.example.test','path_prefix':'/v1'}]}");
+    assert_true(json_equal(json_object_get(json_object_get(suggestion, "policy"), "egress"), wanted));
+    assert_int_equal(json_array_size(json_object_get(suggestion, "left_out")), 2);
 }
 
 int main(void)
@@ -143,6 +196,8 @@ int main(void)
         cmocka_unit_test(a_url_gives_the_host_and_port_that_a_client_would_use),
         cmocka_unit_test(a_suggestion_allows_all_that_can_be_and_needs_each_rule),
         cmocka_unit_test(a_scan_of_many_ports_becomes_one_range),
+        cmocka_unit_test(a_check_honours_paths),
+        cmocka_unit_test(a_suggestion_keeps_a_host_to_paths),
     };
     return cmocka_run_group_tests(tests, load_platform, free_platform);
 }

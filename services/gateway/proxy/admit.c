@@ -34,8 +34,27 @@ static int read_claim(const struct session *session, const struct request *reque
     return 0;
 }
 
+static int decide_path(struct session *session, const char *name, const char *given,
+                       struct buf *target, struct verdict *verdict, struct refusal *refusal)
+{
+    size_t length = strcspn(given, "?");
+    struct error err;
+    if (path_normalize(given, length, target, &err) < 0)
+        return refuse(refusal, 400, "ambiguous_path", "%s is allowed only by path, and %s", name,
+                      err.message);
+    flow_check_path(session->flow, name, target->data, verdict);
+    if (!verdict->allowed) {
+        refuse(refusal, 403, verdict->reason, "no path_prefix for %s port %u covers %.256s", name,
+               session->flow->port, target->data);
+        text_copy(refusal->rule, sizeof(refusal->rule), verdict->rule);
+        return ERR_FORBIDDEN;
+    }
+    buf_puts(target, given + length);
+    return 0;
+}
+
 static int decide(struct session *session, const struct request *request, struct authority *claim,
-                  struct verdict *verdict, struct refusal *refusal)
+                  struct buf *target, struct verdict *verdict, struct refusal *refusal)
 {
     if (read_claim(session, request, claim, refusal) < 0)
         return ERR_FORBIDDEN;
@@ -52,6 +71,9 @@ static int decide(struct session *session, const struct request *request, struct
     flow_check(session->flow, claim->host, verdict);
     if (!verdict->allowed)
         return refuse_by_rule(refusal, session, claim->host, verdict);
+    if (verdict->by_path &&
+        decide_path(session, claim->host, request->line.path, target, verdict, refusal) < 0)
+        return ERR_FORBIDDEN;
     if (session->name[0])
         return 0;
     if (session_dial(session, claim->host, refusal) < 0)
@@ -61,7 +83,7 @@ static int decide(struct session *session, const struct request *request, struct
 }
 
 int admit_request(struct session *session, const struct request *request,
-                  char ret[AUTHORITY_TEXT_SIZE], struct refusal *refusal)
+                  char ret[AUTHORITY_TEXT_SIZE], struct buf *target, struct refusal *refusal)
 {
     if (session->doom.status) {
         *refusal = session->doom;
@@ -69,11 +91,12 @@ int admit_request(struct session *session, const struct request *request,
     }
     struct authority claim = {0};
     struct verdict verdict = {0};
-    if (decide(session, request, &claim, &verdict, refusal) < 0) {
+    if (decide(session, request, &claim, target, &verdict, refusal) < 0) {
         session_report_refused(session, claim.host[0] ? claim.host : NULL, &request->line, refusal);
         return ERR_FORBIDDEN;
     }
-    session_report_allowed(session, claim.host, &request->line, &verdict);
+    struct request_line sent = {request->line.method, target->data ?: request->line.path};
+    session_report_allowed(session, claim.host, &sent, &verdict);
     authority_format(&claim, ret);
     return 0;
 }

@@ -10,9 +10,10 @@ struct request {
 };
 
 /* Decides, reports the decision, and dials the origin for a connection's first request. On success
- * `ret` is the authority to send on. Fails with ERR_FORBIDDEN, having filled *refusal. Yields. */
+ * `ret` is the authority to send on; and under path rules `target`, which is otherwise left empty,
+ * is the path and query to send. Fails with ERR_FORBIDDEN, having filled *refusal. Yields. */
 int admit_request(struct session *session, const struct request *request,
-                  char ret[AUTHORITY_TEXT_SIZE], struct refusal *refusal);
+                  char ret[AUTHORITY_TEXT_SIZE], struct buf *target, struct refusal *refusal);
 
 /* The refusal of a CONNECT. */
 int refuse_tunnel(struct refusal *refusal);

@@ -165,7 +165,8 @@ static int send_head(struct exchange *exchange)
     struct request request = {exchange->line, http_head_get(head, "host"), absolute};
     char authority[AUTHORITY_TEXT_SIZE];
     struct refusal refusal;
-    if (admit_request(exchange->session, &request, authority, &refusal) < 0) {
+    AUTO_BUF struct buf normal = {0};
+    if (admit_request(exchange->session, &request, authority, &normal, &refusal) < 0) {
         http1_refuse(exchange->session, &refusal, exchange->is_head);
         return ERR_CLOSED;
     }
@@ -175,7 +176,7 @@ static int send_head(struct exchange *exchange)
                                     .wants_websocket = forward_wants_websocket(head),
                                     .keep_alive = head->keep_alive});
     AUTO_BUF struct buf out = {0};
-    forward_request_head(head, target.path, authority, &out);
+    forward_request_head(head, normal.data ?: target.path, authority, &out);
     return send_body(exchange, &out);
 }
 

@@ -307,6 +307,13 @@ static int serve_named_tls(struct session *session, const struct hello *hello,
             session_report_allowed(session, hello->name, NULL, verdict);
         return 0;
     }
+    if (verdict->by_path) {
+        refuse(refusal, 403, "path_unreadable",
+               "%s is allowed only by path, but its TLS is exempt or interception is off",
+               hello->name);
+        text_copy(refusal->rule, sizeof(refusal->rule), verdict->rule);
+        return ERR_FORBIDDEN;
+    }
     if (hello->has_ech && verdict->grant == GRANT_NAME)
         return refuse(refusal, 403, "encrypted_hello",
                       "the TLS hello may hide another name than %s, so it is not passed through",

@@ -178,13 +178,20 @@ static void pass_request(struct streams *streams, struct stream *stream)
     }
     char authority[AUTHORITY_TEXT_SIZE];
     struct refusal refusal;
-    if (admit_request(streams->session, &request, authority, &refusal) < 0) {
+    AUTO_BUF struct buf normal = {0};
+    if (admit_request(streams->session, &request, authority, &normal, &refusal) < 0) {
         respond_with_refusal(streams, stream, &refusal, text_equal(request.line.method, "HEAD"));
         return;
     }
 
     size_t count;
     AUTO_FREE nghttp2_nv *list = fields_list(fields, authority, &count);
+    for (size_t i = 0; normal.data && i < count; i++) {
+        if (text_equal((const char *)list[i].name, ":path")) {
+            list[i].value = (uint8_t *)normal.data;
+            list[i].valuelen = normal.length;
+        }
+    }
     nghttp2_data_provider body = {.source.ptr = stream, .read_callback = give_content};
     int32_t id = -1;
     if (!streams->session->origin.ended &&

@@ -21,6 +21,12 @@ void flow_check(UNUSED struct flow *flow, const char *name, struct verdict *ret)
     *ret = (struct verdict){.allowed = text_equal(name, ALLOWED), .reason = "fuzzed"};
 }
 
+void flow_check_path(UNUSED struct flow *flow, UNUSED const char *name, UNUSED const char *path,
+                     UNUSED struct verdict *verdict)
+{
+    abort();
+}
+
 int flow_dial(UNUSED struct flow *flow, UNUSED const char *name, UNUSED struct verdict *refusal,
               UNUSED struct error *err)
 {
