@@ -238,7 +238,8 @@ static size_t write_match(const struct ranked *entry, const char *place, struct 
     struct match match = {.wildcard = rule->kind == RULE_WILDCARD,
                           .lists_ports = rule->port_count > 0};
     buf_append(block, &match, sizeof(match));
-    buf_printf(block, "%.*s%c%s%c", VERDICT_RULE_SIZE - 1, text.data, 0, rule->path_prefix ?: "", 0);
+    buf_printf(block, "%.*s%c%s%c", VERDICT_RULE_SIZE - 1, text.data, 0, rule->path_prefix ?: "",
+               0);
     return offset;
 }
 
@@ -447,7 +448,8 @@ static const struct span *consult_prefixes(const struct index *index, struct key
     key.prefix = path;
     while (key.prefix_length < index->longest_prefix && path[key.prefix_length]) {
         key.hash = hash_step(index, key.hash, path[key.prefix_length++]);
-        const struct row *row = path_breaks_at(path, key.prefix_length) ? row_of(index, &key) : NULL;
+        const struct row *row =
+            path_breaks_at(path, key.prefix_length) ? row_of(index, &key) : NULL;
         if (row)
             best = consult(row, query, best);
     }

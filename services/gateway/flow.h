@@ -21,7 +21,8 @@ struct flow {
  * guest has claimed in it. Records no event, and does not yield. */
 void flow_check(struct flow *flow, const char *name, struct verdict *ret);
 /* Narrows a verdict of flow_check() that is `by_path` to a request for this normal path. */
-void flow_check_path(struct flow *flow, const char *name, const char *path, struct verdict *verdict);
+void flow_check_path(struct flow *flow, const char *name, const char *path,
+                     struct verdict *verdict);
 
 /* Connects to what flow_check() has allowed for `name`: that name as the gateway resolves it, or
  * the flow's address if that is what was allowed. Each address is checked just before it is

@@ -28,11 +28,11 @@ static void a_path_gets_its_normal_form(UNUSED void **state)
 static void an_ambiguous_path_is_refused(UNUSED void **state)
 {
     const char *cases[] = {
-        "*",          "a",        "//a",       "/a//",      "/..",     "/a/../..",    "/a/%2e%2E",
-        "/a/.%2e",    "/a%2fb",   "/a%5Cb",    "/a\\b",     "/%252e",  "/a%00",       "/a%0a",
-        "/a\t",       "/a%7f",    "/a%",       "/a%4",      "/%u002e", "/a/..;/b",    "/a/.;x",
-        "/a/..%3bx",  "/a/..%20", "/a/...",    "/a/..%3f",  "/a/;/b",  "/a#/../b",    "/a?",
-        "/%c0%ae",    "/%ff",     "/%ef%bc%8e", "/a%ef%bc%8fb", "/%2e/../a",
+        "*",         "a",        "//a",        "/a//",         "/..",       "/a/../..", "/a/%2e%2E",
+        "/a/.%2e",   "/a%2fb",   "/a%5Cb",     "/a\\b",        "/%252e",    "/a%00",    "/a%0a",
+        "/a\t",      "/a%7f",    "/a%",        "/a%4",         "/%u002e",   "/a/..;/b", "/a/.;x",
+        "/a/..%3bx", "/a/..%20", "/a/...",     "/a/..%3f",     "/a/;/b",    "/a#/../b", "/a?",
+        "/%c0%ae",   "/%ff",     "/%ef%bc%8e", "/a%ef%bc%8fb", "/%2e/../a",
     };
     AUTO_BUF struct buf out = {0};
     for (size_t i = 0; i < ARRAY_LEN(cases); i++)

@@ -185,7 +185,8 @@ static json_t *as_json(const struct list *list)
             json_array_append_new(ports,
                                   json_sprintf("%u-%u", rule->ports[i][0], rule->ports[i][1]));
         json_array_append_new(array, json_pack("{ss ss* so* ss*}", key, target.data, "protocol",
-                                               rule->protocol, "ports", ports, "path_prefix", rule->prefix[0] ? rule->prefix : NULL));
+                                               rule->protocol, "ports", ports, "path_prefix",
+                                               rule->prefix[0] ? rule->prefix : NULL));
     }
     return array;
 }
@@ -323,12 +324,13 @@ static struct verdict predict(const struct model *model, const struct probe *pro
     struct probe any_path = *probe;
     any_path.by_path = true;
     out.by_wildcard &= !model->default_allow;
-    if (rule)
+    bool by_address = !rule && search(&model->allow, profile, probe, false, &out);
+    out.by_path =
+        !rule && !by_address && !probe->udp && search(&model->allow, NULL, &any_path, true, &out);
+    if (rule || out.by_path)
         out.grant = GRANT_NAME;
-    else if (search(&model->allow, profile, probe, false, &out))
+    else if (by_address)
         out.grant = GRANT_ADDRESS;
-    else if ((out.by_path = !probe->udp && search(&model->allow, NULL, &any_path, true, &out)))
-        out.grant = GRANT_NAME;
     else if (model->default_allow)
         out.grant = GRANT_DEFAULT;
     out.allowed = out.grant != GRANT_NONE;
@@ -396,10 +398,10 @@ static const char *compare_a_flow(const struct model *model, const struct policy
     struct verdict got, wanted = predict(model, &probe);
     policy_decide(policy, probe.name, probe.address ? &spelled : NULL,
                   probe.udp ? TRANSPORT_UDP : TRANSPORT_TCP, probe.port, &got);
-    if (got.allowed != wanted.allowed || got.grant != wanted.grant || got.by_path != wanted.by_path ||
-        got.intercept != wanted.intercept || got.opaque != wanted.opaque ||
-        got.by_wildcard != wanted.by_wildcard || !text_equal(got.reason, wanted.reason) ||
-        !text_after(got.rule, wanted.rule))
+    if (got.allowed != wanted.allowed || got.grant != wanted.grant ||
+        got.by_path != wanted.by_path || got.intercept != wanted.intercept ||
+        got.opaque != wanted.opaque || got.by_wildcard != wanted.by_wildcard ||
+        !text_equal(got.reason, wanted.reason) || !text_after(got.rule, wanted.rule))
         fail_msg("round %d, port %u: %s by %s, but the model says %s by %s", round, probe.port,
                  got.reason, got.rule, wanted.reason, wanted.rule);
     return got.by_path ? compare_a_request(model, policy, probe, got, round) : got.reason;

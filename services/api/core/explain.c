@@ -49,7 +49,8 @@ static void find_path(const char *url, struct attempt *attempt)
     const char *authority = strstr(url, "://") + 3;
     const char *path = authority + strcspn(authority, "/?#");
     size_t length = strcspn(path, "?#");
-    for (bool is_last = !path[length]; is_last && length > 0 && strchr(" \t\r\n", path[length - 1]);)
+    for (bool is_last = !path[length];
+         is_last && length > 0 && strchr(" \t\r\n", path[length - 1]);)
         length--;
     attempt->path = path;
     attempt->path_length = length;
@@ -71,7 +72,8 @@ int explain_parse_url(const char *url, struct attempt *ret, struct error *err)
             return error_set(
                 err, ERR_INVALID,
                 "the schemes are http, https, ws, wss, tls, ssh, git, tcp, udp and dns");
-    struct attempt attempt = {.transport = scheme->transport, .is_opaque = scheme->is_opaque, .is_tls = scheme->is_tls};
+    struct attempt attempt = {
+        .transport = scheme->transport, .is_opaque = scheme->is_opaque, .is_tls = scheme->is_tls};
     if (scheme->is_http)
         find_path(url, &attempt);
     if (parse_host(evhttp_uri_get_host(uri), attempt.host, err) < 0)
@@ -280,7 +282,8 @@ static void suggest_rule(struct suggestion *suggestion, const struct attempt *at
             leave_out(suggestion, attempt, reason, reason == verdict.reason ? verdict.rule : "");
         } else if (verdict.allowed ? verdict.by_path : text_equal(verdict.reason, "path_denied")) {
             /* A connection needs no rule besides those of its requests. */
-            if (attempt->path || attempt + 1 == attempts + count || attempt[1].port != attempt->port)
+            if (attempt->path || attempt + 1 == attempts + count ||
+                attempt[1].port != attempt->port)
                 suggest_path(suggestion, attempt, &verdict, prefixes);
         } else if (!decide(suggestion->profiles, attempt).allowed) {
             if (attempt->port && (!needed || needed->port != attempt->port))

@@ -94,8 +94,8 @@ static void a_suggestion_allows_all_that_can_be_and_needs_each_rule(UNUSED void 
             size_t host = i / (2 * ARRAY_LEN(ports));
             bool udp = i / ARRAY_LEN(ports) % 2;
             uint16_t port = ports[i % ARRAY_LEN(ports)];
-            attempts[count] =
-                (struct attempt){"", port, udp ? TRANSPORT_UDP : TRANSPORT_TCP, .is_opaque = udp || port == 22};
+            attempts[count] = (struct attempt){"", port, udp ? TRANSPORT_UDP : TRANSPORT_TCP,
+                                               .is_opaque = udp || port == 22};
             text_copy(attempts[count++].host, NAME_SIZE, hosts[host].host);
             possible += hosts[host].can_be_allowed && (hosts[host].is_address || !udp);
         }
@@ -112,8 +112,8 @@ static void a_suggestion_allows_all_that_can_be_and_needs_each_rule(UNUSED void 
         assert_int_equal(count_allowed(network, attempts, count), possible);
         assert_int_equal(json_array_size(json_object_get(suggestion, "left_out")) > 0,
                          possible < count);
-        assert_false(
-            is_allowed(network, &(struct attempt){"a.example.test", 80, .transport = TRANSPORT_TCP}));
+        assert_false(is_allowed(
+            network, &(struct attempt){"a.example.test", 80, .transport = TRANSPORT_TCP}));
 
         json_t *allow = json_object_get(json_object_get(policy, "egress"), "allow");
         for (size_t i = 0; i < json_array_size(allow); i++) {
@@ -129,7 +129,8 @@ static void a_scan_of_many_ports_becomes_one_range(UNUSED void **state)
 {
     struct attempt attempts[33];
     for (size_t i = 0; i < ARRAY_LEN(attempts); i++)
-        attempts[i] = (struct attempt){"192.0.2.1", (uint16_t)(1000 + 2 * i), TRANSPORT_TCP, .is_opaque = true};
+        attempts[i] = (struct attempt){"192.0.2.1", (uint16_t)(1000 + 2 * i), TRANSPORT_TCP,
+                                       .is_opaque = true};
     AUTO_JSON json_t *network = json_object(), *suggestion = NULL;
     struct error err;
     assert_int_equal(explain_suggest(network, attempts, ARRAY_LEN(attempts), &suggestion, &err), 0);
@@ -137,7 +138,7 @@ static void a_scan_of_many_ports_becomes_one_range(UNUSED void **state)
     assert_non_null(strstr(text, "\"ports\":[\"1000-1064\"]"));
 }
 
-#define BY_PATH                                                                                   \
+#define BY_PATH                                                                                  \
     "{'policy':{'egress':{'default_action':'deny','allow':[{'wildcard_domain':'*.example.test'," \
     "'path_prefix':'/v1'}]},'tls_interception_exemptions':[{'domain':'pinned.example.test'}]}}"
 
@@ -171,8 +172,9 @@ static void a_check_honours_paths(UNUSED void **state)
 static void a_suggestion_keeps_a_host_to_paths(UNUSED void **state)
 {
     static const char *const urls[] = {
-        "dns://a.example.test",          "tcp://a.example.test:22",     "tls://a.example.test:443",
-        "https://a.example.test/v1/%2e", "https://a.example.test/v1/a", "https://a.example.test/v1/b",
+        "dns://a.example.test",          "tcp://a.example.test:22",
+        "tls://a.example.test:443",      "https://a.example.test/v1/%2e",
+        "https://a.example.test/v1/a",   "https://a.example.test/v1/b",
         "https://a.example.test/v2/./c", "dns://b.example.test",
     };
     struct attempt attempts[ARRAY_LEN(urls)];
@@ -186,7 +188,8 @@ static void a_suggestion_keeps_a_host_to_paths(UNUSED void **state)
                     "{'domain':'a.example.test','ports':[443],'path_prefix':'/v1'},"
                     "{'domain':'a.example.test','ports':[443],'path_prefix':'/v2/c'},"
                     "{'domain':'b.example.test','path_prefix':'/v1'}]}");
-    assert_true(json_equal(json_object_get(json_object_get(suggestion, "policy"), "egress"), wanted));
+    assert_true(
+        json_equal(json_object_get(json_object_get(suggestion, "policy"), "egress"), wanted));
     assert_int_equal(json_array_size(json_object_get(suggestion, "left_out")), 2);
 }
 
