@@ -1,8 +1,11 @@
 """A node with little to give: a guest is held to its limits, and a full node says that it is."""
 
 import contextlib
+import os
+import signal
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -160,9 +163,19 @@ def test_a_capture_that_runs_out_of_disk_harms_neither_the_vm_nor_the_next(stack
     sums = node.output(parent, check)
     assert len(sums.split()) == 4
 
-    # There is room for a part of the memory, so the capture fails halfway.
-    with pool_filled(stack, leave_mib=24), pytest.raises(RpcError) as failure:
-        node.capture(parent, "failed")
+    # The pool fills once the capture has been admitted. There is room for a part of the memory, so
+    # it fails halfway.
+    vmm, record = Vm.of(stack, sandbox).pid, stack.dir / "vm-manager/sandboxes" / parent
+    with ThreadPoolExecutor(1) as thread, contextlib.ExitStack() as filled:
+        os.kill(vmm, signal.SIGSTOP)
+        try:
+            capture = thread.submit(node.capture, parent, "failed")
+            eventually(lambda: '"failed"' in record.read_text())
+            filled.enter_context(pool_filled(stack, leave_mib=24))
+        finally:
+            os.kill(vmm, signal.SIGCONT)
+        with pytest.raises(RpcError) as failure:
+            capture.result()
     assert failure.value.code == "capacity", failure.value
     assert not (stack.pool_dir / "store/snapshots/failed").exists()
     assert node.output(parent, check) == sums
