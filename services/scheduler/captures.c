@@ -117,12 +117,15 @@ static int keep_lease(UNUSED const Store__Progress *progress, void *arg, struct 
     return 0;
 }
 
+/* A fork's children get the CPU first. */
 static int upload_one(struct error *err)
 {
     AUTO_ROWS PGresult *row = NULL;
     int count = db_query(scheduler.db,
                          "UPDATE captures SET held_until = now() + $1 * interval '1 ms' "
                          "WHERE id = (SELECT id FROM captures c WHERE " MUST_BE_UPLOADED
+                         "  AND NOT EXISTS (SELECT FROM operations WHERE capture_id = c.id"
+                         "    AND completed_at IS NULL AND next_verb = 'children')"
                          "  AND " NOT_HELD " ORDER BY held_until NULLS FIRST LIMIT 1"
                          "  FOR NO KEY UPDATE SKIP LOCKED) "
                          "RETURNING id",

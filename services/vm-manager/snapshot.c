@@ -7,12 +7,14 @@
 #include "metrics/metrics.h"
 #include "node.h"
 #include "pace.h"
+#include "record.h"
 #include "restorable.h"
 #include "settings/settings.h"
 #include "task.h"
 
 /* All of a large guest's memory may have to reach a slow disk. */
 #define CAPTURE_TIMEOUT_MS 600000
+#define STAYS_CACHED_MS 2000
 
 METRIC_HISTOGRAM(capture_seconds, "space_capture_seconds",
                  "Captures of VMs, by what was asked for (diff, full or disk) and by result.",
@@ -153,6 +155,17 @@ static int plan_boot(struct vm_identity *wanted, struct error *err)
     return result;
 }
 
+/* A fork's children map one file, so the first to start reads ahead for all. */
+static bool needs_prefetch(const char *snapshot_id)
+{
+    static char last_id[SNAPSHOT_ID_MAX_BYTES + 1];
+    static int64_t warm_until;
+    bool is_warm = text_equal(last_id, snapshot_id) && clock_ms() < warm_until;
+    text_copy(last_id, sizeof(last_id), snapshot_id);
+    warm_until = deadline_in(STAYS_CACHED_MS);
+    return !is_warm;
+}
+
 int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *shape,
                    struct binding binding, struct vm **ret, struct error *err)
 {
@@ -171,7 +184,7 @@ int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *
         binding.names = snapshot->info->names;
     struct vm_plan plan = {.snapshot_id = snapshot_id,
                            .boot_disk = boot_disk,
-                           .prefetch = !boot_disk,
+                           .prefetch = !boot_disk && needs_prefetch(snapshot_id),
                            .binding = &binding,
                            .timeout_ms = settings.boot_timeout_s * 1000};
     result = vm_start(&wanted, &plan, ret, err);
