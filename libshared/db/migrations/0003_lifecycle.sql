@@ -181,9 +181,10 @@ CREATE FUNCTION is_held(sandbox uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM idle_holds WHERE sandbox_id = sandbox AND expires_at > now())
 $$;
 
-CREATE FUNCTION has_open_operation(sandbox uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (SELECT FROM operations WHERE sandbox_id = sandbox AND completed_at IS NULL)
-$$;
+CREATE FUNCTION has_open_operation(sandbox uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM operations WHERE sandbox_id = sandbox AND completed_at IS NULL);
+END $$;
 
 -- The idle clocks only move forward, so the time found here stays early enough.
 CREATE FUNCTION plan_timers() RETURNS trigger LANGUAGE plpgsql AS $$
