@@ -121,7 +121,11 @@ def test_a_hundred_children_at_once(new_stack):
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(api.delete, parent)
         words(api, parent, "echo inherited >/dev/shm/note")
-        children = api.fork(parent, 100)
+        # An idle guest costs QEMU 3% of a core, so a hundred overload a small host.
+        accepted = api.submit(parent, "fork", {"count": 100}).expect(202)
+        record = api.wait(accepted["operation_id"], 900)
+        assert record["state"] == "succeeded", record
+        children = [child["sandbox_id"] for child in record["result"]["results"]]
         for child in children:
             cleanup.callback(api.delete, child)
         script = "cat /dev/shm/note /etc/hostname /etc/machine-id /proc/sys/kernel/random/uuid"

@@ -118,8 +118,12 @@ class Guest:
         """Waits for one that has these fields."""
 
         def matching():
-            path = f"/v1/sandboxes/{self.id}/egress-events?limit=100"
-            events = self.api.request("GET", path).expect(200)["data"]
+            events, after = [], ""
+            while after is not None:
+                path = f"/v1/sandboxes/{self.id}/egress-events?limit=1000{after}"
+                page = self.api.request("GET", path).expect(200)
+                events += page["data"]
+                after = page["next_cursor"] and f"&cursor={page['next_cursor']}"
             return [event for event in events if fields.items() <= event.items()]
 
         return eventually(matching)[0]
