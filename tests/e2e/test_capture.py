@@ -126,6 +126,7 @@ def test_a_base_snapshot_that_is_lost_is_made_again(stack, node):
     assert made.exists()
 
 
+@pytest.mark.slow
 def test_a_pause_outlasts_a_capture_and_a_restart(stack, node, guest):
     node.output(guest, CHANGE.format("one"))
     survey = node.output(guest, SURVEY)
@@ -150,6 +151,7 @@ def test_a_pause_outlasts_a_capture_and_a_restart(stack, node, guest):
     assert node.output(guest, SURVEY) == survey
 
 
+@pytest.mark.slow
 def test_a_suspend_can_be_repeated_and_replaces_an_older_snapshot(stack, node, shape, guest):
     node.change("Capture", guest, snapshot_id="test-twice")
     node.output(guest, CHANGE.format("later"))
@@ -169,6 +171,7 @@ def test_a_suspend_can_be_repeated_and_replaces_an_older_snapshot(stack, node, s
     assert refusal_of(node.create, guest, 5, shape, "test-twice") == "stale"
 
 
+@pytest.mark.slow
 def test_a_stopped_disk_boots_in_another_size_and_is_captured_whole(node, shape, guest):
     digest = node.output(guest, "head -c 1M /dev/urandom | tee /root/unsynced | md5sum")
     node.change("Pause", guest)

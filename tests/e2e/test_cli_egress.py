@@ -58,6 +58,7 @@ def test_what_the_guest_chose_is_defused_and_what_is_left_out_is_told(fake_api):
     assert result.stdout == b"{}\n" and b"left out b.test" in result.stderr
 
 
+@pytest.mark.slow
 def test_one_flag_opens_the_network(stack, origins):
     script = f"curl -s https://{origins.a.name}; curl -s http://{origins.b.name}; true"
     assert text(stack, "run", "sh", "-c", script) == ""

@@ -82,6 +82,7 @@ def test_each_sandbox_comes_back_as_it_was_even_on_an_empty_pool(new_stack, tmp_
         assert recall(stack, sandbox) == remembered
 
 
+@pytest.mark.slow
 def test_the_stack_stays_up_rather_than_lose_a_sandbox(new_stack):
     stack = new_stack(env=SMALL)
     sandbox, remembered = working(stack)

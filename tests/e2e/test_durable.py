@@ -280,6 +280,7 @@ def test_a_wrong_key_bucket_or_certificate_is_not_taken_for_a_lost_snapshot(
     shutil.rmtree(readable)
 
 
+@pytest.mark.slow
 def test_only_durable_copies_are_evicted_and_they_come_back(new_stack):
     stack = new_stack({"SPACE_SNAPSHOT_CACHE_MIB": 0})
     work = Work(stack)

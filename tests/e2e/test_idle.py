@@ -120,6 +120,7 @@ def test_an_open_stream_keeps_a_sandbox_awake(stack, create):
     reaches(stack, sandbox, "suspended")
 
 
+@pytest.mark.slow
 def test_a_busy_guest_puts_off_a_rule_on_its_activity(stack, create):
     sandbox = create()
     stack.api.run(sandbox, "while [ ! -e /tmp/stop ]; do :; done >&- 2>&- &")

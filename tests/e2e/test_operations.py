@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from fault_support import stopped
 from harness import eventually
 from harness.vms import Vm, assert_nothing_leaked, bare
@@ -96,6 +98,7 @@ def test_only_the_newest_ten_checkpoints_stay(stack, sandbox):
     )
 
 
+@pytest.mark.slow
 def test_a_fork_that_does_not_fit_leaves_no_child(new_stack):
     stack = new_stack({"SPACE_NODE_MEMORY_MIB": 2048, "SPACE_WARM_POOL_SIZE": 0})
     parent = stack.api.create()

@@ -58,6 +58,7 @@ def reached(stack: Stack, origins, sandbox: str) -> set[str]:
     return {origin.name for origin in (origins.a, origins.b, origins.front) if origin.connections}
 
 
+@pytest.mark.slow
 def test_profiles_only_add_and_their_names_are_fixed_for_life(new_stack, origins):
     settings = {"SPACE_EGRESS_PROFILES": json.dumps(PROFILES), "SPACE_EGRESS_DENY": "*.front.test"}
     stack = new_stack({**origins.authority.settings, **settings, "SPACE_WARM_POOL_SIZE": 0})
