@@ -142,7 +142,7 @@ def test_a_process_never_sees_the_time_at_which_it_slept(stack, sandbox, sleep, 
     # The largest step between two readings of the clock must be the whole sleep, in one piece.
     watcher = (
         "import os, time\n"
-        "print(flush=True); last, step = time.time(), (0, 0)\n"
+        "last, step = time.time(), (0, 0); print(flush=True)\n"
         "while not os.path.exists('/dev/shm/enough'):\n"
         "    time.sleep(0.005); now = time.time()\n"
         "    step = max(step, (now - last, now)); last = now\n"
