@@ -22,10 +22,6 @@ METRIC_GAUGE(pending_count, "space_captures_not_durable", "Captures that wait fo
 METRIC_GAUGE(pending_seconds, "space_captures_not_durable_seconds",
              "The age of the oldest of them.");
 
-#define MUST_BE_UPLOADED                                            \
-    "state = 'ready' AND durable_at IS NULL"                        \
-    "  AND (EXISTS (SELECT FROM sandboxes WHERE capture_id = c.id)" \
-    "    OR EXISTS (SELECT FROM snapshots WHERE capture_id = c.id AND kind <> 'checkpoint'))"
 #define NOT_HELD "(held_until IS NULL OR held_until <= now())"
 
 static int transfer(const char *method, const char *id, progress_fn on_progress, void *arg,
@@ -123,8 +119,8 @@ static int upload_one(struct error *err)
     AUTO_ROWS PGresult *row = NULL;
     int count = db_query(scheduler.db,
                          "UPDATE captures SET held_until = now() + $1 * interval '1 ms' "
-                         "WHERE id = (SELECT id FROM captures c WHERE " MUST_BE_UPLOADED
-                         "  AND NOT EXISTS (SELECT FROM operations WHERE capture_id = c.id"
+                         "WHERE id = (SELECT id FROM pending_uploads c"
+                         "  WHERE NOT EXISTS (SELECT FROM operations WHERE capture_id = c.id"
                          "    AND completed_at IS NULL AND next_verb = 'children')"
                          "  AND " NOT_HELD " ORDER BY held_until NULLS FIRST LIMIT 1"
                          "  FOR NO KEY UPDATE SKIP LOCKED) "
@@ -193,7 +189,7 @@ static int count_pending(struct error *err)
     AUTO_ROWS PGresult *row = NULL;
     int result = db_query(scheduler.db,
                           "SELECT count(*), extract(epoch FROM now() - min(created_at))::bigint"
-                          "  AS age_s FROM captures c WHERE " MUST_BE_UPLOADED,
+                          "  AS age_s FROM pending_uploads",
                           DB_NO_ARGS, &row, err);
     if (result < 0)
         return result;

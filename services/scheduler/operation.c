@@ -42,7 +42,7 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
         "    AND (saved).memory_mib = size.memory_mib AS restorable,"
         "  (extract(epoch FROM now() - (o).started_at) * 1000)::bigint AS age_ms,"
         "  (s).template_digest IS NOT NULL OR EXISTS (SELECT FROM template_releases"
-        "    WHERE name = substring((s).template FROM '^[^:@]*')) AS template_has_releases "
+        "    WHERE name = template_name((s).template)) AS template_has_releases "
         "FROM claim_operation($1, nullif($2, '')::uuid, $3, $4),"
         "  LATERAL (SELECT CASE WHEN (s).state = 'starting' THEN (s).requested_resources END)"
         "    AS asked (size),"

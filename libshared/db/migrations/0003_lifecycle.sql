@@ -91,6 +91,12 @@ CREATE INDEX snapshots_by_org ON snapshots (org_id, id);
 CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox_id, id);
 CREATE INDEX snapshots_by_capture ON snapshots (capture_id);
 
+-- The captures that must become durable, and are not yet.
+CREATE VIEW pending_uploads AS
+SELECT * FROM captures c WHERE state = 'ready' AND durable_at IS NULL
+    AND (EXISTS (SELECT FROM sandboxes WHERE capture_id = c.id)
+         OR EXISTS (SELECT FROM snapshots WHERE capture_id = c.id AND kind <> 'checkpoint'));
+
 -- An open stream or connection, which keeps its sandbox from counting as idle. The api renews it.
 CREATE TABLE idle_holds (
     id uuid PRIMARY KEY,
@@ -123,9 +129,6 @@ ALTER TABLE operations
     ADD from_state text,
     -- The capture that it takes or goes back to, which is kept until it ends.
     ADD capture_id uuid;
-
--- Rises, within one sandbox, in the order of the commits.
-ALTER TABLE operation_events ADD position bigint GENERATED ALWAYS AS IDENTITY;
 
 -- Joins the sandbox's last operation if that is an equal wake or delete that has not ended. Returns
 -- the operation's id.

@@ -50,16 +50,12 @@
     "  'moves', md5(string_agg(label || coalesce(progress, ''), '' ORDER BY label)), "             \
     "  'notes', (array_agg(label || ': ' || note ORDER BY label))[:%d]) FROM unsaved"
 
-/* A checkpoint's capture is not uploaded. */
-#define UPLOADS_QUERY                                                                           \
-    "WITH wanted AS (SELECT * FROM captures c WHERE state = 'ready' AND durable_at IS NULL "    \
-    "  AND (EXISTS (SELECT FROM sandboxes WHERE capture_id = c.id AND state <> 'deleted') OR "  \
-    "       EXISTS (SELECT FROM snapshots WHERE capture_id = c.id AND kind <> 'checkpoint'))) " \
-    "SELECT json_build_object('left', count(*), 'failed', count(upload_problem), "              \
-    "  'down', going_down(), 'moves', count(*), "                                               \
-    "  'notes', (array_agg(DISTINCT upload_problem) FILTER "                                    \
-    "  (WHERE upload_problem IS NOT NULL))[:%d], "                                              \
-    "  'captures', (SELECT count(*) FROM captures WHERE state <> 'purging')) FROM wanted"
+#define UPLOADS_QUERY                                                              \
+    "SELECT json_build_object('left', count(*), 'failed', count(upload_problem), " \
+    "  'down', going_down(), 'moves', count(*), "                                  \
+    "  'notes', (array_agg(DISTINCT upload_problem) FILTER "                       \
+    "  (WHERE upload_problem IS NOT NULL))[:%d], "                                 \
+    "  'captures', (SELECT count(*) FROM captures WHERE state <> 'purging')) FROM pending_uploads"
 
 #define WAKES_QUERY                                                                        \
     "WITH failed AS (" OUR_FAILURES ") "                                                   \
