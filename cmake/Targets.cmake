@@ -33,12 +33,15 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 foreach(package libprotobuf-c libevent_core libpq hiredis libcrypto jansson libseccomp libnftnl
-        libmnl libcurl libssl libzstd libcares libnghttp2 expat libevent_extra)
+        libmnl libcurl libssl libzstd libcares libnghttp2 expat libevent_extra libarchive)
     pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 if(SPACE_TESTS)
     pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 endif()
+
+# All that a stack runs, without the tests.
+add_custom_target(programs)
 
 # space_library(NAME SOURCES ... LINK ...)
 function(space_library name)
@@ -59,6 +62,7 @@ endfunction()
 # space_program(NAME SOURCES ... LINK ...): a program in bin/.
 function(space_program name)
     space_executable(${name} bin ${ARGN})
+    add_dependencies(programs ${name})
 endfunction()
 
 # space_test(NAME SOURCES ... LINK ...): a cmocka program in tests/, run by ctest.
@@ -78,4 +82,25 @@ function(space_fuzzer name)
         space_executable(${name} fuzz ${ARGN})
         target_link_options(${name} PRIVATE -fsanitize=fuzzer)
     endif()
+endfunction()
+
+# space_sources(VARIABLE PATTERN...): the files that match, in subdirectories too, tests aside.
+function(space_sources variable)
+    file(GLOB_RECURSE found CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${ARGN})
+    list(FILTER found EXCLUDE REGEX "(^|/)tests/")
+    set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
+# space_checks(PREFIX DIRECTORY LINK ...): DIRECTORY/test_X.c becomes the test test_PREFIX_X, and
+# DIRECTORY/fuzz_X.c the fuzzer fuzz_PREFIX_X.
+function(space_checks prefix directory)
+    file(GLOB found CONFIGURE_DEPENDS ${directory}/test_*.c ${directory}/fuzz_*.c)
+    foreach(source IN LISTS found)
+        cmake_path(GET source STEM stem)
+        if(stem MATCHES "^test_(.*)")
+            space_test(test_${prefix}_${CMAKE_MATCH_1} SOURCES ${source} ${ARGN})
+        elseif(stem MATCHES "^fuzz_(.*)")
+            space_fuzzer(fuzz_${prefix}_${CMAKE_MATCH_1} SOURCES ${source} ${ARGN})
+        endif()
+    endforeach()
 endfunction()

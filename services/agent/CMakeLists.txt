@@ -1,17 +1,21 @@
 # What serves calls, and runs as well on the host, under the tests.
-set(core account.c calls.c launch.c output_log.c process.c server.c stream.c used_ids.c warm.c)
+space_sources(core files/*.c ports/*.c terminals/*.c watches/*.c)
+list(APPEND core account.c calls.c launch.c output_log.c process.c server.c stream.c used_ids.c
+                 warm.c)
 
 # The agent is static and never sanitized, so it compiles its own copy of what it shares.
 set(shared base/buf.c base/clock.c base/error.c base/fs.c base/log.c base/mem.c base/text.c
            guest/frame.c loop/io.c loop/loop.c loop/offload.c)
 list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/libshared/)
-set(protocol ${PROJECT_BINARY_DIR}/protos/guest.pb-c.c)
+set(protocol guest guest_files guest_ports guest_terminals guest_watches)
+list(TRANSFORM protocol REPLACE ".+" "${PROJECT_BINARY_DIR}/protos/\\0.pb-c.c")
 set_source_files_properties(${protocol} PROPERTIES GENERATED TRUE)
 
 add_executable(spaceport-agent main.c boot.c cgroup.c child.c identity.c modules.c network.c
                                thrash.c certificates.c trust.c trust_stores.c
                                usage.c ${core} ${shared} ${protocol})
 add_dependencies(spaceport-agent space_protos)
+target_include_directories(spaceport-agent PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(spaceport-agent PRIVATE -ffunction-sections -fdata-sections
                        -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.
                        -ffile-prefix-map=${PROJECT_BINARY_DIR}=build)
@@ -33,6 +37,7 @@ add_custom_command(OUTPUT ${archive}
                    COMMAND pack-agent $<TARGET_FILE:spaceport-agent> ${archive}
                    DEPENDS spaceport-agent pack-agent)
 add_custom_target(agent-cpio ALL DEPENDS ${archive})
+add_dependencies(programs agent-cpio)
 
 if(SPACE_TESTS OR SPACE_FUZZ)
     space_library(agent_under_test SOURCES ${core} modules.c tests/fake_system.c tests/rig.c
@@ -46,6 +51,9 @@ foreach(subject account calls launch output_log)
 endforeach()
 foreach(subject account module_index requests)
     space_fuzzer(fuzz_agent_${subject} SOURCES tests/fuzz_${subject}.c LINK agent_under_test)
+endforeach()
+foreach(subject files ports terminals watches)
+    space_checks(agent ${subject}/tests LINK agent_under_test)
 endforeach()
 space_test(test_agent_trust SOURCES tests/test_trust.c LINK agent_trust PkgConfig::libcrypto)
 space_fuzzer(fuzz_agent_certificates SOURCES tests/fuzz_certificates.c LINK agent_trust)

@@ -9,8 +9,12 @@
 #include "warm.h"
 
 #include "base/text.h"
+#include "files/files.h"
 #include "guest/frame.h"
 #include "guest/link.h"
+#include "ports/ports.h"
+#include "terminals/terminals.h"
+#include "watches/watches.h"
 
 #include <limits.h>
 #include <string.h>
@@ -196,6 +200,14 @@ static int dispatch(int fd, const Guest__Request *request, struct error *err)
         return flush(fd, err);
     case GUEST__REQUEST__CALL_READ_USAGE:
         return read_usage(fd, err);
+    case GUEST__REQUEST__CALL_FILE:
+        return files_answer(fd, request->file, err);
+    case GUEST__REQUEST__CALL_WATCH:
+        return watches_answer(fd, request->watch, err);
+    case GUEST__REQUEST__CALL_PORT:
+        return ports_answer(fd, request->port, err);
+    case GUEST__REQUEST__CALL_TERMINAL:
+        return terminals_answer(fd, request->terminal, err);
     default:
         return error_set(err, ERR_UNSUPPORTED, "the sandbox's agent does not know this call");
     }

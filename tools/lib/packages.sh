@@ -6,13 +6,13 @@ build_packages=(
     gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler
     libbtrfsutil-dev libcurl4-openssl-dev libevent-dev libgrpc-dev libhiredis-dev libjansson-dev
     libmnl-dev libnftnl-dev libpq-dev libprotobuf-c-dev libseccomp-dev libssl-dev
-    libc-ares-dev libexpat1-dev libnghttp2-dev libzstd-dev
+    libarchive-dev libc-ares-dev libexpat1-dev libnghttp2-dev libwslay-dev libzstd-dev
     llhttp
 )
 run_packages=(btrfs-progs curl postgresql qemu-system-x86 redis-server)
 test_packages=(
     clang clang-rt clang-tidy iproute2 libcmocka-dev nftables procps python3-venv runc shellcheck
-    git nghttp2-server xfsprogs
+    git nghttp2-server tmux xfsprogs
 )
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }

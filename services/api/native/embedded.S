@@ -6,6 +6,15 @@ embedded_openapi:
     .incbin "native/openapi.json"
     .byte 0
 
+    /* One string after another, up to an empty one. */
+    .globl embedded_openapi_parts
+embedded_openapi_parts:
+    .irp subject, credentials, files, ports, tenancy, terminals, watches
+    .incbin "native/openapi/\subject\().json"
+    .byte 0
+    .endr
+    .byte 0
+
     .globl embedded_guide
 embedded_guide:
     .incbin "native/llms.txt"

@@ -5,8 +5,8 @@
 #include <ctype.h>
 #include <string.h>
 
-/* From embedded.S; both end with a NUL. */
-extern const char embedded_openapi[], embedded_guide[];
+/* From embedded.S; each ends with a NUL. */
+extern const char embedded_openapi[], embedded_openapi_parts[], embedded_guide[];
 
 static json_t *reference(const char *section, const char *name, size_t length)
 {
@@ -70,10 +70,19 @@ static json_t *describe_route(const struct route *route)
     return operation;
 }
 
+static void add_parts(json_t *components)
+{
+    for (const char *text = embedded_openapi_parts; *text; text += strlen(text) + 1) {
+        AUTO_JSON json_t *part = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
+        json_object_update_recursive(components, part);
+    }
+}
+
 json_t *openapi_document(enum tier tier)
 {
     json_t *document = json_loads(embedded_openapi, JSON_REJECT_DUPLICATES, NULL);
     json_object_set_new(json_object_get(document, "info"), "version", json_string(SPACE_VERSION));
+    add_parts(json_object_get(document, "components"));
     json_t *paths = json_object_get(document, "paths");
     for (const struct route *route = routes; route->path; route++) {
         if (route->tier > tier)

@@ -2,6 +2,12 @@
 
 #include "native/body.h"
 #include "native/handlers.h"
+#include "native/routes/credentials.h"
+#include "native/routes/files.h"
+#include "native/routes/ports.h"
+#include "native/routes/tenancy.h"
+#include "native/routes/terminals.h"
+#include "native/routes/watches.h"
 
 #define SANDBOX "/v1/sandboxes/{sandbox_id}"
 #define ADMIN "/admin/api/v1"
@@ -190,6 +196,13 @@ const struct route routes[] = {
      .status = 200, .response = "NodePage", .parameters = PAGE},
     {"GET", ADMIN "/nodes/{node_id}", "get_node", get_node, ACCESS_ADMIN, TIER_FULL, "Get a node.",
      .status = 200, .response = "Node"},
+
+#include "native/routes/credentials.def"
+#include "native/routes/files.def"
+#include "native/routes/ports.def"
+#include "native/routes/tenancy.def"
+#include "native/routes/terminals.def"
+#include "native/routes/watches.def"
     {0},
 };
 

@@ -21,7 +21,7 @@ static const struct {
 
 static bool takes(const struct syntax *syntax, int id)
 {
-    return (syntax->options | TAKES(HELP)) & (UINT64_C(1) << id);
+    return (syntax->options | TAKES(HELP)) & ((__uint128_t)1 << id);
 }
 
 static void add_word(struct words *words, const char *word)

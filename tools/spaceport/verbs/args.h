@@ -2,6 +2,13 @@
 #pragma once
 
 #include "base/buf.h"
+#include "verbs/table/credentials.h"
+#include "verbs/table/files.h"
+#include "verbs/table/ports.h"
+#include "verbs/table/survival.h"
+#include "verbs/table/tenancy.h"
+#include "verbs/table/terminals.h"
+#include "verbs/table/watches.h"
 
 /* X(id, long name, short name or 0, the value's name or NULL, help) */
 #define OPTIONS(X)                                                                                \
@@ -23,6 +30,7 @@
     X(NETWORK, "network", 0, "MODE",                                                              \
       "open (the public internet), none, or the template's default")                              \
     X(POLICY, "policy", 0, "FILE", "a network policy, as JSON")                                   \
+    X(SECRET, "secret", 0, "NAME[=VARIABLE]", "add a secret to its requests; repeatable")         \
     X(PROFILE, "profile", 0, "NAME", "add one of the operator's egress profiles; repeatable")     \
     X(NO_PROFILE, "no-profile", 0, "NAME", "leave out a default profile; repeatable")             \
     X(ENV, "env", 'e', "KEY[=VALUE]", "set a variable, or pass on one of yours; repeatable")      \
@@ -50,6 +58,13 @@
     X(EMAIL, "email", 0, "ADDRESS", "the account (default: root@local)")                          \
     X(DATA_PLANE_URL, "data-plane-url", 0, "URL",                                                 \
       "the data plane, unless it is port 8090 beside 8080")                                       \
+    CREDENTIALS_OPTIONS(X)                                                                        \
+    FILES_OPTIONS(X)                                                                              \
+    PORTS_OPTIONS(X)                                                                              \
+    SURVIVAL_OPTIONS(X)                                                                           \
+    TENANCY_OPTIONS(X)                                                                            \
+    TERMINALS_OPTIONS(X)                                                                          \
+    WATCHES_OPTIONS(X)                                                                            \
     X(QUIET, "quiet", 'q', NULL, "print only the ids")                                            \
     X(JSON, "json", 0, NULL, "print JSON")                                                        \
     X(DIR, "dir", 0, "DIR", "use the local stack in DIR, whatever SPACE_API_URL says")            \
@@ -62,11 +77,11 @@ enum option_id {
     OPTION_COUNT
 };
 
-#define TAKES(id) (UINT64_C(1) << OPTION_##id)
-_Static_assert(OPTION_COUNT <= 64, "each option needs a bit");
+#define TAKES(id) ((__uint128_t)1 << OPTION_##id)
+_Static_assert(OPTION_COUNT <= 128, "each option needs a bit");
 
 struct syntax {
-    uint64_t options; /* TAKES(...) bits; --help is implied */
+    __uint128_t options; /* TAKES(...) bits; --help is implied */
     size_t operands_min;
     size_t operands_max;
     bool has_command; /* after the operands, and not searched for options */

@@ -11,7 +11,7 @@ static verb_fn verb_settings, verb_version;
 #define CHANGEABLE_OPTIONS                                                                   \
     (TAKES(CPUS) | TAKES(MEMORY) | TAKES(LABEL) | TAKES(IDLE_TIMEOUT) | TAKES(IDLE_ACTION) | \
      TAKES(LIFECYCLE) | TAKES(ALLOW) | TAKES(DENY) | TAKES(NO_INTERCEPT) | TAKES(NETWORK) |  \
-     TAKES(POLICY))
+     TAKES(POLICY) | TAKES(SECRET))
 #define SANDBOX_OPTIONS                                                                        \
     (CHANGEABLE_OPTIONS | TAKES(NAME) | TAKES(TEMPLATE) | TAKES(FROM_SNAPSHOT) | TAKES(DISK) | \
      TAKES(PROFILE) | TAKES(NO_PROFILE))
@@ -68,6 +68,7 @@ const struct verb verbs[] = {
      " [SANDBOX...]",
      {TAKES(JSON) | TAKES(DIR), 0, SIZE_MAX, false},
      "Without SANDBOX it shows all that run.\n"},
+#include "verbs/table/survival.def"
     {"events",
      "List what has happened to a sandbox",
      .run = verb_events,
@@ -106,6 +107,13 @@ const struct verb verbs[] = {
      " SANDBOX [PROCESS]",
      {TAKES(SIGNAL) | TAKES(DIR), 1, 2, false},
      "Without PROCESS the sandbox stops at once, and loses what it has not written to its disk.\n"},
+
+#include "verbs/table/terminals.def"
+
+#include "verbs/table/files.def"
+#include "verbs/table/watches.def"
+
+#include "verbs/table/ports.def"
 
     {"pause",
      "Freeze sandboxes, which keep their memory",
@@ -214,6 +222,9 @@ const struct verb verbs[] = {
      " SANDBOX",
      {TAKES(JSON) | TAKES(DIR), 1, 1, false},
      NULL},
+
+#include "verbs/table/credentials.def"
+#include "verbs/table/tenancy.def"
 
     {"up", "Start the platform on this machine", .main = stack_up, .heading = "The platform"},
     {"down", "Stop it", .main = stack_down},

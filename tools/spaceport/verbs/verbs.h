@@ -1,5 +1,4 @@
-/* The verbs that are clients of the API. Each returns its exit code, or fails; main() then prints
- * the error and exits with EXIT_OURS. */
+/* The verbs that are clients of the API. */
 #pragma once
 
 #include "client/client.h"
@@ -8,9 +7,6 @@
 
 /* Set apart from the codes that commands commonly exit with. */
 #define EXIT_OURS 125
-
-/* `client` is NULL for a verb that does not take --dir. */
-typedef int verb_fn(struct client *client, const struct args *args, struct error *err);
 
 /* sandboxes.c */
 verb_fn verb_create, verb_ls, verb_inspect, verb_rm;

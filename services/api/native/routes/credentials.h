@@ -1,0 +1,4 @@
+/* The handlers for secrets. */
+#pragma once
+
+#include "native/handlers.h"

@@ -1,0 +1,4 @@
+/* The handlers for files. */
+#pragma once
+
+#include "native/handlers.h"

@@ -1,0 +1,4 @@
+/* The handlers for organizations, projects, users, quotas and the audit log. */
+#pragma once
+
+#include "native/handlers.h"

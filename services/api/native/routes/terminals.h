@@ -1,0 +1,4 @@
+/* The handlers for terminals and input. */
+#pragma once
+
+#include "native/handlers.h"

@@ -1,0 +1,4 @@
+/* The handlers for file watches and change tracking. */
+#pragma once
+
+#include "native/handlers.h"
