@@ -6,6 +6,10 @@
 #include "loop/loop.h"
 
 #include <netinet/in.h>
+#include <sys/uio.h>
+
+#define READ_SIZE KIB(16)
+#define BULK_READ_SIZE KIB(256)
 
 struct http_server {
     struct http_options options;
@@ -39,6 +43,9 @@ struct http_exchange {
     int status;
     struct buf headers; /* of the response */
     struct sse *sse;
+    struct outflow *outflow; /* a response in pieces */
+    struct coro *minder;     /* of http_cancel_on_close() */
+    bool is_endless;         /* http_server_drain() does not wait for it */
 };
 
 /* While a connection is marked as waiting for its client, a newcomer may take its place. Returns
@@ -46,11 +53,20 @@ struct http_exchange {
 bool connection_set_waiting(struct connection *connection, bool is_waiting);
 /* Adds to `input`. Fails with ERR_CLOSED at the end. */
 int connection_read(struct connection *connection, int64_t deadline, struct error *err);
+/* The same, for up to `size` bytes at once. */
+int connection_read_up_to(struct connection *connection, size_t size, int64_t deadline,
+                          struct error *err);
 /* A failure leaves the connection broken. */
 int connection_write(struct connection *connection, const void *data, size_t length,
                      struct error *err);
-/* Takes a handler out of those that http_server_drain() waits for. */
-void connection_end_work(struct connection *connection);
+/* The same for several pieces, which it changes. */
+int connection_write_pieces(struct connection *connection, struct iovec *pieces, size_t count,
+                            struct error *err);
+/* Left alone, the kernel would queue megabytes that are lost if the client drops. */
+void connection_limit_unsent(struct connection *connection);
+
+/* Takes a handler out of those that http_server_drain() waits for. Twice is harmless. */
+void exchange_end_work(struct http_exchange *exchange);
 
 /* Appends the response's head, less its framing headers and the empty line. */
 void exchange_start_head(struct http_exchange *exchange, int status, const char *content_type,
@@ -58,3 +74,5 @@ void exchange_start_head(struct http_exchange *exchange, int status, const char 
 
 /* Ends the response and frees exchange->sse. */
 void sse_finish(struct http_exchange *exchange);
+/* The same for exchange->outflow. */
+void outflow_finish(struct http_exchange *exchange);

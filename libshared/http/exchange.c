@@ -30,6 +30,27 @@ const char *http_header(const struct http_exchange *exchange, const char *name)
     return exchange->head ? http_head_get(exchange->head, name) : NULL;
 }
 
+const struct http_head *http_request_head(const struct http_exchange *exchange)
+{
+    return exchange->head;
+}
+
+bool http_header_lists(const struct http_exchange *exchange, const char *name, const char *item)
+{
+    for (size_t i = 0; exchange->head && i < exchange->head->field_count; i++) {
+        const struct http_field *field = &exchange->head->fields[i];
+        if (strcasecmp(field->name, name) != 0)
+            continue;
+        for (const char *next = field->value; *(next += strspn(next, ", \t"));) {
+            size_t length = strcspn(next, ", \t");
+            if (length == strlen(item) && strncasecmp(next, item, length) == 0)
+                return true;
+            next += length;
+        }
+    }
+    return false;
+}
+
 const char *http_peer(const struct http_exchange *exchange)
 {
     return exchange->connection->peer;
@@ -58,6 +79,7 @@ static ssize_t read_piece(struct http_exchange *exchange, struct buf *out, int64
     static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
     struct connection *connection = exchange->connection;
     size_t before = out->length;
+    bool is_bulk = exchange->head->chunked || exchange->head->content_length > BULK_READ_SIZE;
     int r = 0;
     if (!exchange->body_started && exchange->head->expects_continue &&
         !http_parser_is_done(exchange->parser))
@@ -67,7 +89,7 @@ static ssize_t read_piece(struct http_exchange *exchange, struct buf *out, int64
     while (r == 0 && (r = parse_input(exchange, out, err)) == 0) {
         if (out->length > before || http_parser_is_done(exchange->parser))
             return (ssize_t)(out->length - before);
-        r = connection_read(connection, deadline, err);
+        r = connection_read_up_to(connection, is_bulk ? BULK_READ_SIZE : READ_SIZE, deadline, err);
     }
     exchange->keep_alive = false;
     return r;
@@ -117,10 +139,17 @@ static const char *status_phrase(int status)
         int status;
         const char *phrase;
     } phrases[] = {
+        {101, "Switching Protocols"},
         {200, "OK"},
         {201, "Created"},
         {202, "Accepted"},
         {204, "No Content"},
+        {206, "Partial Content"},
+        {301, "Moved Permanently"},
+        {302, "Found"},
+        {303, "See Other"},
+        {304, "Not Modified"},
+        {307, "Temporary Redirect"},
         {400, "Bad Request"},
         {401, "Unauthorized"},
         {403, "Forbidden"},
@@ -131,12 +160,15 @@ static const char *status_phrase(int status)
         {412, "Precondition Failed"},
         {413, "Content Too Large"},
         {415, "Unsupported Media Type"},
+        {416, "Range Not Satisfiable"},
         {422, "Unprocessable Content"},
+        {426, "Upgrade Required"},
         {429, "Too Many Requests"},
         {431, "Request Header Fields Too Large"},
         {500, "Internal Server Error"},
         {502, "Bad Gateway"},
         {503, "Service Unavailable"},
+        {504, "Gateway Timeout"},
     };
     for (size_t i = 0; i < ARRAY_LEN(phrases); i++)
         if (phrases[i].status == status)
@@ -149,6 +181,8 @@ static bool skip_body(struct http_exchange *exchange)
 {
     AUTO_BUF struct buf dropped = {0};
     struct error err;
+    if (exchange->outflow && exchange->body_started) /* the handler may read on */
+        return http_parser_is_done(exchange->parser);
     return parse_input(exchange, &dropped, &err) == 0 && http_parser_is_done(exchange->parser);
 }
 
@@ -169,7 +203,9 @@ void exchange_start_head(struct http_exchange *exchange, int status, const char 
                buf_text(&exchange->headers));
     if (content_type)
         buf_printf(out, "Content-Type: %s\r\n", content_type);
-    if (!exchange->keep_alive)
+    if (status == 101)
+        buf_puts(out, "Connection: Upgrade\r\n");
+    else if (!exchange->keep_alive)
         buf_puts(out, "Connection: close\r\n");
 }
 

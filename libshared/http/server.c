@@ -2,14 +2,18 @@
 #include "http/connection.h"
 
 #include "base/log.h"
+#include "base/text.h"
 #include "loop/io.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-#define READ_SIZE KIB(16)
+#define UNSENT_MAX KIB(128)
 #define LINGER_MS 5000
 #define FULL_RETRY_MS 20
 
@@ -26,6 +30,12 @@ bool connection_set_waiting(struct connection *connection, bool is_waiting)
 
 int connection_read(struct connection *connection, int64_t deadline, struct error *err)
 {
+    return connection_read_up_to(connection, READ_SIZE, deadline, err);
+}
+
+int connection_read_up_to(struct connection *connection, size_t size, int64_t deadline,
+                          struct error *err)
+{
     for (;;) {
         /* Waiting first gives the others a turn however fast this client sends, and spares an idle
          * connection its buffer. */
@@ -34,7 +44,7 @@ int connection_read(struct connection *connection, int64_t deadline, struct erro
             r = ERR_TIMEOUT;
         if (r < 0)
             return wait_error(err, r, "read the request");
-        ssize_t count = read(connection->fd, buf_reserve(&connection->input, READ_SIZE), READ_SIZE);
+        ssize_t count = read(connection->fd, buf_reserve(&connection->input, size), size);
         if (count > 0) {
             buf_commit(&connection->input, (size_t)count);
             return 0;
@@ -44,33 +54,86 @@ int connection_read(struct connection *connection, int64_t deadline, struct erro
     }
 }
 
+static int count_unsent(int fd)
+{
+    int bytes = 0;
+    ioctl(fd, SIOCOUTQ, &bytes);
+    return bytes;
+}
+
+/* A socket turns writable only once much of its queue has gone, which a slow client may take long
+ * over. Any progress restarts the clock. */
+static int wait_for_room(const struct connection *connection)
+{
+    int r, unsent;
+    do {
+        unsent = count_unsent(connection->fd);
+        r = coro_wait_fd(connection->fd, WAIT_WRITE,
+                         deadline_in(connection->server->options.write_timeout_ms));
+    } while (r == ERR_TIMEOUT && count_unsent(connection->fd) < unsent);
+    return r;
+}
+
+int connection_write_pieces(struct connection *connection, struct iovec *pieces, size_t count,
+                            struct error *err)
+{
+    for (size_t sent = 0; !connection->broken;) {
+        for (; count > 0 && sent >= pieces->iov_len; pieces++, count--)
+            sent -= pieces->iov_len;
+        if (count == 0)
+            return 0;
+        *pieces = (struct iovec){(char *)pieces->iov_base + sent, pieces->iov_len - sent};
+
+        struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
+        ssize_t result = sendmsg(connection->fd, &message, MSG_NOSIGNAL);
+        sent = (size_t)MAX(result, 0);
+        if (result >= 0 || errno == EINTR)
+            continue;
+        if (errno != EAGAIN)
+            break;
+        int r = wait_for_room(connection);
+        if (r < 0) {
+            connection->broken = true;
+            return wait_error(err, r, "send the response");
+        }
+    }
+    connection->broken = true;
+    return error_set(err, ERR_CLOSED, "the client has gone");
+}
+
 int connection_write(struct connection *connection, const void *data, size_t length,
                      struct error *err)
 {
-    const char *next = data;
-    while (length > 0 && !connection->broken) {
-        ssize_t count = send(connection->fd, next, length, MSG_NOSIGNAL);
-        if (count >= 0) {
-            next += count;
-            length -= (size_t)count;
-        } else if (errno != EAGAIN && errno != EINTR) {
-            connection->broken = true;
-        } else {
-            int64_t deadline = deadline_in(connection->server->options.write_timeout_ms);
-            int r = coro_wait_fd(connection->fd, WAIT_WRITE, deadline);
-            if (r < 0) {
-                connection->broken = true;
-                return wait_error(err, r, "send the response");
-            }
-        }
-    }
-    return connection->broken ? error_set(err, ERR_CLOSED, "the client has gone") : 0;
+    return connection_write_pieces(connection, &(struct iovec){(void *)data, length}, 1, err);
 }
 
-void connection_end_work(struct connection *connection)
+/* A unix socket has no such option, and a small buffer anyway. */
+void connection_limit_unsent(struct connection *connection)
 {
-    connection->server->working--;
-    waitq_wake_all(&connection->server->work_ended);
+    setsockopt(connection->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_MAX}, sizeof(int));
+}
+
+void exchange_end_work(struct http_exchange *exchange)
+{
+    if (exchange->is_endless)
+        return;
+    exchange->is_endless = true;
+    exchange->connection->server->working--;
+    waitq_wake_all(&exchange->connection->server->work_ended);
+}
+
+static int parse_target(struct http_exchange *exchange, struct error *err)
+{
+    const struct http_options *options = &exchange->connection->server->options;
+    const char *target = exchange->head->target;
+    int r = url_parse(target, &exchange->url, err);
+    if (r == 0 || *target != '/' || !options->is_opaque ||
+        !options->is_opaque(exchange, options->arg))
+        return r;
+    char *path = xstrndup(target, strcspn(target, "?"));
+    text_sanitize(path);
+    exchange->url = (struct url){.path = path, .storage = path};
+    return 0;
 }
 
 static int read_head(struct http_exchange *exchange, struct error *err)
@@ -88,7 +151,7 @@ static int read_head(struct http_exchange *exchange, struct error *err)
         return (int)length;
     buf_consume(&connection->input, (size_t)length);
     exchange->head = http_parser_head(exchange->parser);
-    return url_parse(exchange->head->target, &exchange->url, err);
+    return parse_target(exchange, err);
 }
 
 static void refuse(struct http_exchange *exchange, const struct error *err)
@@ -107,12 +170,14 @@ static void run_handler(struct http_exchange *exchange)
     exchange->keep_alive = exchange->head->keep_alive;
     server->working++;
     server->options.handle(exchange, server->options.arg);
+    coro_stop(take(&exchange->minder));
     if (!exchange->status)
         http_respond(exchange, 500, NULL, NULL, 0);
     if (exchange->sse)
         sse_finish(exchange);
-    else
-        connection_end_work(exchange->connection);
+    if (exchange->outflow)
+        outflow_finish(exchange);
+    exchange_end_work(exchange);
 }
 
 /* Returns whether the connection can carry another request. */

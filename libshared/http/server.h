@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "http/parser.h"
 #include "http/url.h"
 
 #include <sys/types.h>
@@ -21,6 +22,9 @@ struct http_options {
     /* Optional. Answers a request whose head is malformed, too large or late, with `status`. Its
      * method and path may be "". */
     void (*refuse)(struct http_exchange *exchange, int status, const char *message, void *arg);
+    /* Optional. Asked about a target that url_parse() refuses. If true, the request is handled all
+     * the same, with its path left undecoded and no parameters: for proxies. */
+    bool (*is_opaque)(const struct http_exchange *exchange, void *arg);
     void *arg;
 
     size_t max_connections;   /* 64 */
@@ -47,6 +51,10 @@ const char *http_path(const struct http_exchange *exchange);
 const struct url *http_url(const struct http_exchange *exchange);
 /* The first header of this name, in any case, or NULL. It may be any bytes but controls. */
 const char *http_header(const struct http_exchange *exchange, const char *name);
+/* The request as it came: its raw target, all its headers, and its framing (http/parser.h). */
+const struct http_head *http_request_head(const struct http_exchange *exchange);
+/* Whether a header of this name lists the item between its commas, in any case. */
+bool http_header_lists(const struct http_exchange *exchange, const char *name, const char *item);
 /* The client's IP address; "" on a unix socket. */
 const char *http_peer(const struct http_exchange *exchange);
 

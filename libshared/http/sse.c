@@ -5,10 +5,6 @@
 #include "http/connection.h"
 
 #include <inttypes.h>
-#include <netinet/tcp.h>
-#include <sys/socket.h>
-
-#define UNSENT_MAX KIB(128)
 
 struct sse {
     struct coro *minder;
@@ -88,15 +84,10 @@ void sse_start(struct http_exchange *exchange, int status)
     exchange_start_head(exchange, status, "text/event-stream", &sse->wire);
     buf_puts(&sse->wire, sse->chunked ? "Transfer-Encoding: chunked\r\n\r\n" : "\r\n");
 
-    /* Left alone, the kernel would queue megabytes that are lost if the client drops. A unix
-     * socket has no such option, and a small buffer anyway. */
-    int unsent_max = UNSENT_MAX;
-    setsockopt(exchange->connection->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent_max,
-               sizeof(unsent_max));
-
+    connection_limit_unsent(exchange->connection);
     exchange->sse = sse;
     sse->minder = coro_start(mind_client, exchange);
-    connection_end_work(exchange->connection);
+    exchange_end_work(exchange);
 }
 
 void sse_add(struct http_exchange *exchange, const char *type, int64_t id, const char *data,
