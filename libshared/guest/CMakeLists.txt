@@ -1,1 +1,1 @@
-space_library(space_guest SOURCES frame.c LINK space_loop space_protos)
+space_library(space_guest SOURCES failure.c frame.c LINK space_loop space_protos)

@@ -15,8 +15,10 @@ struct rpc_stream {
     const ProtobufCServiceDescriptor *service;
     const ProtobufCMethodDescriptor *method;
 
-    struct rpc_tag ended; /* the batch that sends the request and receives the status */
+    struct rpc_tag sent; /* unused if there is only one request */
     grpc_byte_buffer *request;
+
+    struct rpc_tag ended; /* the batch that receives the status */
     grpc_metadata_array headers, trailers;
     grpc_status_code status;
     grpc_slice details;
@@ -43,8 +45,10 @@ void rpc_channel_close(struct rpc_channel *channel)
     free(channel);
 }
 
+enum call_kind { UNARY, STREAMS_REPLIES, STREAMS_BOTH };
+
 static struct rpc_stream *start(struct rpc_channel *channel, const char *method,
-                                const void *request, bool unary, int64_t deadline)
+                                const void *request, enum call_kind kind, int64_t deadline)
 {
     struct rpc_stream *stream = xcalloc(1, sizeof(*stream));
     stream->service = channel->service;
@@ -75,7 +79,13 @@ static struct rpc_stream *start(struct rpc_channel *channel, const char *method,
                                         .status_details = &stream->details}},
         {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &stream->reply},
     };
-    rpc_batch_start(stream->call, ops, ARRAY_LEN(ops) - (unary ? 0 : 1), &stream->ended);
+    if (kind == STREAMS_BOTH) {
+        rpc_batch_start(stream->call, ops, 2, &stream->sent);
+        rpc_batch_start(stream->call, ops + 3, 2, &stream->ended);
+    } else {
+        rpc_batch_start(stream->call, ops, ARRAY_LEN(ops) - (kind == UNARY ? 0 : 1),
+                        &stream->ended);
+    }
     return stream;
 }
 
@@ -139,7 +149,7 @@ static int take_reply(struct rpc_stream *stream, void *ret, struct error *err)
 int rpc_call(struct rpc_channel *channel, const char *method, const void *request, void *ret,
              int64_t deadline, struct error *err)
 {
-    struct rpc_stream *stream = start(channel, method, request, true, deadline);
+    struct rpc_stream *stream = start(channel, method, request, UNARY, deadline);
     int result = rpc_tag_wait(&stream->ended, NO_DEADLINE);
     result = result < 0 ? wait_failed(stream, result, err) : status_result(stream, err);
     if (result == 0 && ret)
@@ -151,7 +161,30 @@ int rpc_call(struct rpc_channel *channel, const char *method, const void *reques
 struct rpc_stream *rpc_stream_open(struct rpc_channel *channel, const char *method,
                                    const void *request)
 {
-    return start(channel, method, request, false, NO_DEADLINE);
+    return start(channel, method, request, STREAMS_REPLIES, NO_DEADLINE);
+}
+
+struct rpc_stream *rpc_stream_open_both(struct rpc_channel *channel, const char *method,
+                                        const void *first_request)
+{
+    return start(channel, method, first_request, STREAMS_BOTH, NO_DEADLINE);
+}
+
+int rpc_stream_write(struct rpc_stream *stream, const void *message, int64_t deadline,
+                     struct error *err)
+{
+    assert(((const ProtobufCMessage *)message)->descriptor == stream->method->input);
+    int result = rpc_tag_wait(&stream->sent, deadline);
+    if (result < 0)
+        return wait_failed(stream, result, err);
+    if (!stream->sent.ok || !stream->ended.pending)
+        return call_error(stream, ERR_CLOSED, "the call has ended", err);
+
+    grpc_byte_buffer_destroy(stream->request);
+    stream->request = rpc_pack(message);
+    grpc_op op = {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = stream->request};
+    rpc_batch_start(stream->call, &op, 1, &stream->sent);
+    return 0;
 }
 
 int rpc_stream_read(struct rpc_stream *stream, void *ret, int64_t deadline, struct error *err)
@@ -181,8 +214,9 @@ void rpc_stream_close(struct rpc_stream *stream)
 {
     if (!stream)
         return;
-    if (stream->ended.pending)
+    if (stream->ended.pending || stream->sent.pending)
         grpc_call_cancel(stream->call, NULL);
+    rpc_tag_finish(&stream->sent);
     rpc_tag_finish(&stream->received);
     rpc_tag_finish(&stream->ended);
 

@@ -28,6 +28,14 @@ struct rpc_stream;
 /* Starts a method that streams replies. A failure shows at the first rpc_stream_read(). */
 struct rpc_stream *rpc_stream_open(struct rpc_channel *channel, const char *method,
                                    const void *request);
+/* The same for a method that streams both ways. One coroutine may read while another writes. */
+struct rpc_stream *rpc_stream_open_both(struct rpc_channel *channel, const char *method,
+                                        const void *first_request);
+/* Waits until the server has room for the message before, and sends a copy of this one. After
+ * ERR_TIMEOUT nothing was sent. ERR_CLOSED says that the call is over, and reading tells why.
+ * A server cannot tell the end of the requests from a lost client, so let a message say it. */
+int rpc_stream_write(struct rpc_stream *stream, const void *message, int64_t deadline,
+                     struct error *err);
 /* Returns 1 and a message that the caller owns, or 0 at a clean end. After ERR_TIMEOUT the stream
  * is intact and can be read again; any other error is final. Yields. */
 int rpc_stream_read(struct rpc_stream *stream, void *ret, int64_t deadline, struct error *err);
@@ -48,8 +56,12 @@ struct rpc_method {
 
 /* Sets a unary call's reply, which is copied. Without one the reply is empty. Returns 0. */
 int rpc_reply(struct rpc_exchange *exchange, const void *message);
-/* Sends one message of a stream. Yields until the client has room for it. */
+/* Sends one message of a stream: copies it, then yields until the client has room for it. */
 int rpc_send(struct rpc_exchange *exchange, const void *message, struct error *err);
+/* For a method that streams both ways: receives the next request, which the caller owns, or fails
+ * with ERR_CLOSED. It may run in a coroutine of its own, which must end before the handler does;
+ * canceling that leaves the call intact. Yields. */
+int rpc_receive(struct rpc_exchange *exchange, void *ret, struct error *err);
 
 struct rpc_server;
 

@@ -34,6 +34,11 @@ struct rpc_exchange {
     grpc_metadata_array headers;
     bool headers_sent;
     grpc_byte_buffer *reply;
+
+    const ProtobufCMessageDescriptor *request_type;
+    struct rpc_tag received;
+    bool receiving; /* `request` is, or will be, a result that nobody has taken */
+    grpc_byte_buffer *request;
 };
 
 static grpc_status_code status_for(int code)
@@ -69,8 +74,8 @@ static grpc_status_code status_for(int code)
 static bool run_batch(struct rpc_exchange *exchange, const grpc_op *ops, size_t count)
 {
     struct rpc_tag tag = {0};
-    size_t skip = exchange->headers_sent && ops[0].op == GRPC_OP_SEND_INITIAL_METADATA;
-    exchange->headers_sent |= ops[0].op == GRPC_OP_SEND_INITIAL_METADATA;
+    size_t skip = exchange->headers_sent;
+    exchange->headers_sent = true;
     rpc_batch_start(exchange->call, ops + skip, count - skip, &tag);
     if (rpc_tag_wait(&tag, NO_DEADLINE) < 0) {
         grpc_call_cancel(exchange->call, NULL);
@@ -95,6 +100,28 @@ int rpc_send(struct rpc_exchange *exchange, const void *message, struct error *e
     bool sent = run_batch(exchange, ops, ARRAY_LEN(ops));
     grpc_byte_buffer_destroy(buffer);
     return sent ? 0 : error_set(err, ERR_CANCELED, "the call has ended");
+}
+
+int rpc_receive(struct rpc_exchange *exchange, void *ret, struct error *err)
+{
+    if (!exchange->receiving) {
+        grpc_op op = {.op = GRPC_OP_RECV_MESSAGE,
+                      .data.recv_message.recv_message = &exchange->request};
+        rpc_batch_start(exchange->call, &op, 1, &exchange->received);
+        exchange->receiving = true;
+    }
+    int result = rpc_tag_wait(&exchange->received, NO_DEADLINE);
+    if (result < 0)
+        return wait_error(err, result, "receive a request");
+    if (!exchange->request)
+        return error_set(err, ERR_CLOSED, "the client sends no more");
+
+    exchange->receiving = false;
+    ProtobufCMessage *request = rpc_unpack(exchange->request_type, take(&exchange->request));
+    if (!request)
+        return error_set(err, ERR_INVALID, "malformed %s", exchange->request_type->short_name);
+    *(void **)ret = request;
+    return 0;
 }
 
 static void send_status(struct rpc_exchange *exchange, bool with_reply, int code, struct error *err)
@@ -155,23 +182,23 @@ static int dispatch(struct rpc_exchange *exchange, const struct rpc_method *meth
         protobuf_c_service_descriptor_get_method_by_name(exchange->server->service, method->name);
     assert(descriptor);
 
-    grpc_byte_buffer *buffer = NULL;
-    run_batch(exchange,
-              &(grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &buffer}, 1);
-    AUTO_MESSAGE ProtobufCMessage *request = rpc_unpack(descriptor->input, buffer);
+    exchange->request_type = descriptor->input;
+    AUTO_MESSAGE ProtobufCMessage *request = NULL;
+    int result = rpc_receive(exchange, &request, err);
     if (coro_is_canceled())
         return wait_error(err, ERR_CANCELED, method->name);
-    if (!request)
-        return error_set(err, ERR_INVALID, "malformed %s", descriptor->input->short_name);
+    if (result < 0)
+        return result;
 
     int64_t start_us = clock_us();
-    int result = method->handle(exchange, request, err);
+    result = method->handle(exchange, request, err);
     metric_since(&call_seconds, start_us, method->name, error_name(result));
     return MIN(result, 0);
 }
 
 static void exchange_free(struct rpc_exchange *exchange)
 {
+    grpc_byte_buffer_destroy(exchange->request);
     grpc_byte_buffer_destroy(exchange->reply);
     grpc_metadata_array_destroy(&exchange->headers);
     grpc_call_details_destroy(&exchange->details);
@@ -196,6 +223,7 @@ static void serve(void *arg)
                         : error_set(&err, ERR_UNSUPPORTED, "no such method");
     send_status(exchange, result == 0 && !method->streams, result, &err);
     rpc_tag_finish(&exchange->closed);
+    rpc_tag_finish(&exchange->received);
     exchange_free(exchange);
 }
 

@@ -158,6 +158,14 @@ int agent_read_usage(struct vm *vm, Guest__Reply **ret, struct error *err)
                short_timeout_ms(), err);
 }
 
+int agent_connect(struct vm *vm, struct vm_link *link, const Guest__Request *request,
+                  struct error *err)
+{
+    Guest__Request own = *request;
+    own.authorities = "";
+    return send_request(vm, link, &own, deadline_in(CALL_TIMEOUT_MS), err);
+}
+
 int agent_attach(struct vm *vm, Guest__Attach *attach,
                  int (*deliver)(const Guest__ProcessEvent *event, void *arg, struct error *err),
                  void *arg, struct error *err)

@@ -24,6 +24,11 @@ int agent_list_processes(struct vm *vm, Guest__ListProcesses *list, Guest__Reply
 /* The caller owns *ret, and finds the usage in it. */
 int agent_read_usage(struct vm *vm, Guest__Reply **ret, struct error *err);
 
+/* Opens the link and sends the request; the rest is up to the caller, who must close the link even
+ * after a failure. */
+int agent_connect(struct vm *vm, struct vm_link *link, const Guest__Request *request,
+                  struct error *err);
+
 /* Passes each event to `deliver`, up to the process's exit or the first failure. */
 int agent_attach(struct vm *vm, Guest__Attach *attach,
                  int (*deliver)(const Guest__ProcessEvent *event, void *arg, struct error *err),

@@ -1,7 +1,7 @@
 #include "agent_reply.h"
 
 #include "base/mem.h"
-#include "base/text.h"
+#include "guest/failure.h"
 #include "guest/link.h"
 
 #include <string.h>
@@ -28,21 +28,6 @@ static bool is_padded(const void *message)
 static int nonsense(struct error *err, const char *what)
 {
     return error_set(err, ERR_PROTOCOL, "the sandbox's agent sent %s", what);
-}
-
-/* A guest must not be able to pose as a failure of the platform, such as "stale". */
-static int reported_error(const Guest__Error *error, struct error *err)
-{
-    static const int permitted[] = {ERR_INVALID, ERR_FORBIDDEN, ERR_NOT_FOUND,   ERR_PRECONDITION,
-                                    ERR_LIMIT,   ERR_TOO_LARGE, ERR_UNSUPPORTED, ERR_CAPACITY};
-    int code = ERR_PROTOCOL;
-    for (size_t i = 0; i < ARRAY_LEN(permitted); i++)
-        if (text_equal(error->code, error_name(permitted[i])))
-            code = permitted[i];
-    bool is_token = text_is_made_of(error->reason, TEXT_LOWER "_", sizeof(err->reason) - 1);
-    error_fill(err, code, is_token ? error->reason : "", "%s", error->message);
-    text_sanitize(err->message);
-    return code;
 }
 
 static int check_event(const Guest__ProcessEvent *event, struct error *err)
@@ -76,7 +61,7 @@ int agent_reply_check(const Guest__Reply *reply, Guest__Reply__ResultCase expect
                       struct error *err)
 {
     if (reply->result_case == GUEST__REPLY__RESULT_ERROR)
-        return reported_error(reply->error, err);
+        return guest_failure(reply->error, err);
     if (reply->result_case != expected)
         return nonsense(err, "a reply of the wrong kind");
     if (is_padded(reply) || (expected == GUEST__REPLY__RESULT_USAGE && is_padded(reply->usage)))

@@ -2,6 +2,7 @@
 
 #include "agent.h"
 #include "capacity.h"
+#include "channel.h"
 #include "node.h"
 #include "pool.h"
 #include "sandbox.h"
@@ -210,6 +211,15 @@ static int list_processes(struct rpc_exchange *exchange, const void *message, st
                        : rpc_reply(exchange, reply->processes);
 }
 
+static int open_channel(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Node__ChannelInput *first = message;
+    struct vm *vm = NULL;
+    int result = find_vm(first->sandbox_id, first->request, &vm, err)
+                     ?: channel_serve(exchange, vm, first->request, err);
+    return agent_result(first->sandbox_id, result, err);
+}
+
 static int read_stats(struct rpc_exchange *exchange, const void *message, struct error *err)
 {
     const Node__StatsRequest *request = message;
@@ -248,5 +258,6 @@ const struct rpc_method vm_manager_methods[] = {
     {"Signal", signal_process, false},
     {"ListProcesses", list_processes, false},
     {"ReadStats", read_stats, false},
+    {"Channel", open_channel, true},
     {0},
 };

@@ -169,8 +169,11 @@ int sandbox_pause(const Node__ChangeRequest *request, struct error *err)
     if (result < 0) {
         sandbox->state.paused = was_paused;
         sandbox->state.unsettled = true;
+        return result;
     }
-    return result;
+    /* Nobody knows when it will run again, so their clients are not left waiting. */
+    vm_cut_channels(sandbox->vm);
+    return 0;
 }
 
 int sandbox_resume(const Node__ChangeRequest *request, struct error *err)

@@ -115,12 +115,24 @@ static void read_console(void *arg)
     }
 }
 
+static void cut_links(struct vm *vm, bool only_channels)
+{
+    struct vm_link *link;
+    LIST_FOREACH(link, &vm->links, link) {
+        if (only_channels && !link->is_channel)
+            continue;
+        link->cut = true;
+        /* Unlike shutdown(), this resets: the agent must not take it for the end of its input. */
+        (void)!connect(link->fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                       sizeof(struct sockaddr));
+        shutdown(link->fd, SHUT_RDWR);
+    }
+}
+
 static void mark_ended(struct vm *vm)
 {
     vm->ended = true;
-    struct vm_link *link;
-    LIST_FOREACH(link, &vm->links, link)
-        shutdown(link->fd, SHUT_RDWR);
+    cut_links(vm, false);
 }
 
 static void explain_end(struct vm *vm)
@@ -400,14 +412,14 @@ void vm_release(struct vm *vm)
 
 int vm_link_open(struct vm *vm, struct vm_link *link, int64_t deadline, struct error *err)
 {
-    *link = (struct vm_link){.fd = -1, .vm = vm};
+    *link = (struct vm_link){.fd = -1, .vm = vm, .is_channel = link->is_channel};
     vm->references++;
     LIST_INSERT_HEAD(&vm->links, link, link);
 
     AUTO_CLOSE int fd = vm->ended ? -1 : helper_open(vm, HELPER_SLOT_SOCKET, err);
     /* Only now is it certain that the slot was still this VM's when the socket was made. */
-    if (vm->ended)
-        return error_set(err, ERR_UNAVAILABLE, "the VM has ended");
+    if (vm->ended || link->cut)
+        return error_set(err, ERR_UNAVAILABLE, "the VM has %s", vm->ended ? "ended" : "paused");
     if (fd < 0)
         return fd;
     link->fd = take_fd(&fd);
@@ -429,4 +441,18 @@ void vm_link_close(struct vm_link *link)
     LIST_REMOVE(link, link);
     close_fd(&link->fd);
     vm_unref(take(&link->vm));
+}
+
+size_t vm_count_channels(const struct vm *vm)
+{
+    size_t count = 0;
+    const struct vm_link *link;
+    LIST_FOREACH(link, &vm->links, link)
+        count += link->is_channel;
+    return count;
+}
+
+void vm_cut_channels(struct vm *vm)
+{
+    cut_links(vm, true);
 }

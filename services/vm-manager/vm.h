@@ -25,6 +25,8 @@ struct vm_identity {
 struct vm_link {
     int fd;
     struct vm *vm;
+    bool is_channel; /* set by the owner, before it is opened */
+    bool cut;        /* shut down from here, so its end is not the agent's */
     LIST_ENTRY(vm_link) link;
 };
 
@@ -100,6 +102,9 @@ const struct vm *vm_find(const char *id);
  * needed after a failure too. Yields. */
 int vm_link_open(struct vm *vm, struct vm_link *link, int64_t deadline, struct error *err);
 void vm_link_close(struct vm_link *link);
+size_t vm_count_channels(const struct vm *vm);
+/* Shuts down the links that are channels. */
+void vm_cut_channels(struct vm *vm);
 
 /* For drivers. Both yield. */
 

@@ -51,8 +51,29 @@ static int stay_silent(UNUSED struct rpc_exchange *exchange, UNUSED const void *
     return wait_error(failure, result, "watch");
 }
 
-static const struct rpc_method methods[] = {
-    {"Create", create, false}, {"Attach", flood, true}, {"Watch", stay_silent, true}, {0}};
+/* Echoes until it is told to end. */
+static int echo(struct rpc_exchange *exchange, UNUSED const void *first, struct error *failure)
+{
+    int result = 0;
+    for (bool ended = false; result == 0 && !ended;) {
+        AUTO_MESSAGE Node__ChannelInput *input = NULL;
+        result = rpc_receive(exchange, &input, failure);
+        if (result < 0)
+            break;
+        Node__ChannelOutput output = NODE__CHANNEL_OUTPUT__INIT;
+        output.data = input->data;
+        output.end = ended = input->end;
+        result = rpc_send(exchange, &output, failure);
+    }
+    handlers_ended++;
+    return result;
+}
+
+static const struct rpc_method methods[] = {{"Create", create, false},
+                                            {"Attach", flood, true},
+                                            {"Watch", stay_silent, true},
+                                            {"Channel", echo, true},
+                                            {0}};
 
 static void wait_for_handlers(int count)
 {
@@ -96,6 +117,61 @@ static void check_back_pressure(struct rpc_channel *channel)
     wait_for_handlers(3);
 }
 
+static int write_piece(struct rpc_stream *stream, int number, bool end, int64_t deadline)
+{
+    static uint8_t bytes[KIB(64)];
+    bytes[0] = (uint8_t)number;
+    Node__ChannelInput input = NODE__CHANNEL_INPUT__INIT;
+    input.data = (ProtobufCBinaryData){sizeof(bytes), bytes};
+    input.end = end;
+    return rpc_stream_write(stream, &input, deadline, &err);
+}
+
+static void expect_piece(struct rpc_stream *stream, int number)
+{
+    AUTO_MESSAGE Node__ChannelOutput *output = NULL;
+    assert_int_equal(rpc_stream_read(stream, &output, deadline_in(30000), &err), 1);
+    assert_true(output && output->data.len == KIB(64) && output->data.data[0] == (uint8_t)number);
+}
+
+static void check_a_stalled_stream_holds_up_no_other(struct rpc_channel *channel)
+{
+    int ended_before = handlers_ended, written = 0;
+    struct rpc_stream *stalled = rpc_stream_open_both(channel, "Channel", NULL);
+    while (written < 64 && write_piece(stalled, written, false, deadline_in(300)) == 0)
+        written++;
+    assert_int_equal(err.code, ERR_TIMEOUT);
+    assert_true(written < 32);
+
+    struct rpc_stream *other = rpc_stream_open_both(channel, "Channel", NULL);
+    for (int i = 0; i < 100; i++) {
+        assert_int_equal(write_piece(other, i, false, NO_DEADLINE), 0);
+        expect_piece(other, i);
+    }
+    for (int i = 0; i < written; i++)
+        expect_piece(stalled, i);
+    rpc_stream_close(other);
+    rpc_stream_close(stalled);
+    wait_for_handlers(ended_before + 2);
+}
+
+static void check_replies_outlive_a_failed_write(struct rpc_channel *channel)
+{
+    for (int round = 0; round < 20; round++) {
+        struct rpc_stream *stream = rpc_stream_open_both(channel, "Channel", NULL);
+        for (int i = 0; i < 2; i++)
+            assert_int_equal(write_piece(stream, i, i == 1, NO_DEADLINE), 0);
+        for (int i = 0; i < 1000 && write_piece(stream, 0, false, deadline_in(30000)) == 0;)
+            i++;
+        assert_int_equal(write_piece(stream, 0, false, deadline_in(1)), ERR_CLOSED);
+        expect_piece(stream, 0);
+        expect_piece(stream, 1);
+        void *none = NULL;
+        assert_int_equal(rpc_stream_read(stream, &none, NO_DEADLINE, &err), 0);
+        rpc_stream_close(stream);
+    }
+}
+
 static struct rpc_stream *open_silent_stream(struct rpc_channel *channel)
 {
     void *message = NULL;
@@ -118,6 +194,8 @@ static int converse(UNUSED void *arg)
     check_back_pressure(channel);
     rpc_stream_close(open_silent_stream(channel));
     wait_for_handlers(4);
+    check_a_stalled_stream_holds_up_no_other(channel);
+    check_replies_outlive_a_failed_write(channel);
 
     void *message = NULL;
     struct rpc_stream *stream = open_silent_stream(channel);

@@ -2,13 +2,16 @@
  * or plain bytes in both directions, as that call has it.
  *
  * All that arrives is the guest's word. Everything yields. One coroutine may read while another
- * writes. Once the VM is paused, suspended or gone, calls fail with ERR_UNAVAILABLE. */
+ * writes. Once the VM is paused, suspended or gone, calls fail with ERR_UNAVAILABLE.
+ * A channel does not keep its sandbox from counting as idle: see idle_hold_take(). */
 #pragma once
 
 #include "core/core.h"
 #include "guest.pb-c.h"
 
 #include <sys/types.h>
+
+#define REASON_AGENT_OUTDATED "agent_outdated"
 
 struct channel;
 
@@ -19,14 +22,24 @@ int channel_open(const char *org_id, const char *sandbox_id, const Guest__Reques
 /* The same for a stream that carries on: it is no access, wakes nothing and waits for nothing. */
 int channel_reopen(const char *org_id, const char *sandbox_id, const Guest__Request *request,
                    struct channel **ret, struct error *err);
-/* Accepts NULL. No other call may be under way. */
+/* Accepts NULL. No other call may be under way. If both sides have ended, it first waits until the
+ * agent has all that was written. Otherwise the agent's connection is reset, and that may be lost. */
 void channel_close(struct channel *channel);
 
+static inline void channel_close_pointer(struct channel **channel)
+{
+    channel_close(take(channel));
+}
+
+#define AUTO_CHANNEL AUTO(channel_close_pointer)
+
 /* Receives a frame, which the caller owns. A Reply that is an Error is returned as that failure;
- * the end of the stream is ERR_CLOSED. After ERR_TIMEOUT it can be called again. */
+ * the end of the stream is ERR_CLOSED. After ERR_TIMEOUT it can be called again. An agent that does
+ * not know the call gives ERR_PRECONDITION with REASON_AGENT_OUTDATED. `ret` may be NULL. */
 int channel_receive(struct channel *channel, Guest__Reply **ret, int64_t deadline,
                     struct error *err);
-/* Sends any message as a frame. */
+/* Sends any message as a frame. Like channel_write(), it returns before the bytes have arrived, and
+ * may have sent a part when it fails. After a failure, the agent's reason may be there to receive. */
 int channel_send(struct channel *channel, const void *message, int64_t deadline, struct error *err);
 
 /* Plain bytes. Returns how many were read, or 0 once the agent has ended its side. */

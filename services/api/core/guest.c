@@ -40,8 +40,8 @@ static int find_target(const char *org_id, const char *sandbox_id, bool is_acces
     return 0;
 }
 
-static int call_target(const struct target *target, const char *method, const void *request,
-                       void *ret, int64_t timeout_ms, struct error *err)
+static int try_target(const struct target *target, guest_attempt *attempt, void *arg,
+                      struct error *err)
 {
     if (target->readiness != READINESS_RUNNING)
         return error_failure(core_not_running(err, db_text(target->row, 0, "state")));
@@ -49,12 +49,11 @@ static int call_target(const struct target *target, const char *method, const vo
     if (!address)
         return error_reason(err, ERR_UNAVAILABLE, REASON_NODE_AWAY,
                             "the sandbox's node is unknown");
-    int r = rpc_call(node_channel(address), method, request, ret, deadline_in(timeout_ms), err);
-    return r < 0 ? error_failure(node_error(err)) : 0;
+    return attempt(node_channel(address), arg, err) < 0 ? error_failure(node_error(err)) : 0;
 }
 
-int guest_call(const char *org_id, const char *sandbox_id, const char *method, const void *request,
-               void *ret, struct error *err)
+int guest_reach(const char *org_id, const char *sandbox_id, guest_attempt *attempt, void *arg,
+                struct error *err)
 {
     int64_t give_up = deadline_in(settings.api_attach_wait_s * 1000);
     AUTO_WATCH struct queue_watch *watch = queue_watch_start(core.queue, sandbox_id);
@@ -63,7 +62,7 @@ int guest_call(const char *org_id, const char *sandbox_id, const char *method, c
     int r = find_target(org_id, sandbox_id, true, &target, err);
     while (r == 0) {
         if (target.readiness != READINESS_COMING) {
-            r = call_target(&target, method, request, ret, CALL_TIMEOUT_MS, err);
+            r = try_target(&target, attempt, arg, err);
             if (r == 0 || !node_is_ahead(err) || clock_ms() >= give_up)
                 return r;
         } else if (clock_ms() >= give_up) {
@@ -74,6 +73,35 @@ int guest_call(const char *org_id, const char *sandbox_id, const char *method, c
         r = find_target(org_id, sandbox_id, false, &target, err);
     }
     return r;
+}
+
+int guest_reach_now(const char *org_id, const char *sandbox_id, guest_attempt *attempt, void *arg,
+                    struct error *err)
+{
+    AUTO(target_free) struct target target = {0};
+    int r = find_target(org_id, sandbox_id, false, &target, err);
+    return r < 0 ? r : try_target(&target, attempt, arg, err);
+}
+
+struct unary {
+    const char *method;
+    const void *request;
+    void *ret;
+    int64_t timeout_ms;
+};
+
+static int call_node(struct rpc_channel *node, void *arg, struct error *err)
+{
+    const struct unary *call = arg;
+    return rpc_call(node, call->method, call->request, call->ret, deadline_in(call->timeout_ms),
+                    err);
+}
+
+int guest_call(const char *org_id, const char *sandbox_id, const char *method, const void *request,
+               void *ret, struct error *err)
+{
+    struct unary call = {method, request, ret, CALL_TIMEOUT_MS};
+    return guest_reach(org_id, sandbox_id, call_node, &call, err);
 }
 
 int guest_read_stats(const char *org_id, const char *sandbox_id, struct guest_stats *ret,
@@ -89,7 +117,8 @@ int guest_read_stats(const char *org_id, const char *sandbox_id, struct guest_st
     Node__StatsRequest request = NODE__STATS_REQUEST__INIT;
     request.sandbox_id = (char *)sandbox_id;
     AUTO_MESSAGE Node__Stats *message = NULL;
-    r = call_target(&target, "ReadStats", &request, &message, STATS_TIMEOUT_MS, err);
+    struct unary call = {"ReadStats", &request, &message, STATS_TIMEOUT_MS};
+    r = try_target(&target, call_node, &call, err);
     if (r < 0)
         return r;
     if (!message->usage)

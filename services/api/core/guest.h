@@ -11,6 +11,16 @@
 int guest_call(const char *org_id, const char *sandbox_id, const char *method, const void *request,
                void *ret, struct error *err);
 
+/* One try at the sandbox's node. It fails as rpc_call() does. */
+typedef int guest_attempt(struct rpc_channel *node, void *arg, struct error *err);
+
+/* Like guest_call(), for any use of the node. */
+int guest_reach(const char *org_id, const char *sandbox_id, guest_attempt *attempt, void *arg,
+                struct error *err);
+/* No access: it wakes nothing, and fails with ERR_CONFLICT unless the sandbox runs now. */
+int guest_reach_now(const char *org_id, const char *sandbox_id, guest_attempt *attempt, void *arg,
+                    struct error *err);
+
 struct guest_stats {
     Node__Stats *message; /* with `usage`, whose numbers are the guest's word */
     int64_t vcpus;
