@@ -178,10 +178,24 @@ int boot_system(struct error *err)
     umask(022);
     if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 524288}) < 0)
         return error_errno(err, errno, "raise the limit on open files");
+    /* Open files are charged to the workload's memory. By default one process could use up all that
+     * the system may have, and no other could start. */
+    if (fs_put(AT_FDCWD, "/proc/sys/fs/file-max", "1000000000", err) < 0)
+        return err->code;
     AUTO_CLOSE int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (null_fd < 0 || dup2(null_fd, STDIN_FILENO) < 0)
         return error_errno(err, errno, "open /dev/null");
     return 0;
+}
+
+int boot_limit_shared_memory(uint64_t max_bytes, struct error *err)
+{
+    struct statfs info;
+    if (statfs("/dev/shm", &info) == 0 && info.f_blocks * (uint64_t)info.f_bsize <= max_bytes)
+        return 0;
+    AUTO_FREE char *options = xasprintf("size=%llu", (unsigned long long)max_bytes);
+    struct mount_point point = {"tmpfs", "/dev/shm", MS_REMOUNT | MS_NOSUID | MS_NODEV, options};
+    return mount_at("tmpfs", &point, err);
 }
 
 void boot_sync_root(void)

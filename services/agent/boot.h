@@ -10,6 +10,8 @@
 /* Loads the drivers, mounts and grows /dev/vda, makes it the root, and mounts the kernel's
  * filesystems on it. Blocks. */
 int boot_system(struct error *err);
+/* Makes /dev/shm no larger than this. */
+int boot_limit_shared_memory(uint64_t max_bytes, struct error *err);
 
 /* Writes out what the root filesystem holds in memory. Blocks. */
 void boot_sync_root(void);

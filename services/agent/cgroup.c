@@ -1,5 +1,6 @@
 #include "cgroup.h"
 
+#include "runaway.h"
 #include "thrash.h"
 
 #include "base/fs.h"
@@ -17,7 +18,12 @@
 /* Making and removing cgroups is slow enough to wait until a short command is over. */
 #define TIDY_DELAY_MS 100
 
+/* A shell's subshell takes about half of this, so a bomb of them meets this limit before that on
+ * memory, where the largest process would die for it. */
+#define TASK_BYTES KIB(512)
+
 static int workload_fd;
+static uint64_t command_tasks_max;
 static uint64_t last_id;
 static int spare_fd = -1; /* of the cgroup last_id */
 
@@ -32,7 +38,10 @@ static struct waitq thawed;
 
 static const char *path_of(char path[PATH_SIZE], uint64_t id, const char *file)
 {
-    text_format(path, PATH_SIZE, "%" PRIu64 "/%s", id, file);
+    if (id == CGROUP_WORKLOAD)
+        text_copy(path, PATH_SIZE, file);
+    else
+        text_format(path, PATH_SIZE, "%" PRIu64 "/%s", id, file);
     return path;
 }
 
@@ -44,6 +53,23 @@ static bool file_has(const char *path, const char *text)
            strstr(buf_text(&contents), text);
 }
 
+/* The number after `label` in a file, or 0. */
+static uint64_t read_number(const char *path, const char *label)
+{
+    struct error err;
+    AUTO_BUF struct buf contents = {0};
+    fs_read(workload_fd, path, KIB(4), &contents, &err);
+    const char *found = strstr(buf_text(&contents), label);
+    return found ? strtoull(found + strlen(label), NULL, 10) : 0;
+}
+
+static int put_number(int dir_fd, const char *path, uint64_t number, struct error *err)
+{
+    char text[24];
+    text_format(text, sizeof(text), "%" PRIu64, number);
+    return fs_put(dir_fd, path, text, err);
+}
+
 static int make_spare(struct error *err)
 {
     if (spare_fd >= 0)
@@ -52,7 +78,12 @@ static int make_spare(struct error *err)
     path_of(path, ++last_id, "");
     if (mkdirat(workload_fd, path, 0755) == 0)
         spare_fd = openat(workload_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return spare_fd < 0 ? error_errno(err, errno, "make a cgroup") : 0;
+    if (spare_fd < 0)
+        return error_errno(err, errno, "make a cgroup");
+    /* Root may have turned the controller off, and commands must still run. */
+    struct error ignored;
+    put_number(spare_fd, "pids.max", command_tasks_max, &ignored);
+    return 0;
 }
 
 static void tidy_soon(void)
@@ -99,10 +130,17 @@ int cgroup_init(uint64_t memory_max_bytes, struct error *err)
     if (workload_fd < 0)
         return error_errno(err, errno, "open " WORKLOAD_DIR);
 
-    AUTO_FREE char *memory_max = xasprintf("%" PRIu64, memory_max_bytes);
-    if (fs_put(workload_fd, "cgroup.subtree_control", "+memory", err) < 0 ||
-        fs_put(workload_fd, "memory.max", memory_max, err) < 0 ||
-        thrash_watch(WORKLOAD_DIR, memory_max_bytes, err) < 0)
+    /* The rest of the kernel's tasks is for the agent. No command can take all that one user may
+     * have, which is half of them, nor more CPU than any other that wants it. */
+    uint64_t kernel_tasks_max = MIN(read_number("/proc/sys/kernel/threads-max", ""),
+                                    read_number("/proc/sys/kernel/pid_max", ""));
+    uint64_t tasks_max = kernel_tasks_max / 4 * 3;
+    command_tasks_max = MIN(memory_max_bytes / TASK_BYTES, tasks_max / 2);
+    if (fs_put(workload_fd, "cgroup.subtree_control", "+cpu +memory +pids", err) < 0 ||
+        put_number(workload_fd, "memory.max", memory_max_bytes, err) < 0 ||
+        put_number(workload_fd, "pids.max", tasks_max, err) < 0 ||
+        thrash_watch(WORKLOAD_DIR, memory_max_bytes, err) < 0 ||
+        runaway_watch(memory_max_bytes, err) < 0)
         return err->code;
     coro_start(keep_tidy, NULL);
     return make_spare(err);
@@ -137,11 +175,37 @@ void cgroup_kill(uint64_t id)
     fs_put(workload_fd, path_of(path, id, "cgroup.kill"), "1", &err);
 }
 
-bool cgroup_saw_oom_kill(uint64_t id)
+void cgroup_kill_runaway(uint64_t id)
+{
+    struct error err;
+    char path[PATH_SIZE];
+    /* The limit of zero also marks it. */
+    put_number(workload_fd, path_of(path, id, "pids.max"), 0, &err);
+    cgroup_kill(id);
+}
+
+uint64_t cgroup_oom_kills(uint64_t id)
 {
     char path[PATH_SIZE];
-    path_of(path, id, "memory.events");
-    return !file_has(path, "\noom_kill 0\n") && file_has(path, "\noom_kill ");
+    return read_number(path_of(path, id, "memory.events"), "\noom_kill ");
+}
+
+uint64_t cgroup_refused_forks(uint64_t id)
+{
+    char path[PATH_SIZE];
+    return read_number(path_of(path, id, "pids.events"), "max ");
+}
+
+bool cgroup_saw_oom_kill(uint64_t id)
+{
+    return cgroup_oom_kills(id) > 0;
+}
+
+bool cgroup_ran_out_of_tasks(uint64_t id)
+{
+    char path[PATH_SIZE];
+    path_of(path, id, "pids.max");
+    return cgroup_refused_forks(id) > 0 || (file_has(path, "0") && read_number(path, "") == 0);
 }
 
 int cgroup_freeze(struct error *err)

@@ -21,8 +21,17 @@ void cgroup_tidy(void);
 
 /* Kills every process in it. Harmless once the cgroup is gone. */
 void cgroup_kill(uint64_t id);
+/* The same for having too many processes. */
+void cgroup_kill_runaway(uint64_t id);
 /* Whether the OOM killer has killed a process in it. */
 bool cgroup_saw_oom_kill(uint64_t id);
+/* Whether it was refused a task, or was killed as a runaway. */
+bool cgroup_ran_out_of_tasks(uint64_t id);
+
+/* Counts, since it was made. These two take CGROUP_WORKLOAD too, for all commands together. */
+#define CGROUP_WORKLOAD 0
+uint64_t cgroup_oom_kills(uint64_t id);
+uint64_t cgroup_refused_forks(uint64_t id);
 
 /* Returns once every workload process is frozen. After a failure none is. Yields. */
 int cgroup_freeze(struct error *err);

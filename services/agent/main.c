@@ -1,6 +1,6 @@
 /* The agent: /init in the guest's initramfs, and PID 1 for as long as the guest lives.
  *
- * It has one thread. The kernel shields PID 1 from the OOM killer and from every signal that it has
+ * One thread runs its loop, and calls on files have their own. The kernel shields PID 1 from the OOM killer and from every signal that it has
  * no handler for, SIGPIPE included. Nothing here is a security boundary: root in the guest can do
  * all that the agent can, and the host trusts neither. */
 #include "boot.h"
@@ -34,7 +34,10 @@ static int run(void *arg)
     if (free_bytes < 2 * budget_bytes)
         return error_set(err, ERR_CAPACITY, "the guest has too little memory to run commands");
     /* A workload that runs out of memory then leaves the agent enough to say so. */
-    if (cgroup_init(free_bytes - budget_bytes, err) < 0)
+    uint64_t workload_bytes = free_bytes - budget_bytes;
+    /* No kill frees what is in /dev/shm, so it must leave room for the command that removes it. */
+    if (cgroup_init(workload_bytes, err) < 0 ||
+        boot_limit_shared_memory(workload_bytes / 3 * 2, err) < 0)
         return err->code;
     process_table_open(budget_bytes);
 

@@ -8,6 +8,9 @@
 #include <errno.h>
 #include <sys/statfs.h>
 
+/* Space that was set aside for delayed writes comes back once they are done. */
+#define DISK_FULL_BYTES MIB(4)
+
 /* The number that a file starts with, after `prefix`. The word "max" is UINT64_MAX. */
 static int read_number(const char *path, const char *prefix, uint64_t *ret, struct error *err)
 {
@@ -48,5 +51,18 @@ int usage_read(Guest__Usage *usage, struct error *err)
         read_number(WORKLOAD_DIR "/pids.current", "", &usage->pids_current, err) < 0 ||
         read_number(WORKLOAD_DIR "/cpu.stat", "usage_usec ", &usage->cpu_usage_us, err) < 0)
         return err->code;
+    usage->oom_kills = cgroup_oom_kills(CGROUP_WORKLOAD);
+    usage->refused_forks = cgroup_refused_forks(CGROUP_WORKLOAD);
     return read_pids_max(&usage->pids_max, err);
+}
+
+void usage_explain_exit(uint64_t cgroup, Guest__Exit *exit)
+{
+    if (exit->code == 0)
+        return;
+    exit->oom_killed = cgroup_saw_oom_kill(cgroup);
+    exit->out_of_tasks = cgroup_ran_out_of_tasks(cgroup);
+    struct statfs disk;
+    exit->disk_full = statfs("/", &disk) == 0 &&
+                      (disk.f_bavail * (uint64_t)disk.f_bsize < DISK_FULL_BYTES || !disk.f_ffree);
 }

@@ -126,6 +126,10 @@ int usage_read(UNUSED Guest__Usage *usage, UNUSED struct error *err)
     return 0;
 }
 
+void usage_explain_exit(UNUSED uint64_t cgroup, UNUSED Guest__Exit *exit)
+{
+}
+
 void cgroup_release(UNUSED uint64_t id)
 {
 }

@@ -26,6 +26,8 @@ static json_t *render_stats(const char *sandbox_id, struct guest_stats *stats)
         {"cpu_usage_usec", usage->cpu_usage_us},
         {"disk_total_bytes", usage->disk_total_bytes},
         {"disk_used_bytes", usage->disk_used_bytes},
+        {"oom_kills", usage->oom_kills},
+        {"forks_refused", usage->refused_forks},
         {"network_tx_bytes", traffic->sent_bytes},
         {"network_rx_bytes", traffic->received_bytes},
         {"tcp_active_connections", traffic->tcp_active},
