@@ -1,0 +1,116 @@
+#include "files/job.h"
+
+#include "base/message.h"
+#include "base/text.h"
+#include "files/path.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static int make_directory(const char *path, bool parents, struct error *err)
+{
+    if (parents)
+        return path_make_dirs(path, err);
+    struct stat info;
+    int errnum = mkdir(path, 0777) < 0 ? errno : 0;
+    if (errnum != 0 && (stat(path, &info) < 0 || !S_ISDIR(info.st_mode)))
+        return path_error(err, errnum, "make the directory", path);
+    return 0;
+}
+
+/* Returns an errno. Unlike fs_remove_tree() it holds no list of names, which the agent might have
+ * no room for. It enters no mount, since removing one fails with EBUSY first. */
+// NOLINTNEXTLINE(misc-no-recursion): levels_left bounds it
+static int remove_entry(int dir_fd, const char *name, int levels_left)
+{
+    if (unlinkat(dir_fd, name, 0) == 0 ||
+        (errno == EISDIR && unlinkat(dir_fd, name, AT_REMOVEDIR) == 0) || errno == ENOENT)
+        return 0;
+    if (errno != ENOTEMPTY || levels_left == 0)
+        return errno;
+
+    AUTO_DIRECTORY DIR *dir = directory_open(dir_fd, name, O_NOFOLLOW);
+    if (!dir)
+        return errno;
+    for (const char *child; (child = directory_next(dir));) {
+        int errnum = remove_entry(dirfd(dir), child, levels_left - 1);
+        if (errnum != 0)
+            return errnum;
+    }
+    return remove_entry(dir_fd, name, 0);
+}
+
+static int remove_path(const char *path, bool recursive, struct error *err)
+{
+    AUTO_FREE char *parent = path_parent(path), *name = path_name(path);
+    if (text_equal(name, ".") || text_equal(name, ".."))
+        return error_set(err, ERR_INVALID, "cannot remove \"/\", or a path that ends in . or ..");
+
+    /* By its name alone, so that a slash at the end does not follow a symlink. */
+    AUTO_CLOSE int parent_fd = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (parent_fd < 0)
+        return errno == ENOENT || errno == ENOTDIR ? 0 : path_error(err, errno, "remove", path);
+    int errnum = remove_entry(parent_fd, name, recursive ? TREE_DEPTH_LIMIT : 0);
+    return errnum ? path_error(err, errnum, "remove", path) : 0;
+}
+
+static int rename_path(const char *old_path, const char *new_path, struct error *err)
+{
+    struct stat info;
+    if (lstat(old_path, &info) < 0)
+        return path_error(err, errno, "rename", old_path);
+    if (rename(old_path, new_path) == 0)
+        return 0;
+    int errnum = errno;
+    path_fill_error(err, errnum, "rename it to", new_path);
+    if (errnum == EISDIR || (errnum == ENOTDIR && lstat(new_path, &info) == 0))
+        return error_set(err, ERR_CONFLICT, "%s", err->message);
+    return error_failure(err->code);
+}
+
+static int run_verb(struct job *job, const char *path, struct error *err)
+{
+    const Guest__FileCall *call = job->call;
+    switch (call->verb_case) {
+    case GUEST__FILE_CALL__VERB_STAT:
+        return job_stat(job, path, err);
+    case GUEST__FILE_CALL__VERB_LIST:
+        return job_list(job, path, err);
+    case GUEST__FILE_CALL__VERB_READ:
+        return job_read(job, path, err);
+    case GUEST__FILE_CALL__VERB_PACK:
+        return job_pack(job, path, err);
+    case GUEST__FILE_CALL__VERB_WRITE:
+        return job_write(job, err);
+    case GUEST__FILE_CALL__VERB_UNPACK:
+        return job_unpack(job, path, err);
+    case GUEST__FILE_CALL__VERB_MKDIR:
+        return make_directory(path, call->mkdir->parents, err);
+    case GUEST__FILE_CALL__VERB_REMOVE:
+        return remove_path(path, call->remove->recursive, err);
+    case GUEST__FILE_CALL__VERB_RENAME: {
+        AUTO_FREE char *new_path = path_absolute(job->account.home, call->rename->new_path);
+        return rename_path(path, new_path, err);
+    }
+    default:
+        return error_set(err, ERR_UNSUPPORTED, "the sandbox's agent does not know this call");
+    }
+}
+
+int job_run(struct job *job, struct error *err)
+{
+    AUTO_FREE char *path = path_absolute(job->account.home, job->call->path);
+    int result = run_verb(job, path, err);
+    struct error ignored;
+    int flushed = wire_flush(&job->wire, result < 0 ? &ignored : err);
+    return result < 0 ? result : flushed;
+}
+
+void job_free(struct job *job)
+{
+    message_free(take(&job->call));
+    account_free(&job->account);
+    wire_free(&job->wire);
+}
