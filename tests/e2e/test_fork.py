@@ -113,6 +113,11 @@ def test_an_inherited_process_streams_in_each_sandbox_apart(stack, sandbox, fami
         assert seen.decode().split() == ["before", member]
 
 
+def test_an_idle_guest_stops_its_timer(stack, sandbox):
+    """One that ticks costs QEMU 3% of a core, so a hundred children would overload a small host."""
+    assert words(stack.api, sandbox, "sudo grep -m1 '[.]nohz' /proc/timer_list")[-1] == "1"
+
+
 @pytest.mark.slow
 def test_a_hundred_children_at_once(new_stack):
     stack = new_stack({"SPACE_NODE_MEMORY_MIB": 32768, "SPACE_WARM_POOL_SIZE": 0})
@@ -121,7 +126,6 @@ def test_a_hundred_children_at_once(new_stack):
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(api.delete, parent)
         words(api, parent, "echo inherited >/dev/shm/note")
-        # An idle guest costs QEMU 3% of a core, so a hundred overload a small host.
         accepted = api.submit(parent, "fork", {"count": 100}).expect(202)
         record = api.wait(accepted["operation_id"], 900)
         assert record["state"] == "succeeded", record

@@ -36,6 +36,9 @@
     "tsc_early_khz=%u tsc=reliable no_timer_check mitigations=off init_on_alloc=0 " \
     "audit=0 apparmor=0 norandmaps"
 
+/* Without "arat" the guest believes that its timer halts with the CPU, and so ticks while idle. */
+#define EMULATED_CPU "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+arat,-svm"
+
 static int find_qemu(char **ret, struct error *err)
 {
     if (!settings.allow_emulation)
@@ -114,7 +117,7 @@ static int qemu_exec(const struct helper_launch *launch, struct error *err)
         program, "-name", vm->id, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
         "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
         "-machine", "microvm,acpi=on,rtc=on,pit=off,pic=off,suppress-vmdesc=on,memory-backend=ram",
-        "-accel", "tcg,tb-size=64", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,-svm",
+        "-accel", "tcg,tb-size=64", "-cpu", EMULATED_CPU,
         "-smp", vcpus, "-m", memory, "-object", backend,
         "-global", "migration.send-configuration=off", "-global", "virtio-mmio.force-legacy=false",
         "-chardev", "socket,id=qmp,server=on,wait=off,fd=" NUMBER(QMP_FD), "-mon", "qmp,mode=control",
