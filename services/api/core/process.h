@@ -8,6 +8,7 @@
 
 /* A session's process is known to the agent by this prefix and the session's id. */
 #define PROCESS_ID_PREFIX "proc_"
+#define TERMINAL_ID_PREFIX "term_"
 
 /* Does not yield. */
 bool process_id_is_valid(const char *id);

@@ -10,13 +10,39 @@
 #define NOTE_ATTEMPTS 7200
 
 #define SESSION_COLUMNS                                                          \
-    "s.id, s.sandbox_id, s.kind, s.state, s.reconnect_count, "                   \
+    "s.id, s.sandbox_id, s.kind, s.target, s.state, s.reconnect_count, "                   \
     "rfc3339(s.created_at) AS created_at, rfc3339(s.updated_at) AS updated_at, " \
     "rfc3339(s.expires_at) AS expires_at, " SESSION_PROCESS_COLUMN
 #define NO_TOKEN ", NULL AS token_expires_at "
 #define IN_LIVE_SANDBOX                                                                    \
     "s.sandbox_id = (SELECT id FROM sandboxes WHERE org_id = $1 AND id = $2 AND state <> " \
     "'deleted') "
+
+static const char *const kind_names[] = {
+    [SESSION_PROCESS] = "process", [SESSION_TERMINAL] = "terminal",
+    [SESSION_FILE_WATCH] = "file_watch", [SESSION_PORT] = "port", [SESSION_PROTOCOL] = "protocol",
+};
+
+const char *session_kind_name(enum session_kind kind)
+{
+    return kind_names[kind];
+}
+
+bool session_kind_parse(const char *name, enum session_kind *ret)
+{
+    for (enum session_kind kind = 0; kind < SESSION_KIND_COUNT; kind++) {
+        if (text_equal(kind_names[kind], name)) {
+            *ret = kind;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool session_kind_has_process(enum session_kind kind)
+{
+    return kind == SESSION_PROCESS || kind == SESSION_TERMINAL;
+}
 
 static int session_ended(struct error *err)
 {
@@ -33,8 +59,14 @@ static int query_session(const char *sql, struct db_args args, PGresult **ret, s
     return 0;
 }
 
-static int accept_session(const char *org_id, const char *sandbox_id, const char *command,
-                          const char *process_id, const struct idempotency *idempotency,
+/* It has one of the three texts. */
+struct draft {
+    enum session_kind kind;
+    const char *command, *process_id, *target;
+};
+
+static int accept_session(const char *org_id, const char *sandbox_id, struct draft draft,
+                          const struct idempotency *idempotency,
                           char token[SECRET_SIZE], PGresult **ret, struct error *err)
 {
     char id[UUID_SIZE], hash[DIGEST_SIZE];
@@ -44,9 +76,10 @@ static int accept_session(const char *org_id, const char *sandbox_id, const char
     AUTO_ROWS PGresult *rows = NULL;
     int r = core_query(
         "SELECT outcome, access, rfc3339(token_expires_at) AS token_expires_at, " SESSION_COLUMNS
-        "FROM accept_session($1, $2, $3, $4, $5, $6, $7, $8) a, LATERAL (SELECT (a.session).*) s",
-        DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, id, command, process_id,
-                hash),
+        "FROM accept_session($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) a, "
+        "LATERAL (SELECT (a.session).*) s",
+        DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, id, draft.command, draft.process_id,
+                hash, kind_names[draft.kind], draft.target),
         &rows, err);
     if (r < 0)
         return r;
@@ -63,15 +96,23 @@ static int accept_session(const char *org_id, const char *sandbox_id, const char
     return 0;
 }
 
-int session_create(const char *org_id, const char *sandbox_id, const struct command_spec *spec,
+int session_create(const char *org_id, const char *sandbox_id, enum session_kind kind, const struct command_spec *spec,
                    const struct idempotency *idempotency, char token[SECRET_SIZE], PGresult **ret,
                    struct error *err)
 {
     AUTO_JSON json_t *command =
-        json_pack("{s:O, s:O*, s:s*, s:s*, s:I}", "argv", spec->argv, "env", spec->env, "cwd",
-                  spec->cwd, "user", spec->user, "timeout_ms", (json_int_t)spec->timeout_ms);
+        json_pack("{s:O, s:O*, s:s*, s:s*, s:I, s:b, s:i, s:i}", "argv", spec->argv, "env", spec->env, "cwd",
+                  spec->cwd, "user", spec->user, "timeout_ms", (json_int_t)spec->timeout_ms, "stdin", spec->takes_input, "cols", (int)spec->columns, "rows", (int)spec->rows);
     AUTO_FREE char *text = json_format(command);
-    return accept_session(org_id, sandbox_id, text, NULL, idempotency, token, ret, err);
+    return accept_session(org_id, sandbox_id, (struct draft){kind, .command = text}, idempotency, token, ret, err);
+}
+
+int session_open(const char *org_id, const char *sandbox_id, enum session_kind kind,
+                 const json_t *target, const struct idempotency *idempotency,
+                 char token[SECRET_SIZE], PGresult **ret, struct error *err)
+{
+    AUTO_FREE char *text = json_format(target);
+    return accept_session(org_id, sandbox_id, (struct draft){kind, .target = text}, idempotency, token, ret, err);
 }
 
 int session_adopt(const char *org_id, const char *sandbox_id, const char *process_id,
@@ -80,9 +121,8 @@ int session_adopt(const char *org_id, const char *sandbox_id, const char *proces
 {
     AUTO_MESSAGE Guest__ProcessList *known = NULL;
     int r = process_get(org_id, sandbox_id, process_id, &known, err);
-    return r < 0
-               ? r
-               : accept_session(org_id, sandbox_id, NULL, process_id, idempotency, token, ret, err);
+    struct draft draft = {SESSION_PROCESS, .process_id = process_id};
+    return r < 0 ? r : accept_session(org_id, sandbox_id, draft, idempotency, token, ret, err);
 }
 
 int session_renew(const char *org_id, const char *sandbox_id, const char *id,
@@ -142,11 +182,14 @@ int session_list(const char *org_id, const char *sandbox_id, const char *kind, s
 
 struct session session_at(const PGresult *rows, int row)
 {
+    enum session_kind kind = SESSION_PROCESS;
+    session_kind_parse(db_text(rows, row, "kind"), &kind);
     return (struct session){
         .id = db_text(rows, row, "id"),
         .sandbox_id = db_text(rows, row, "sandbox_id"),
         .process_id = db_text(rows, row, "process_id"),
-        .kind = db_text(rows, row, "kind"),
+        .kind = kind,
+        .target = db_text(rows, row, "target"),
         .state = db_text(rows, row, "state"),
         .created_at = db_text(rows, row, "created_at"),
         .updated_at = db_text(rows, row, "updated_at"),

@@ -1,5 +1,6 @@
 /* Sessions. A session is a command that waits for its first reader, then the process that it
- * became. An attach token opens one session's output, and nothing else. */
+ * became; or a way to a target, such as a port. An attach token opens one session, and nothing
+ * else. */
 #pragma once
 
 #include "core/auth.h"
@@ -7,18 +8,39 @@
 
 /* The agent's name for the process of `sessions s`. */
 #define SESSION_PROCESS_COLUMN \
-    "coalesce(s.process_id, '" PROCESS_ID_PREFIX "' || s.id) AS process_id "
+    "coalesce(s.process_id, CASE s.kind WHEN 'terminal' THEN '" TERMINAL_ID_PREFIX \
+    "' ELSE '" PROCESS_ID_PREFIX "' END || s.id) AS process_id "
+
+#define REASON_TOO_MANY_STREAMS "too_many_streams"
+
+enum session_kind {
+    SESSION_PROCESS,
+    SESSION_TERMINAL,
+    SESSION_FILE_WATCH,
+    SESSION_PORT,
+    SESSION_PROTOCOL,
+    SESSION_KIND_COUNT
+};
+
+/* These do not yield. */
+const char *session_kind_name(enum session_kind kind);
+bool session_kind_parse(const char *name, enum session_kind *ret);
+bool session_kind_has_process(enum session_kind kind);
 
 struct command_spec {
     json_t *argv;           /* an array of strings */
     json_t *env;            /* an object of strings, or NULL */
     const char *cwd, *user; /* or NULL */
     int64_t timeout_ms;     /* 0 for none */
+    bool takes_input;
+    uint32_t columns, rows; /* of its terminal; 0 for none */
 };
 
 struct session {
     const char *process_id; /* the agent's name for it */
-    const char *id, *sandbox_id, *kind, *state, *created_at, *updated_at, *expires_at;
+    const char *id, *sandbox_id, *state, *created_at, *updated_at, *expires_at;
+    enum session_kind kind;
+    const char *target;           /* JSON, or NULL */
     const char *token_expires_at; /* NULL unless a token was just issued */
     int64_t reconnect_count;
 };
@@ -26,9 +48,13 @@ struct session {
 /* Runs nothing, but counts as a command for the idle rules, and may wake the sandbox. A replay
  * gives the same session, and voids its earlier tokens. Fails with ERR_CONFLICT if the sandbox
  * cannot run commands, or a replay's session has ended. */
-int session_create(const char *org_id, const char *sandbox_id, const struct command_spec *spec,
-                   const struct idempotency *idempotency, char token[SECRET_SIZE], PGresult **ret,
-                   struct error *err);
+int session_create(const char *org_id, const char *sandbox_id, enum session_kind kind,
+                   const struct command_spec *spec, const struct idempotency *idempotency,
+                   char token[SECRET_SIZE], PGresult **ret, struct error *err);
+/* The same for a kind that has no process. It counts as access. `target` is an object. */
+int session_open(const char *org_id, const char *sandbox_id, enum session_kind kind,
+                 const json_t *target, const struct idempotency *idempotency,
+                 char token[SECRET_SIZE], PGresult **ret, struct error *err);
 /* The same for a process that exists: one that a fork's child has inherited, or any other. Fails
  * with ERR_NOT_FOUND if the guest does not know it. */
 int session_adopt(const char *org_id, const char *sandbox_id, const char *process_id,

@@ -145,15 +145,3 @@ int stream_output(struct call *call, const char *session_id, const char *token,
     buf_free(&stream.scratch);
     return 0;
 }
-
-int stream_session_events(struct call *call, struct error *err)
-{
-    /* Attaching starts the process, which a HEAD must not. */
-    if (text_equal(http_method(call->exchange), "HEAD")) {
-        http_add_header(call->exchange, "Allow", "GET");
-        return error_reason(err, ERR_INVALID, REASON_STATUS(405), "this path takes GET, not HEAD");
-    }
-    int64_t last_event_id;
-    int r = call_last_event_id(call, &last_event_id, err);
-    return r < 0 ? r : stream_output(call, call->id, call->token, last_event_id, NULL, err);
-}

@@ -1,4 +1,6 @@
-/* Commands and their sessions. */
+/* Sessions of all kinds, and the commands that become one. */
+#include "native/sessions.h"
+
 #include "base/text.h"
 #include "native/body.h"
 #include "native/handlers.h"
@@ -6,23 +8,59 @@
 
 #include <string.h>
 
+static const char *const prefixes[] = {
+    [SESSION_PROCESS] = PROCESS_ID_PREFIX, [SESSION_TERMINAL] = TERMINAL_ID_PREFIX,
+    [SESSION_FILE_WATCH] = "watch_", [SESSION_PORT] = "port_", [SESSION_PROTOCOL] = "proto_",
+};
+
+const char *session_prefix(enum session_kind kind)
+{
+    return prefixes[kind];
+}
+
+const char *session_id_bare(const char *id, enum session_kind *kind)
+{
+    for (enum session_kind each = 0; each < SESSION_KIND_COUNT; each++) {
+        const char *uuid = id_bare(prefixes[each], id);
+        if (uuid && kind)
+            *kind = each;
+        if (uuid)
+            return uuid;
+    }
+    return NULL;
+}
+
+enum session_kind call_session_kind(const struct call *call)
+{
+    const char *start = strstr(http_path(call->exchange), "/sessions/");
+    enum session_kind kind = SESSION_PROCESS;
+    if (start) {
+        start += strlen("/sessions/");
+        AUTO_FREE char *id = xstrndup(start, strcspn(start, "/:"));
+        session_id_bare(id, &kind);
+    }
+    return kind;
+}
+
 static json_t *render_url(const struct session *session, const char *endpoint)
 {
     const char *base = settings.public_data_plane_url;
     size_t length = strlen(base);
     while (length > 0 && base[length - 1] == '/')
         length--;
-    AUTO_FREE char *url = xasprintf("%.*s/v1/sessions/" SESSION_PREFIX "%s/%s", (int)length, base,
+    AUTO_FREE char *url = xasprintf("%.*s/v1/sessions/%s%s/%s", (int)length, base, prefixes[session->kind],
                                     session->id, endpoint);
     return json_text(url);
 }
 
 static json_t *render_attach(const struct session *session, const char *token)
 {
-    return json_pack("{s:o, s:o, s:s+, s:s, s:[s, s, s]}", "url", render_url(session, "attach"),
-                     "events_url", render_url(session, "events"), "token", ATTACH_TOKEN_PREFIX,
-                     token, "expires_at", session->token_expires_at, "token_transport",
-                     "first_frame", "sec_websocket_protocol", "authorization_header");
+    bool has_events = session->kind == SESSION_PROCESS || session->kind == SESSION_FILE_WATCH;
+    bool is_proxied = session->kind == SESSION_PORT || session->kind == SESSION_PROTOCOL;
+    json_t *transports = json_pack("[s*, s, s]", is_proxied ? NULL : "first_frame", "sec_websocket_protocol", "authorization_header");
+    return json_pack("{s:o, s:o?, s:s+, s:s, s:o}", "url", render_url(session, is_proxied ? "proxy" : "attach"),
+                     "events_url", has_events ? render_url(session, "events") : NULL, "token", ATTACH_TOKEN_PREFIX,
+                     token, "expires_at", session->token_expires_at, "token_transport", transports);
 }
 
 /* What a session and a command's handle share. `token` may be NULL. */
@@ -39,17 +77,19 @@ static json_t *add_common(json_t *rendered, const struct session *session, const
 
 static json_t *render_session(struct session session, const char *token)
 {
+    AUTO_JSON json_t *target = json_loads(session.target ?: "{}", 0, NULL);
+    const char *kind = session_kind_name(session.kind);
     json_t *rendered = json_pack(
-        "{s:o, s:s, s:I, s:s?, s:[s+], s:n, s:n, s:n}", "id", id_json(SESSION_PREFIX, session.id),
-        "kind", session.kind, "reconnect_count", (json_int_t)session.reconnect_count,
+        "{s:o, s:s, s:I, s:s?, s:[s+], s:O?, s:O?, s:O?}", "id", id_json(prefixes[session.kind], session.id),
+        "kind", kind, "reconnect_count", (json_int_t)session.reconnect_count,
         "last_reconnect_reason", session.reconnect_count > 0 ? "backend_restart" : NULL, "scopes",
-        session.kind, ":connect", "target_port", "target_protocol", "target_path");
+        kind, ":connect", "target_port", json_object_get(target, "port"), "target_protocol", json_object_get(target, "protocol"), "target_path", json_object_get(target, "path"));
     return add_common(rendered, &session, token);
 }
 
 static json_t *render_handle(struct session session, const char *token)
 {
-    json_t *rendered = json_pack("{s:o, s:s}", "session_id", id_json(SESSION_PREFIX, session.id),
+    json_t *rendered = json_pack("{s:o, s:s}", "session_id", id_json(prefixes[session.kind], session.id),
                                  "process_id", session.process_id);
     return add_common(rendered, &session, token);
 }
@@ -65,7 +105,7 @@ static int prepare(struct call *call, char token[SECRET_SIZE], PGresult **ret, s
                         json_object_size(spec.env) ? spec.env : NULL, "cwd", spec.cwd, "user",
                         spec.user, "timeout_ms", (json_int_t)spec.timeout_ms, "stdin",
                         json_is_true(json_object_get(call->body, "stdin"))));
-    return session_create(call->org_id, call->sandbox_id, &spec, &idempotency, token, ret, err);
+    return session_create(call->org_id, call->sandbox_id, SESSION_PROCESS, &spec, &idempotency, token, ret, err);
 }
 
 static int reply_handle(struct call *call, const PGresult *rows, const char *token,
@@ -114,13 +154,14 @@ int create_process_session(struct call *call, struct error *err)
     return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), token));
 }
 
-static bool is_kind(const char *text)
+int reply_new_session(struct call *call, enum session_kind kind, json_t *target, struct error *err)
 {
-    static const char *const kinds[] = {"terminal", "process", "file_watch", "port", "protocol"};
-    for (size_t i = 0; i < ARRAY_LEN(kinds); i++)
-        if (text_equal(text, kinds[i]))
-            return true;
-    return false;
+    char token[SECRET_SIZE];
+    AUTO_ROWS PGresult *rows = NULL;
+    struct idempotency idempotency = call_idempotency(call, json_incref(target));
+    int r = session_open(call->org_id, call->sandbox_id, kind, target, &idempotency, token, &rows, err);
+    json_decref(target);
+    return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), token));
 }
 
 int list_sessions(struct call *call, struct error *err)
@@ -128,7 +169,8 @@ int list_sessions(struct call *call, struct error *err)
     const char *kind = url_param(http_url(call->exchange), "kind");
     if (kind && !*kind)
         kind = NULL;
-    if (kind && !is_kind(kind))
+    enum session_kind parsed;
+    if (kind && !session_kind_parse(kind, &parsed))
         return error_set(err, ERR_INVALID, "`%.32s` is not a kind of session", kind);
 
     AUTO_PAGE struct page page;
@@ -143,17 +185,30 @@ int list_sessions(struct call *call, struct error *err)
     return page_reply(&page, call);
 }
 
+/* The path's prefix must be the session's own. */
+static int find_session(const struct call *call, PGresult **ret, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    if (session_get(call->org_id, call->sandbox_id, call->id, &rows, err) < 0)
+        return error_failure(err->code);
+    if (session_at(rows, 0).kind != call_session_kind(call))
+        return error_set(err, ERR_NOT_FOUND, "no such session");
+    if (ret)
+        *ret = take(&rows);
+    return 0;
+}
+
 int get_session(struct call *call, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = session_get(call->org_id, call->sandbox_id, call->id, &rows, err);
+    int r = find_session(call, &rows, err);
     return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), NULL));
 }
 
 int revoke_session(struct call *call, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = session_revoke(call->org_id, call->sandbox_id, call->id, &rows, err);
+    int r = find_session(call, NULL, err) ?: session_revoke(call->org_id, call->sandbox_id, call->id, &rows, err);
     return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), NULL));
 }
 
@@ -161,6 +216,6 @@ int renew_session(struct call *call, struct error *err)
 {
     char token[SECRET_SIZE];
     AUTO_ROWS PGresult *rows = NULL;
-    int r = session_renew(call->org_id, call->sandbox_id, call->id, token, &rows, err);
+    int r = find_session(call, NULL, err) ?: session_renew(call->org_id, call->sandbox_id, call->id, token, &rows, err);
     return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), token));
 }

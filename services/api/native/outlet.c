@@ -1,0 +1,82 @@
+#include "native/outlet.h"
+
+#include "base/log.h"
+#include "native/sessions.h"
+
+void outlet_open(struct outlet *outlet)
+{
+    if (!outlet->is_open && !outlet->ws)
+        sse_start(outlet->call->exchange, outlet->call->route->status);
+    outlet->is_open = true;
+}
+
+void outlet_add_text(struct outlet *outlet, const char *type, int64_t id, const struct buf *event)
+{
+    if (outlet->is_closed)
+        return;
+    if (outlet->ws)
+        websocket_add(outlet->ws, WS_TEXT, event->data, event->length);
+    else
+        sse_add(outlet->call->exchange, type, id, event->data, event->length);
+}
+
+void outlet_add(struct outlet *outlet, const char *type, int64_t id, json_t *fields)
+{
+    AUTO_JSON json_t *event = json_pack("{s:s}", "type", type);
+    json_object_update_new(event, fields);
+    AUTO_BUF struct buf text = {0};
+    json_append(&text, event, 0);
+    outlet_add_text(outlet, type, id, &text);
+}
+
+void outlet_add_attached(struct outlet *outlet, enum session_kind kind, const char *session_id,
+                         int64_t generation, const char *node_id)
+{
+    outlet_open(outlet);
+    outlet_add(outlet, "attached", SSE_NO_ID,
+               json_pack("{s:o, s:I, s:s}", "session_id", id_json(session_prefix(kind), session_id),
+                         "route_generation", (json_int_t)generation, "current_node_id", node_id));
+}
+
+static const char *code_for(const struct error *err, const struct fault *fault)
+{
+    if (err->code == ERR_CONFLICT)
+        return "route_state_invalid";
+    if (err->code == ERR_NOT_FOUND)
+        return "session_not_found";
+    if (err->code == ERR_UNAUTHORIZED)
+        return "unauthenticated";
+    if (err->code == ERR_FORBIDDEN)
+        return "forbidden";
+    if (text_equal(err->reason, REASON_NOT_READY))
+        return "session_not_ready";
+    return fault->status == 500 ? "internal" : "backend_stream_error";
+}
+
+void outlet_add_error(struct outlet *outlet, const char *code, const struct error *err)
+{
+    struct fault fault = fault_from(err, PLANE_DATA);
+    if (fault.status == 500 || fault.status == 502)
+        log_error("a stream failed", LOG_TEXT("request_id", outlet->call->request_id),
+                  LOG_ERROR(err));
+    json_t *fields = json_pack("{s:s, s:o, s:b}", "code", code ?: code_for(err, &fault), "message",
+                               json_text(fault.message), "retryable", fault.retryable);
+    AUTO_JSON json_t *details = fault_details(err, outlet->call->sandbox_id);
+    if (json_array_size(details) > 0)
+        json_object_set(fields, "details", details);
+    /* A WebSocket has had its 101 before anything can fail. */
+    if (outlet->ws)
+        json_object_set_new(fields, "status", json_integer(fault.status));
+    outlet_add(outlet, "error", SSE_NO_ID, fields);
+}
+
+void outlet_add_closed(struct outlet *outlet, const char *reason)
+{
+    outlet_add(outlet, "closed", SSE_NO_ID, json_pack("{s:s}", "reason", reason));
+    outlet->is_closed = true;
+}
+
+int outlet_flush(struct outlet *outlet, struct error *err)
+{
+    return outlet->ws ? websocket_flush(outlet->ws, err) : sse_flush(outlet->call->exchange, err);
+}
