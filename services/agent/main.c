@@ -13,6 +13,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "files/files.h"
 #include "loop/loop.h"
 
 #include <stdio.h>
@@ -44,6 +45,7 @@ static int run(void *arg)
     int listen_fd = network_start(err);
     if (listen_fd < 0)
         return listen_fd;
+    files_enable();
     return server_run(listen_fd, err);
 }
 
