@@ -89,7 +89,6 @@ static const char *explain_verb(const char *word)
         {"snapshot", "`snapshot` is followed by create, ls, rm or schedule"},
         {"egress", "`egress` is followed by log, check, suggest or policy"},
         {"restart", "there is no `restart`: use `stop`, then `start`"},
-        {"cp", "there is no `cp`: read a file with `spaceport exec SANDBOX cat FILE`"},
     };
     for (size_t i = 0; i < ARRAY_LEN(explanations); i++)
         if (text_equal(word, explanations[i][0]))

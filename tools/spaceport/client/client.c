@@ -46,6 +46,24 @@ void client_free(struct client *client)
     free(client);
 }
 
+char *client_data_plane_url(const struct client *client, const char *url, struct error *err)
+{
+    bool relative = url[0] == '/';
+    if (relative && !*client->data_plane_url) {
+        error_fill(err, ERR_PRECONDITION, "", "SPACE_DATA_PLANE_URL is not set");
+        return NULL;
+    }
+    return xasprintf("%s%s", relative ? client->data_plane_url : "", url);
+}
+
+struct client *client_copy(const struct client *client)
+{
+    struct client *copy = client_new(client->api_url, client->data_plane_url, client->token);
+    copy->patience_ms = client->patience_ms;
+    copy->answered = client->answered;
+    return copy;
+}
+
 void client_set_retry(struct client *client, int64_t patience_ms)
 {
     client->patience_ms = patience_ms;
@@ -105,15 +123,7 @@ static int attempt(struct client *client, struct call *call, json_t **ret, struc
         call->may_pass = reply_error(status, &transfer.body, err);
         return error_failure(err->code);
     }
-    if (!ret)
-        return 0;
-
-    const struct buf *body = &transfer.body;
-    json_t *reply = body->length ? json_loadb(body->data, body->length, 0, NULL) : json_null();
-    if (!reply)
-        return error_set(err, ERR_PROTOCOL, "the reply from %s is not JSON", transfer.origin);
-    *ret = reply;
-    return 0;
+    return transfer_json(&transfer, ret, err);
 }
 
 int client_call(struct client *client, const char *method, const char *path, const json_t *body,

@@ -13,6 +13,8 @@ struct client;
 
 /* data_plane_url and token may be NULL or empty. Never fails: a bad URL fails the first call. */
 struct client *client_new(const char *api_url, const char *data_plane_url, const char *token);
+/* For another thread. It has no wake descriptor. */
+struct client *client_copy(const struct client *client);
 void client_free(struct client *client);
 
 static inline void client_free_pointer(struct client **client)

@@ -1,6 +1,7 @@
 /* What the client's calls and streams share. */
 #pragma once
 
+#include "base/clock.h"
 #include "client/client.h"
 
 #include <curl/curl.h>
@@ -36,3 +37,31 @@ long transfer_status(const struct transfer *transfer);
 
 /* Fills *err from libcurl's failure, and returns its code. */
 int transfer_error(const struct transfer *transfer, CURLcode result, struct error *err);
+/* The same from a response that is not the stream that was asked for. The code is transient if, and
+ * only if, another try may succeed. */
+int transfer_refusal(long status, const struct buf *body, struct error *err);
+/* Parses the whole body, as client_call() gives it. */
+int transfer_json(const struct transfer *transfer, json_t **ret, struct error *err);
+
+/* Makes a path on the data plane absolute. The caller frees it. NULL after a failure. */
+char *client_data_plane_url(const struct client *client, const char *url, struct error *err);
+
+#define BULK_BYTES KIB(256)
+/* How long a transfer may make no progress at all. */
+#define BULK_SILENCE_MS 600000
+
+struct client_stream {
+    struct client *client;
+    CURLM *multi;
+    CURL *curl;
+    struct transfer transfer;
+    int64_t silence_max_ms;
+    bool ended;
+    CURLcode result;
+};
+
+/* A GET that has yet to begin. */
+int stream_new(struct client *client, const char *url, const char *token,
+               struct client_stream **ret, struct error *err);
+/* Waits for the network, a second at most, and moves what can be moved. */
+int stream_step(struct client_stream *stream, struct error *err);

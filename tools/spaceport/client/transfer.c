@@ -1,6 +1,7 @@
 #include "client/internal.h"
 
 #include "base/text.h"
+#include "client/reply.h"
 
 #include <arpa/inet.h>
 #include <string.h>
@@ -129,4 +130,25 @@ int transfer_error(const struct transfer *transfer, CURLcode result, struct erro
     default:
         return error_set(err, ERR_PROTOCOL, "cannot talk to %s: %s", transfer->origin, detail);
     }
+}
+
+int transfer_refusal(long status, const struct buf *body, struct error *err)
+{
+    if (reply_error(status, body, err))
+        err->code = ERR_UNAVAILABLE;
+    else if (error_is_transient(err->code))
+        err->code = ERR_INTERNAL;
+    return error_failure(err->code);
+}
+
+int transfer_json(const struct transfer *transfer, json_t **ret, struct error *err)
+{
+    if (!ret)
+        return 0;
+    const struct buf *body = &transfer->body;
+    json_t *reply = body->length ? json_loadb(body->data, body->length, 0, NULL) : json_null();
+    if (!reply)
+        return error_set(err, ERR_PROTOCOL, "the reply from %s is not JSON", transfer->origin);
+    *ret = reply;
+    return 0;
 }
