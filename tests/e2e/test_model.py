@@ -17,6 +17,7 @@ import pytest
 
 from fault_support import PATIENCE_S, Reader, insist, prepare_blow
 from harness import UNITS, eventually
+from harness.api import action_route
 from harness.vms import Vm, assert_nothing_leaked, bare
 from harness.waiting import SLOWNESS
 
@@ -118,12 +119,7 @@ class Actor:
         return f"w{self.words}"
 
     def send(self, model, verb, body):
-        method, suffix = {
-            "update": ("PATCH", ""),
-            "delete": ("DELETE", ""),
-            "snapshot": ("POST", "/snapshots"),
-        }.get(verb, ("POST", f":{verb}"))
-        return self.call(method, f"/v1/sandboxes/{model.id}{suffix}", body)
+        return self.call(*action_route(model.id, verb), body)
 
     def create(self, body):
         accepted = self.call("POST", "/v1/sandboxes", body).expect(202)

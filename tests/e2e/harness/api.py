@@ -113,6 +113,16 @@ def _send(
             connection.sock.close()
 
 
+def action_route(sandbox_id: str, verb: str) -> tuple[str, str]:
+    """The method and path. The verb "update" is a PATCH, and "snapshot" takes one."""
+    method, suffix = {
+        "update": ("PATCH", ""),
+        "delete": ("DELETE", ""),
+        "snapshot": ("POST", "/snapshots"),
+    }.get(verb, ("POST", f":{verb}"))
+    return method, f"/v1/sandboxes/{sandbox_id}{suffix}"
+
+
 class Api:
     def __init__(self, url: str, data_plane_url: str, token: str) -> None:
         self.url = url
@@ -185,13 +195,8 @@ class Api:
         return dict(self.request("GET", f"/v1/sandboxes/{sandbox_id}").expect(200))
 
     def submit(self, sandbox_id: str, verb: str, body: Any = None, **options: Any) -> Response:
-        """Asks for an action. The verb "update" is a PATCH, and "snapshot" takes one."""
-        method, suffix = {
-            "update": ("PATCH", ""),
-            "delete": ("DELETE", ""),
-            "snapshot": ("POST", "/snapshots"),
-        }.get(verb, ("POST", f":{verb}"))
-        return self.request(method, f"/v1/sandboxes/{sandbox_id}{suffix}", body, **options)
+        """Asks for an action."""
+        return self.request(*action_route(sandbox_id, verb), body, **options)
 
     def attempt(self, sandbox_id: str, verb: str, body: Any = None) -> dict[str, Any]:
         """The action's final record, whether it succeeded or not."""
