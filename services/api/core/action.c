@@ -2,10 +2,12 @@
 
 #include "base/text.h"
 #include "core/operation.h"
+#include "core/quota.h"
+#include "metrics/metrics.h"
 #include "queue/queue.h"
 #include "settings/settings.h"
 
-#include <inttypes.h>
+METRIC_COUNTER(refusals, "space_api_quota_refusals_total", "Requests that a quota has refused.");
 
 void accepted_free(struct accepted *accepted)
 {
@@ -15,16 +17,12 @@ void accepted_free(struct accepted *accepted)
 
 static int check_refusal(const char *outcome, struct error *err)
 {
-    if (text_equal(outcome, "quota"))
-        return error_reason(err, ERR_LIMIT, REASON_QUOTA,
-                            "this would take the organization over its quota of %" PRId64
-                            " sandboxes",
-                            settings.sandbox_quota);
-    if (text_equal(outcome, "snapshot_quota"))
-        return error_reason(err, ERR_LIMIT, REASON_QUOTA,
-                            "the organization has reached its quota of %" PRId64
-                            " snapshots: delete one first",
-                            settings.snapshot_quota);
+    if (text_after(outcome, "quota:")) {
+        metric_add(&refusals, 1);
+        return error_reason(err, ERR_LIMIT, REASON_QUOTA, "%s", text_after(outcome, "quota:"));
+    }
+    if (text_equal(outcome, "no_project"))
+        return error_set(err, ERR_NOT_FOUND, "no such project");
     if (text_equal(outcome, "backlog"))
         return error_set(err, ERR_LIMIT, "%d operations are already waiting for this sandbox",
                          BACKLOG_MAX);
@@ -130,13 +128,12 @@ int action_submit(const char *org_id, const char *sandbox_id, const char *verb, 
     AUTO_JSON json_t *full_args = args ? json_deep_copy(args) : json_object();
     bool has_new_ids = add_new_ids(verb, full_args), is_replay = false;
     AUTO_FREE char *args_text = json_format(full_args);
-    int64_t quota = text_equal(verb, "snapshot") ? settings.snapshot_quota : settings.sandbox_quota;
 
     AUTO_ACCEPTED struct accepted accepted = {0};
     int r = accept_and_hold(
         org_id, sandbox_id, "SELECT * FROM accept_action($1, $2, $3, $4, $5, $6, $7, $8, $9)",
         DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, operation_id, verb,
-                args_text, DB_INT(quota), DB_INT(BACKLOG_MAX)),
+                args_text, quota_defaults(), DB_INT(BACKLOG_MAX)),
         &is_replay, &accepted, err);
     if (r == 0 && is_replay && has_new_ids)
         r = core_query_json("SELECT args FROM operations WHERE id = $1",

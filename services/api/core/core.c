@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "broker.pb-c.h"
-#include "core/auth.h"
+#include "core/audit.h"
 #include "core/idle.h"
 #include "core/node.h"
 #include "metrics/metrics.h"
@@ -21,10 +21,9 @@ METRIC_GAUGE(streams, "space_api_streams", "Event streams that are open.");
 struct core core;
 static struct coro *sweeper;
 
-int core_query(const char *sql, struct db_args args, PGresult **ret, struct error *err)
+int core_hide_outage(int r, struct error *err)
 {
     static int64_t quiet_until;
-    int r = db_query(core.db, sql, args, ret, err);
     if (r >= 0 || r == ERR_CANCELED || !error_is_transient(r))
         return r;
     if (clock_ms() >= quiet_until) {
@@ -34,11 +33,28 @@ int core_query(const char *sql, struct db_args args, PGresult **ret, struct erro
     return error_set(err, ERR_UNAVAILABLE, "the database is unavailable");
 }
 
+int core_query_in(struct db *transaction, const char *sql, struct db_args args, PGresult **ret,
+                  struct error *err)
+{
+    return core_hide_outage(db_query(transaction ?: core.db, sql, args, ret, err), err);
+}
+
+int core_query(const char *sql, struct db_args args, PGresult **ret, struct error *err)
+{
+    return core_query_in(NULL, sql, args, ret, err);
+}
+
 int core_query_json(const char *sql, struct db_args args, const char *what, json_t **ret,
                     struct error *err)
 {
+    return core_query_json_in(NULL, sql, args, what, ret, err);
+}
+
+int core_query_json_in(struct db *transaction, const char *sql, struct db_args args,
+                       const char *what, json_t **ret, struct error *err)
+{
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query(sql, args, &rows, err);
+    int r = core_query_in(transaction, sql, args, &rows, err);
     if (r < 0)
         return r;
     if (r == 0)
@@ -55,6 +71,8 @@ static void sweep_expired_rows(UNUSED void *arg)
     static const char *const sweeps[] = {
         "DELETE FROM login_tokens WHERE ctid = ANY (ARRAY("
         "SELECT ctid FROM login_tokens WHERE expires_at < now() LIMIT $1))",
+        "DELETE FROM login_debts WHERE paid_off_at < now() AND key_hash IN ("
+        "SELECT key_hash FROM login_debts WHERE paid_off_at < now() LIMIT $1)",
         "DELETE FROM attach_tokens WHERE ctid = ANY (ARRAY("
         "SELECT ctid FROM attach_tokens WHERE expires_at < now() LIMIT $1))",
         "DELETE FROM idempotency_keys WHERE expires_at < now() AND ctid = ANY (ARRAY("
@@ -65,11 +83,13 @@ static void sweep_expired_rows(UNUSED void *arg)
         "SELECT id FROM sessions WHERE expires_at < now() - interval '30 days' LIMIT $1)",
     };
     do {
-        for (size_t i = 0; i < ARRAY_LEN(sweeps); i++) {
+        for (size_t i = 0; i <= ARRAY_LEN(sweeps); i++) {
             struct error err;
             int r;
             do
-                r = core_query(sweeps[i], DB_ARGS(DB_INT(SWEEP_BATCH)), NULL, &err);
+                r = i < ARRAY_LEN(sweeps)
+                        ? core_query(sweeps[i], DB_ARGS(DB_INT(SWEEP_BATCH)), NULL, &err)
+                        : audit_prune(SWEEP_BATCH, &err);
             while (r == SWEEP_BATCH);
             if (r < 0 && r != ERR_CANCELED && r != ERR_UNAVAILABLE)
                 log_error("cannot remove expired rows", LOG_ERROR(&err));

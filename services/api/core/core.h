@@ -35,6 +35,13 @@ int core_query(const char *sql, struct db_args args, PGresult **ret, struct erro
 /* The same for a statement that gives one JSON value. No row is ERR_NOT_FOUND: "no such <what>". */
 int core_query_json(const char *sql, struct db_args args, const char *what, json_t **ret,
                     struct error *err);
+/* Both within a transaction, or on the pool if that is NULL. */
+int core_query_in(struct db *transaction, const char *sql, struct db_args args, PGresult **ret,
+                  struct error *err);
+int core_query_json_in(struct db *transaction, const char *sql, struct db_args args,
+                       const char *what, json_t **ret, struct error *err);
+/* Passes on the result of any other db_*() call, with such an error. Does not yield. */
+int core_hide_outage(int r, struct error *err);
 
 /* Counts an event stream against the limit, or fails with ERR_LIMIT. Neither yields. */
 int core_stream_enter(struct error *err);
@@ -42,6 +49,7 @@ void core_stream_leave(void);
 
 /* Reasons that errors carry. */
 #define REASON_QUOTA "quota_exceeded"
+#define REASON_RATE "request_rate"
 #define REASON_KEY_CONFLICT "idempotency_conflict"
 #define REASON_SESSION_ENDED "session_ended"
 #define REASON_NOT_READY "not_ready"

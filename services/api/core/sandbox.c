@@ -1,10 +1,12 @@
 #include "core/sandbox.h"
 
+#include "core/quota.h"
 #include "settings/settings.h"
 
 #define SELECT_SANDBOXES                                                                     \
     "SELECT s.id, name, s.state, failure, template, template_digest, s.node_id, runtime, "   \
     "  metadata, s.vcpus, s.memory_mib, disk_mib, parent_id, lifecycle, snapshot_schedule, " \
+    "  org_id, project_id, user_id, "                                                        \
     "  egress_profiles, requested_resources->>'vcpus' AS requested_vcpus, "                  \
     "  requested_resources->>'memory_mib' AS requested_memory_mib, "                         \
     "  requested_resources->>'disk_mib' AS requested_disk_mib, "                             \
@@ -12,7 +14,7 @@
     "  (SELECT rfc3339(due_at) FROM next_idle_rule(s)) AS expires_at, " CAPTURE_COLUMNS      \
     "FROM sandboxes s "                                                                      \
     "LEFT JOIN captures c ON c.id = s.capture_id AND s.state IN ('suspended', 'stopped') "   \
-    "WHERE org_id = $1 AND s.state <> 'deleted' "
+    "WHERE s.state <> 'deleted' "
 
 void sandbox_spec_free(struct sandbox_spec *spec)
 {
@@ -27,7 +29,7 @@ static json_t *size_columns(int64_t vcpus, int64_t memory_mib, int64_t disk_mib)
                      (json_int_t)memory_mib, "disk_mib", (json_int_t)disk_mib);
 }
 
-int sandbox_create(const char *org_id, const struct sandbox_spec *spec,
+int sandbox_create(const struct principal *owner, const struct sandbox_spec *spec,
                    const struct idempotency *idempotency, struct accepted *ret, struct error *err)
 {
     char id[UUID_SIZE], operation_id[UUID_SIZE];
@@ -43,37 +45,46 @@ int sandbox_create(const char *org_id, const struct sandbox_spec *spec,
     json_object_update_new(columns, size_columns(size.vcpus ?: settings.default_vcpus,
                                                  size.memory_mib ?: settings.default_memory_mib,
                                                  size.disk_mib ?: settings.default_disk_mib));
+    json_object_update_new(columns,
+                           json_pack("{s:s*, s:s*}", "project_id", id_or_null(owner->project_id),
+                                     "user_id", id_or_null(owner->user_id)));
     AUTO_FREE char *wanted = json_format(columns);
-    return action_accept(org_id, id, "SELECT * FROM accept_create($1, $2, $3, $4, $5, $6, $7, $8)",
-                         DB_ARGS(org_id, idempotency->key, idempotency->request, id, operation_id,
-                                 DB_INT(settings.sandbox_quota), wanted, spec->snapshot_id),
-                         ret, err);
+    return action_accept(
+        owner->org_id, id, "SELECT * FROM accept_create($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+        DB_ARGS(owner->org_id, idempotency->key, idempotency->request, id, operation_id,
+                quota_defaults(), wanted, spec->snapshot_id, id_or_null(owner->viewer)),
+        ret, err);
 }
 
 int sandbox_get(const char *org_id, const char *id, PGresult **ret, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query(SELECT_SANDBOXES "AND s.id = $2", DB_ARGS(org_id, id), &rows, err);
+    int r = core_query(SELECT_SANDBOXES "AND org_id = $1 AND s.id = $2", DB_ARGS(org_id, id), &rows,
+                       err);
     if (r <= 0)
         return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such sandbox");
     *ret = take(&rows);
     return 0;
 }
 
+#define FILTERED                                                                        \
+    "AND s.id < $2 AND ($4::text IS NULL OR s.state = ANY (string_to_array($4, ','))) " \
+    "AND ($5::text IS NULL OR $5 IN (template, template_name(template))) "              \
+    "AND ($6::text IS NULL OR name = $6) "                                              \
+    "AND NOT EXISTS (SELECT FROM jsonb_each_text($7) wanted "                           \
+    "                WHERE metadata->>wanted.key IS DISTINCT FROM wanted.value) "       \
+    "AND ($8::uuid IS NULL OR project_id = $8) "                                        \
+    "AND ($9::uuid IS NULL OR sees_project($9, project_id)) ORDER BY s.id DESC LIMIT $3"
+
 int sandbox_list(const char *org_id, const struct sandbox_filter *filter, struct range range,
                  PGresult **ret, struct error *err)
 {
     AUTO_FREE char *metadata = filter->metadata ? json_format(filter->metadata) : xstrdup("{}");
-    int r = core_query(SELECT_SANDBOXES
-                       "AND s.id < $2 "
-                       "AND ($4::text IS NULL OR s.state = ANY (string_to_array($4, ','))) "
-                       "AND ($5::text IS NULL OR $5 IN (template, template_name(template))) "
-                       "AND ($6::text IS NULL OR name = $6) "
-                       "AND NOT EXISTS (SELECT FROM jsonb_each_text($7) wanted "
-                       "                WHERE metadata->>wanted.key IS DISTINCT FROM wanted.value) "
-                       "ORDER BY s.id DESC LIMIT $3",
+    int r = core_query(org_id ? SELECT_SANDBOXES "AND org_id = $1 " FILTERED
+                              : SELECT_SANDBOXES "AND $1::uuid IS NULL " FILTERED,
                        DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1),
-                               filter->states, filter->template, filter->name, metadata),
+                               filter->states, filter->template, filter->name, metadata,
+                               id_or_null(filter->project_id), id_or_null(filter->viewer)),
                        ret, err);
     return r < 0 ? r : 0;
 }
@@ -93,6 +104,9 @@ struct sandbox sandbox_at(const PGresult *rows, int row)
 {
     return (struct sandbox){
         .id = db_text(rows, row, "id"),
+        .org_id = db_text(rows, row, "org_id"),
+        .project_id = db_text(rows, row, "project_id"),
+        .user_id = db_text(rows, row, "user_id"),
         .state = db_text(rows, row, "state"),
         .template = db_text(rows, row, "template"),
         .created_at = db_text(rows, row, "created_at"),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/action.h"
+#include "core/auth.h"
 
 struct sandbox_size {
     int64_t vcpus, memory_mib, disk_mib;
@@ -22,7 +23,7 @@ void sandbox_spec_free(struct sandbox_spec *spec);
 
 /* Holds, and fails over the quota, as action_submit() does. A snapshot that is not ready is
  * ERR_PRECONDITION. */
-int sandbox_create(const char *org_id, const struct sandbox_spec *spec,
+int sandbox_create(const struct principal *owner, const struct sandbox_spec *spec,
                    const struct idempotency *idempotency, struct accepted *ret, struct error *err);
 
 /* The stored state behind a snapshot, or a sandbox that has no VM. */
@@ -40,7 +41,8 @@ struct capture_info {
 struct capture_info capture_at(const PGresult *rows, int row);
 
 struct sandbox {
-    const char *id, *state, *template, *created_at, *updated_at;
+    const char *id, *org_id, *project_id, *user_id; /* the last may be NULL */
+    const char *state, *template, *created_at, *updated_at;
     const char *name, *failure, *template_digest, *node_id, *runtime, *parent_id; /* or NULL */
     const char *expires_at;                             /* when an idle rule acts, or NULL */
     const char *metadata, *lifecycle, *egress_profiles; /* JSON */
@@ -55,10 +57,12 @@ struct sandbox_filter {
     const char *template; /* a name, or a reference as it was given */
     const char *name;
     const json_t *metadata; /* keys, and their values as text */
+    const char *project_id;
+    const char *viewer; /* a principal's */
 };
 
 int sandbox_get(const char *org_id, const char *id, PGresult **ret, struct error *err);
-/* Newest first. */
+/* Newest first. Of every organization if `org_id` is NULL. */
 int sandbox_list(const char *org_id, const struct sandbox_filter *filter, struct range range,
                  PGresult **ret, struct error *err);
 struct sandbox sandbox_at(const PGresult *rows, int row);

@@ -5,7 +5,8 @@ int snapshot_list(const char *org_id, const struct snapshot_filter *filter, stru
 {
     /* The bounds are one id when that is asked for, so that either way an index serves. */
     return core_query(
-        "SELECT s.id, sandbox_id, kind, s.state, label, failure, retention_tier, template, "
+        "SELECT s.id, sandbox_id, project_id, kind, s.state, label, failure, retention_tier, "
+        "template, "
         "  template_digest, c.vcpus, c.memory_mib, disk_mib, "
         "  rfc3339(s.created_at) AS created_at, " CAPTURE_COLUMNS
         "FROM snapshots s LEFT JOIN captures c ON c.id = s.capture_id "
@@ -13,9 +14,12 @@ int snapshot_list(const char *org_id, const struct snapshot_filter *filter, stru
         "  AND s.id >= coalesce($4, '00000000-0000-0000-0000-000000000000') "
         "  AND ($5::uuid IS NULL OR sandbox_id = $5) AND ($6::text IS NULL OR label = $6) "
         "  AND coalesce(kind = $7, kind <> 'checkpoint' OR $4 IS NOT NULL) "
+        "  AND ($8::uuid IS NULL OR project_id = $8) "
+        "  AND ($9::uuid IS NULL OR sees_project($9, project_id)) "
         "ORDER BY s.id DESC LIMIT $3",
         DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1), filter->id,
-                filter->sandbox_id, filter->label, filter->kind),
+                filter->sandbox_id, filter->label, filter->kind, id_or_null(filter->project_id),
+                id_or_null(filter->viewer)),
         ret, err);
 }
 
@@ -24,6 +28,7 @@ struct snapshot snapshot_at(const PGresult *rows, int row)
     return (struct snapshot){
         .id = db_text(rows, row, "id"),
         .sandbox_id = db_text(rows, row, "sandbox_id"),
+        .project_id = db_text(rows, row, "project_id"),
         .kind = db_text(rows, row, "kind"),
         .state = db_text(rows, row, "state"),
         .created_at = db_text(rows, row, "created_at"),

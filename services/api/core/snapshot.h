@@ -4,7 +4,7 @@
 #include "core/sandbox.h"
 
 struct snapshot {
-    const char *id, *sandbox_id, *kind, *state, *created_at;
+    const char *id, *sandbox_id, *project_id, *kind, *state, *created_at;
     const char *label, *failure, *retention_tier; /* or NULL */
     /* NULL or zero until it is ready. */
     const char *template, *template_digest;
@@ -16,6 +16,8 @@ struct snapshot {
 struct snapshot_filter {
     const char *id, *sandbox_id, *label;
     const char *kind; /* without it, and without an id, checkpoints are left out */
+    const char *project_id;
+    const char *viewer; /* a principal's */
 };
 
 /* Newest first. Returns the number of rows. */

@@ -1,30 +1,24 @@
 #include "core/throttle.h"
 
-#include "base/mem.h"
-#include "crypto/sha256.h"
+#define SECOND_US 1000000
 
-#include <inttypes.h>
-#include <string.h>
-
-static int64_t *bucket(struct throttle *throttle, const char *key)
+bool throttle_admit(struct throttle *throttle, const char *key, int64_t per_second, int64_t now_us)
 {
-    while (throttle->salt == 0)
-        random_bytes(&throttle->salt, sizeof(throttle->salt));
-    AUTO_FREE char *salted = xasprintf("%" PRIx64 " %s", throttle->salt, key);
-    char digest[DIGEST_SIZE];
-    sha256_hex(salted, strlen(salted), digest);
-    digest[8] = '\0';
-    return &throttle->paid_off_at[strtoul(digest, NULL, 16) % THROTTLE_BUCKETS];
+    if (!throttle->paid_off_at_us)
+        throttle->paid_off_at_us = json_object();
+    json_t *paid_off_at = json_object_get(throttle->paid_off_at_us, key);
+    if (!paid_off_at) {
+        paid_off_at = json_integer(now_us);
+        json_object_set_new(throttle->paid_off_at_us, key, paid_off_at);
+    }
+    int64_t later = MAX((int64_t)json_integer_value(paid_off_at), now_us) + SECOND_US / per_second;
+    if (later > now_us + SECOND_US)
+        return false;
+    json_integer_set(paid_off_at, later);
+    return true;
 }
 
-int64_t throttle_delay(struct throttle *throttle, const char *key, int64_t now)
+void throttle_free(struct throttle *throttle)
 {
-    int64_t delay = *bucket(throttle, key) - now - (throttle->burst - 1) * throttle->interval_ms;
-    return MAX(delay, 0);
-}
-
-void throttle_charge(struct throttle *throttle, const char *key, int64_t now)
-{
-    int64_t *paid_off_at = bucket(throttle, key);
-    *paid_off_at = MAX(*paid_off_at, now) + throttle->interval_ms;
+    json_decref(take(&throttle->paid_off_at_us));
 }

@@ -1,21 +1,14 @@
-/* Limits how often something may happen for each key: a burst, then one in each interval.
- *
- * Keys share a fixed number of buckets by a salted hash, so a flood of keys can neither use up
- * memory nor make the throttle forget one. Times are in milliseconds. Nothing yields. */
+/* Limits the rate of each key: a second's worth at once, and after that evenly. Every key that it
+ * has seen takes memory, so keys must come from a bounded set. Nothing yields. */
 #pragma once
 
-#include <stdint.h>
+#include "json/json.h"
 
-#define THROTTLE_BUCKETS 4096
-
-/* Set the first two, and zero the rest. */
+/* Zeroed is empty. */
 struct throttle {
-    int64_t burst;
-    int64_t interval_ms;
-    uint64_t salt;
-    int64_t paid_off_at[THROTTLE_BUCKETS];
+    json_t *paid_off_at_us; /* by key */
 };
 
-/* How long the key must wait; 0 if it may go ahead. */
-int64_t throttle_delay(struct throttle *throttle, const char *key, int64_t now);
-void throttle_charge(struct throttle *throttle, const char *key, int64_t now);
+/* Counts one event, or returns false if it would exceed the rate, which is 1 to 1,000,000. */
+bool throttle_admit(struct throttle *throttle, const char *key, int64_t per_second, int64_t now_us);
+void throttle_free(struct throttle *throttle);

@@ -4,6 +4,7 @@
 #include "core/password.h"
 #include "native/duration.h"
 #include "native/ids.h"
+#include "native/instant.h"
 #include "native/lifecycle.h"
 #include "native/shape.h"
 #include "settings/settings.h"
@@ -345,14 +346,17 @@ static bool surfaces_are_valid(const json_t *surfaces)
 
 int body_api_key(json_t *body, struct api_key_spec *ret, struct error *err)
 {
-    json_t *name = NULL, *surfaces = NULL, *user_id = NULL;
+    json_t *name = NULL, *surfaces = NULL, *user_id = NULL, *project_id = NULL, *expiry = NULL;
     if (shape_unpack_strictly(body,
                               MEMBERS({"name", JSON_STRING, true, &name},
                                       {"allowed_surfaces", JSON_ARRAY, true, &surfaces},
-                                      {"user_id", JSON_STRING, false, &user_id}),
+                                      {"user_id", JSON_STRING, false, &user_id},
+                                      {"project_id", JSON_STRING, false, &project_id},
+                                      {"expires_at", JSON_STRING, false, &expiry}),
                               err) < 0)
         return ERR_INVALID;
-    struct api_key_spec spec = {json_string_value(name), json_string_value(user_id), surfaces};
+    struct api_key_spec spec = {json_string_value(name), json_string_value(user_id), surfaces,
+                                json_string_value(project_id), json_string_value(expiry)};
     if (!is_printable(spec.name, SIZE_MAX) || count_characters(spec.name) > 128)
         return error_reason(err, ERR_INVALID, REASON_FIELD("name"),
                             "`name` must have 1 to 128 characters, none of them a control");
@@ -361,6 +365,12 @@ int body_api_key(json_t *body, struct api_key_spec *ret, struct error *err)
                             "`allowed_surfaces` must list \"native\", \"ecw\" or both");
     if (spec.user_id && !uuid_is_valid(spec.user_id))
         return error_reason(err, ERR_INVALID, REASON_FIELD("user_id"), "`user_id` must be a UUID");
+    if (spec.project_id && !uuid_is_valid(spec.project_id))
+        return error_reason(err, ERR_INVALID, REASON_FIELD("project_id"),
+                            "`project_id` must be a UUID");
+    if (spec.expires_at && !instant_is_valid(spec.expires_at))
+        return error_reason(err, ERR_INVALID, REASON_FIELD("expires_at"),
+                            "`expires_at` must be " INSTANT_FORM);
     *ret = spec;
     return 0;
 }

@@ -5,6 +5,7 @@
 #include "crypto/sha256.h"
 #include "http/sse.h"
 #include "native/cursor.h"
+#include "native/trail.h"
 
 #include <string.h>
 
@@ -23,8 +24,15 @@ static void respond(struct call *call, int status, const json_t *body)
     http_respond(call->exchange, status, body ? "application/json" : NULL, text.data, text.length);
 }
 
+struct actor call_actor(const struct call *call)
+{
+    return (struct actor){&call->principal, call->org_id, http_peer(call->exchange),
+                          call->request_id};
+}
+
 int call_reply(struct call *call, json_t *body)
 {
+    trail_end(call, NULL);
     respond(call, call->route->status, body);
     json_decref(body);
     return 0;
@@ -68,6 +76,7 @@ static json_t *render_flat(const struct call *call, const struct fault *fault,
 
 void call_fail(struct call *call, const struct error *err)
 {
+    trail_end(call, err);
     struct fault fault = judge(call, err, call->listener->plane);
     if (fault.status == 422 && call->route && strchr(call->route->path, ':'))
         fault.status = 400;
@@ -200,6 +209,15 @@ int page_reply(const struct page *page, struct call *call)
     http_add_header(call->exchange, "Cache-Control", "no-store");
     http_respond(call->exchange, 200, "application/json", text.data, text.length);
     return 0;
+}
+
+int page_reply_with(struct page *page, struct call *call, const json_t *items)
+{
+    for (size_t i = 0; i < json_array_size(items) && !page->more; i++) {
+        json_t *item = json_array_get(items, i);
+        page_add(page, json_get_text(item, "id"), json_incref(item));
+    }
+    return page_reply(page, call);
 }
 
 void page_free(struct page *page)

@@ -2,7 +2,7 @@
  * and its body parsed. */
 #pragma once
 
-#include "core/auth.h"
+#include "core/audit.h"
 #include "core/process.h"
 #include "native/ids.h"
 #include "native/native.h"
@@ -20,15 +20,23 @@ struct call {
 
     const char *token; /* without any prefix */
     struct principal principal;
-    const char *org_id; /* the principal's */
+    const char *org_id; /* the principal's, or the path's if an operator names another */
 
     /* From the path. Ids have lost their prefixes. */
     char sandbox_id[SEGMENT_SIZE];
     char path_org_id[SEGMENT_SIZE];
     char id[SEGMENT_SIZE]; /* of whatever else it names */
+    const char *id_prefix; /* that `id` had */
+    char project_id[SEGMENT_SIZE];
+    char port[SEGMENT_SIZE]; /* 1 to 65535 */
+    const char *rest;        /* what a last "*" stands for, decoded: "" or "/..."; else NULL */
 
     json_t *body;
+    bool owes_outcome; /* to the audit log */
 };
+
+/* For core/audit.h. It points into the call. */
+struct actor call_actor(const struct call *call);
 
 /* Responds with the route's status. Takes `body`, which may be NULL. Returns 0. */
 int call_reply(struct call *call, json_t *body);
@@ -69,6 +77,8 @@ int page_open_numbered(struct page *page, const struct call *call, const char *c
                        int64_t *after, struct error *err);
 /* Takes `item`. If the page is full, by count or size, it sets `more` instead. */
 void page_add(struct page *page, const char *key, json_t *item);
+/* Adds the objects of an array, by their "id", and replies. Returns 0. */
+int page_reply_with(struct page *page, struct call *call, const json_t *items);
 /* Returns 0. */
 int page_reply(const struct page *page, struct call *call);
 void page_free(struct page *page);

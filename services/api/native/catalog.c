@@ -66,11 +66,7 @@ int list_nodes(struct call *call, struct error *err)
     if (page_open(&page, call, "nodes", uuid_is_valid, err) < 0 ||
         catalog_nodes(NULL, page.range, &nodes, err) < 0)
         return error_failure(err->code);
-    for (size_t i = 0; i < json_array_size(nodes) && !page.more; i++) {
-        json_t *node = json_array_get(nodes, i);
-        page_add(&page, json_get_text(node, "id"), json_incref(node));
-    }
-    return page_reply(&page, call);
+    return page_reply_with(&page, call, nodes);
 }
 
 int get_node(struct call *call, struct error *err)

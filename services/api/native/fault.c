@@ -1,7 +1,7 @@
 #include "native/fault.h"
 
 #include "base/text.h"
-#include "core/auth.h"
+#include "core/login.h"
 #include "native/ids.h"
 
 /* The first row that fits is used. */
@@ -22,6 +22,7 @@ static const struct row {
     {ERR_CONFLICT, NULL, {409, 409}, {"conflict", "conflict"}, 0},
     {ERR_PRECONDITION, NULL, {412, 400}, {"failed_precondition", "invalid_request"}, 0},
     {ERR_LIMIT, REASON_QUOTA, {429, 429}, {"quota_exceeded", "rate_limited"}, 0},
+    {ERR_LIMIT, REASON_RATE, {429, 429}, {"rate_limited", "rate_limited"}, 1},
     {ERR_LIMIT, NULL, {429, 429}, {"rate_limited", "rate_limited"}, LOGIN_RETRY_S},
     {ERR_CAPACITY, "disk_full", {412, 400}, {"failed_precondition", "invalid_request"}, 0},
     {ERR_CAPACITY, NULL, {503, 503}, {"capacity_unavailable", "stream_unavailable"}, 2},

@@ -17,6 +17,8 @@ handler log_in, get_me, log_out, create_api_key, list_api_keys, delete_api_key;
 
 /* sandboxes.c */
 handler create_sandbox, list_sandboxes, get_sandbox;
+/* A page of those that the query asks for; of every organization if `org_id` is NULL. */
+int reply_sandboxes(struct call *call, const char *org_id, struct error *err);
 json_t *render_size(struct sandbox_size size);
 /* {size_bytes, durable, durable_at, upload_problem} */
 json_t *render_storage(struct capture_info capture);

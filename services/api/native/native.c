@@ -7,8 +7,9 @@
 #include "metrics/metrics.h"
 #include "native/body.h"
 #include "native/call.h"
-#include "native/handlers.h"
+#include "native/gate.h"
 #include "native/pattern.h"
+#include "native/trail.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -96,62 +97,25 @@ static int find_route(struct call *call, struct captures *captures, struct error
                              : "management API, and /v1/sessions is on the data plane");
 
     for (const struct route *route = routes; route->path; route++) {
-        if (text_equal(route->method, method) && pattern_match(route->path, path, captures)) {
+        if ((text_equal(route->method, method) || text_equal(route->method, METHOD_ANY)) &&
+            pattern_match(route->path, path, captures)) {
             call->route = route;
+            call->rest = captures->rest;
             return 0;
         }
     }
     return explain_missing_route(call, method, path, err);
 }
 
-static int check_attach_token(struct call *call, struct error *err)
+static bool is_port(const char *text)
 {
-    static const char *const keys[] = {"token", "access_token", "data_plane_token"};
-    for (size_t i = 0; i < ARRAY_LEN(keys); i++)
-        if (url_param(http_url(call->exchange), keys[i]))
-            return error_set(err, ERR_INVALID,
-                             "a token in the URL is refused: send it as Authorization: Bearer");
-    if (!call->token)
-        return error_set(err, ERR_UNAUTHORIZED, "send the attach token as Authorization: Bearer");
-    call->token = text_after(call->token, ATTACH_TOKEN_PREFIX);
-    if (!call->token || !digest_is_valid(call->token))
-        return error_set(err, ERR_INVALID,
-                         "the data plane takes only an attach token: dpt_ and 64 hex digits");
-    return 0;
-}
-
-static int authenticate(struct call *call, struct error *err)
-{
-    enum access access = call->route->access;
-    if (*call->listener->phase == PHASE_STARTING && (access != ACCESS_OPEN || call->route->request))
-        return error_set(err, ERR_UNAVAILABLE, "the api is starting, or waiting for the database");
-    if (access == ACCESS_OPEN)
-        return 0;
-
-    const char *header = http_header(call->exchange, "authorization");
-    if (header && strncasecmp(header, "bearer ", strlen("bearer ")) == 0) {
-        header += strlen("bearer ");
-        call->token = header + strspn(header, " ");
-    }
-    if (access == ACCESS_ATTACH)
-        return check_attach_token(call, err);
-    if (!call->token)
-        return error_set(err, ERR_UNAUTHORIZED,
-                         "send an API key or a login token as Authorization: Bearer");
-
-    int r = auth_check(call->token, "native", &call->principal, err);
-    if (r < 0)
-        return r;
-    call->org_id = call->principal.org_id;
-    if (access == ACCESS_ADMIN && !call->principal.is_admin)
-        return error_set(err, ERR_FORBIDDEN, "this route needs an administrator's login token");
-    return 0;
+    uint64_t port;
+    return *text != '0' && text_to_u64(text, UINT16_MAX, &port);
 }
 
 static int take_id(struct call *call, const struct capture *capture, struct error *err)
 {
-    /* The contract's other kinds of session have well-formed ids, which we never issue. */
-    static const char *const foreign_sessions[] = {"term_", "watch_", "port_", "proto_"};
+    /* A name may have several rows. One that has none stands for a bare UUID. */
     const struct {
         const char *name, *prefix;
         bool (*is_valid)(const char *text);
@@ -160,26 +124,33 @@ static int take_id(struct call *call, const struct capture *capture, struct erro
         {"{sandbox_id}", SANDBOX_PREFIX, uuid_is_valid, call->sandbox_id},
         {"{operation_id}", OPERATION_PREFIX, uuid_is_valid, call->id},
         {"{snapshot_id}", SNAPSHOT_PREFIX, uuid_is_valid, call->id},
-        {"{session_id}", SESSION_PREFIX, uuid_is_valid, call->id},
+        {"{session_id}", "proc_", uuid_is_valid, call->id},
+        {"{session_id}", "term_", uuid_is_valid, call->id},
+        {"{session_id}", "watch_", uuid_is_valid, call->id},
+        {"{session_id}", "port_", uuid_is_valid, call->id},
+        {"{session_id}", "proto_", uuid_is_valid, call->id},
         {"{process_id}", "", process_id_is_valid, call->id},
         {"{template_name}", "", template_name_is_valid, call->id},
+        {"{port}", "", is_port, call->port},
         {"{org_id}", "", uuid_is_valid, call->path_org_id},
-        {"{key_id}", "", uuid_is_valid, call->id},
-        {"{node_id}", "", uuid_is_valid, call->id},
+        {"{project_id}", "", uuid_is_valid, call->project_id},
+        {"{", "", uuid_is_valid, call->id},
     };
-    size_t kind = 0;
-    while (kind + 1 < ARRAY_LEN(kinds) && !text_after(capture->name, kinds[kind].name))
-        kind++;
-
     AUTO_FREE char *text = xstrndup(capture->value, capture->length);
-    const char *bare = text_after(text, kinds[kind].prefix);
-    if (bare && kinds[kind].is_valid(bare) && text_copy(kinds[kind].out, SEGMENT_SIZE, bare))
-        return 0;
-    if (text_after(capture->name, "{session_id}"))
-        for (size_t i = 0; i < ARRAY_LEN(foreign_sessions); i++)
-            if (uuid_is_valid(text_after(text, foreign_sessions[i]) ?: ""))
-                return error_set(err, ERR_NOT_FOUND, "no such session");
-    return error_set(err, ERR_INVALID, "the path's %s is malformed", kinds[kind].name);
+    const char *name = NULL;
+    for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
+        if (name ? !text_equal(name, kinds[i].name) : !text_after(capture->name, kinds[i].name))
+            continue;
+        name = kinds[i].name;
+        const char *bare = text_after(text, kinds[i].prefix);
+        if (bare && kinds[i].is_valid(bare) && text_copy(kinds[i].out, SEGMENT_SIZE, bare)) {
+            if (kinds[i].out == call->id)
+                call->id_prefix = kinds[i].prefix;
+            return 0;
+        }
+    }
+    return error_set(err, ERR_INVALID, "the path's %.*s} is malformed",
+                     (int)strcspn(capture->name, "}"), capture->name);
 }
 
 static int check_idempotency_key(const struct call *call, struct error *err)
@@ -248,15 +219,17 @@ static int serve(struct call *call, struct error *err)
     int r = find_route(call, &captures, err);
     if (r < 0)
         return r;
-    r = authenticate(call, err);
+    r = gate_authenticate(call, err);
     for (size_t i = 0; r == 0 && i < captures.count; i++)
         r = take_id(call, &captures.items[i], err);
-    if (r == 0 && *call->path_org_id && !text_equal(call->path_org_id, call->principal.org_id))
-        r = error_set(err, ERR_NOT_FOUND, "no such organization");
+    if (r == 0)
+        r = gate_authorize(call, err);
     if (r == 0 && call->route->needs_key)
         r = check_idempotency_key(call, err);
     if (r == 0 && call->route->request)
         r = read_body(call, err);
+    if (r == 0)
+        r = trail_begin(call, err);
     return r < 0 ? r : call->route->handle(call, err);
 }
 
@@ -286,6 +259,8 @@ void native_handle(struct http_exchange *exchange, void *arg)
     struct error err;
     if (serve(&call, &err) < 0)
         call_fail(&call, &err);
+    else
+        trail_end(&call, NULL);
     finish(&call);
 }
 

@@ -59,6 +59,10 @@ static json_t *describe_route(const struct route *route)
         json_pack("{s:s, s:s, s:o, s:o, s:o}", "operationId", route->name, "summary",
                   route->summary, "security", scheme ? json_pack("[{s:[]}]", scheme) : json_array(),
                   "parameters", describe_parameters(route), "responses", describe_responses(route));
+    if (route->platform_role != PLATFORM_NONE)
+        json_object_set_new(
+            operation, "x-platform-role",
+            json_string(route->platform_role == PLATFORM_OPERATOR ? "operator" : "observer"));
     if (route->request)
         json_object_set_new(operation, "requestBody",
                             json_pack("{s:b, s:o}", "required", route->body == BODY_REQUIRED,
@@ -68,6 +72,26 @@ static json_t *describe_route(const struct route *route)
                             json_pack("[{s:s, s:{s:{s:s}}}]", "url", "{data_plane}", "variables",
                                       "data_plane", "default", "http://127.0.0.1:8090"));
     return operation;
+}
+
+/* OpenAPI has no word for any method, so such a route is listed under each of the usual ones. */
+static void add_operations(json_t *item, const struct route *route, bool has_rest)
+{
+    bool is_any = text_equal(route->method, METHOD_ANY);
+    AUTO_FREE char *methods = xstrdup(is_any ? "GET POST PUT PATCH DELETE" : route->method);
+    for (char *c = methods; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    for (char *rest = methods, *method; (method = strsep(&rest, " "));) {
+        json_t *operation = describe_route(route);
+        if (is_any && !text_equal(method, "get"))
+            json_object_set_new(operation, "operationId",
+                                json_sprintf("%s_%s", route->name, method));
+        if (has_rest)
+            json_array_append_new(json_object_get(operation, "parameters"),
+                                  json_pack("{s:s, s:s, s:b, s:{s:s}}", "name", "rest", "in",
+                                            "path", "required", true, "schema", "type", "string"));
+        json_object_set_new(item, method, operation);
+    }
 }
 
 static void add_parts(json_t *components)
@@ -87,12 +111,13 @@ json_t *openapi_document(enum tier tier)
     for (const struct route *route = routes; route->path; route++) {
         if (route->tier > tier)
             continue;
-        if (!json_object_get(paths, route->path))
-            json_object_set_new(paths, route->path, json_object());
-        AUTO_FREE char *method = xstrdup(route->method);
-        for (char *c = method; *c; c++)
-            *c = (char)tolower((unsigned char)*c);
-        json_object_set_new(json_object_get(paths, route->path), method, describe_route(route));
+        bool has_rest = route->path[strlen(route->path) - 1] == '*';
+        AUTO_FREE char *path =
+            has_rest ? xasprintf("%.*s{rest}", (int)strlen(route->path) - 1, route->path)
+                     : xstrdup(route->path);
+        if (!json_object_get(paths, path))
+            json_object_set_new(paths, path, json_object());
+        add_operations(json_object_get(paths, path), route, has_rest);
     }
     return document;
 }

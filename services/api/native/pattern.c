@@ -8,6 +8,7 @@ bool pattern_match(const char *pattern, const char *path, struct captures *ret)
     struct captures captures = {0};
     while (*pattern) {
         if (strcmp(pattern, "/*") == 0 && (*path == '\0' || *path == '/')) {
+            captures.rest = path;
             path += strlen(path);
             break;
         }

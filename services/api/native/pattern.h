@@ -15,6 +15,7 @@ struct capture {
 struct captures {
     struct capture items[CAPTURES_MAX];
     size_t count;
+    const char *rest; /* what a last "*" stands for, or NULL */
 };
 
 bool pattern_match(const char *pattern, const char *path, struct captures *ret);

@@ -2,6 +2,7 @@
  * The tables drive dispatch, the OpenAPI documents and /llms.txt. */
 #pragma once
 
+#include "core/auth.h"
 #include "native/fault.h"
 
 struct call;
@@ -27,9 +28,12 @@ enum body_rule {
     BODY_ADDED,    /* the contract ignores it, so anything that opens no object stands for {} */
 };
 
+#define METHOD_ANY "*"
+
 struct route {
-    const char *method;
-    /* "{name}" stands for a segment, or its part before a ":action". */
+    const char *method; /* or METHOD_ANY */
+    /* "{name}" stands for a segment, or its part before a ":action". A last segment "*" stands for
+     * any rest, or none. */
     const char *path;
     const char *name;
     /* Responds and returns 0, or fails without having responded. */
@@ -46,6 +50,15 @@ struct route {
     bool needs_key;         /* Idempotency-Key */
     enum body_rule body;
     bool takes_rules; /* egress rules, so its body may have more items */
+
+    enum platform_role platform_role; /* the least that an administrator needs */
+    /* With ACCESS_ATTACH: call->token is the bearer token as it came, or NULL. See native/gate.h.
+     */
+    bool authenticates_itself;
+    /* Its name in the audit log, and whether the handler records its success. See native/trail.h.
+     */
+    const char *action;
+    bool audits_itself;
 
     /* For submit_action(): the operation's verb, and what reads its arguments if it has any. */
     const char *verb;

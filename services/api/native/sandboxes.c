@@ -84,6 +84,9 @@ static json_t *render_sandbox(struct sandbox sandbox)
                             "snapshot_schedule", render_schedule(sandbox.snapshot_schedule),
                             "saved_state", render_saved_state(sandbox.saved), "egress_profiles",
                             json_loads(sandbox.egress_profiles, 0, NULL)));
+    json_object_update_new(rendered,
+                           json_pack("{s:s, s:s, s:s?}", "org_id", sandbox.org_id, "project_id",
+                                     sandbox.project_id, "user_id", sandbox.user_id));
     return rendered;
 }
 
@@ -105,15 +108,15 @@ int create_sandbox(struct call *call, struct error *err)
 
     /* What is left at its default is left out, so that a new field changes no stored digest. */
     struct idempotency idempotency = call_idempotency(
-        call,
-        json_pack("{s:s*, s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*}", "template",
-                  spec.template, "snapshot_id", spec.snapshot_id, "name", spec.name, "resources",
-                  render_size(spec.size), "env",
-                  spec.snapshot_id ? spec.env : unless_empty(spec.env), "metadata",
-                  unless_empty(spec.metadata), "lifecycle", spec.lifecycle, "network_policy",
-                  spec.network_policy, "egress_profiles", unless_empty(spec.egress_profiles)));
+        call, json_pack("{s:s*, s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*, s:s*}", "template",
+                        spec.template, "snapshot_id", spec.snapshot_id, "name", spec.name,
+                        "resources", render_size(spec.size), "env",
+                        spec.snapshot_id ? spec.env : unless_empty(spec.env), "metadata",
+                        unless_empty(spec.metadata), "lifecycle", spec.lifecycle, "network_policy",
+                        spec.network_policy, "egress_profiles", unless_empty(spec.egress_profiles),
+                        "project_id", id_or_null(call->principal.project_id)));
     AUTO_ACCEPTED struct accepted accepted = {0};
-    r = sandbox_create(call->org_id, &spec, &idempotency, &accepted, err);
+    r = sandbox_create(&call->principal, &spec, &idempotency, &accepted, err);
     return r < 0 ? r : reply_accepted(call, &accepted);
 }
 
@@ -164,7 +167,7 @@ static int add_metadata(json_t *metadata, const struct url_param *param, struct 
     return 0;
 }
 
-int list_sandboxes(struct call *call, struct error *err)
+int reply_sandboxes(struct call *call, const char *org_id, struct error *err)
 {
     const struct url *url = http_url(call->exchange);
     AUTO_PAGE struct page page;
@@ -178,10 +181,11 @@ int list_sandboxes(struct call *call, struct error *err)
         else if (text_equal(param->key, "metadata") || text_after(param->key, "metadata."))
             r = add_metadata(metadata, param, err);
     }
-    struct sandbox_filter filter = {states.data, url_param(url, "template"), url_param(url, "name"),
-                                    metadata};
+    struct sandbox_filter filter = {
+        states.data, url_param(url, "template"), url_param(url, "name"),
+        metadata,    call->principal.project_id, call->principal.viewer};
     AUTO_ROWS PGresult *rows = NULL;
-    if (r < 0 || sandbox_list(call->org_id, &filter, page.range, &rows, err) < 0)
+    if (r < 0 || sandbox_list(org_id, &filter, page.range, &rows, err) < 0)
         return error_failure(err->code);
 
     for (int i = 0; i < PQntuples(rows) && !page.more; i++) {
@@ -189,4 +193,9 @@ int list_sandboxes(struct call *call, struct error *err)
         page_add(&page, sandbox.id, render_sandbox(sandbox));
     }
     return page_reply(&page, call);
+}
+
+int list_sandboxes(struct call *call, struct error *err)
+{
+    return reply_sandboxes(call, call->org_id, err);
 }

@@ -11,6 +11,7 @@ static json_t *render_snapshot(struct snapshot snapshot)
         "retention_tier", snapshot.retention_tier, "resources", render_size(snapshot.size),
         "template", snapshot.template, "template_digest", snapshot.template_digest,
         "failure_reason", json_text(snapshot.failure), "created_at", snapshot.created_at);
+    json_object_set_new(rendered, "project_id", json_string(snapshot.project_id));
     json_object_update_new(rendered, render_storage(snapshot.capture));
     return rendered;
 }
@@ -25,7 +26,10 @@ static int find(const struct call *call, struct snapshot_filter filter, struct r
         if (r < 0)
             return r;
         filter.sandbox_id = call->sandbox_id;
+    } else if (!filter.id) {
+        filter.project_id = call->principal.project_id;
     }
+    filter.viewer = call->principal.viewer;
     return snapshot_list(call->org_id, &filter, range, ret, err);
 }
 

@@ -1,4 +1,4 @@
-/* Passwords and the throttle on guessing them. */
+/* Passwords and the throttle on requests. */
 #include "base/fs.h"
 #include "core/password.h"
 #include "core/throttle.h"
@@ -68,23 +68,22 @@ static void a_password_file_is_made_once_or_read_as_typed(UNUSED void **state)
     assert_int_equal(fs_remove_tree(AT_FDCWD, directory, &err), 0);
 }
 
-static void a_throttle_allows_a_burst_and_then_its_rate(UNUSED void **state)
+static void a_throttle_allows_a_burst_and_then_its_rate(UNUSED void **unused)
 {
-    static struct throttle throttle = {.burst = 5, .interval_ms = 100, .salt = 1};
-    uint64_t seed = 1;
-    int64_t now = 0, allowed = 0;
-    for (int i = 0; i < 5000; i++) {
-        int64_t delay = throttle_delay(&throttle, "guesser", now);
-        assert_true(i < 5 ? delay == 0 : delay <= 100);
-        assert_int_equal(throttle_delay(&throttle, "guesser", now + delay), 0);
-        if (delay == 0) {
-            throttle_charge(&throttle, "guesser", now);
-            allowed++;
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        AUTO(throttle_free) struct throttle throttle = {0};
+        uint64_t state = seed;
+        int64_t rate = 1 + (int64_t)random_below(&state, 200), now_us = 0, allowed = 0;
+        for (int64_t i = 0; i < 5000; i++) {
+            bool is_admitted = throttle_admit(&throttle, "flood", rate, now_us);
+            assert_true(is_admitted || i >= rate);
+            allowed += is_admitted;
+            int64_t earned = now_us / (1000000 / rate);
+            assert_true(allowed <= rate + earned + 1 && allowed >= earned);
+            now_us += (int64_t)random_below(&state, (uint64_t)(200000 / rate));
         }
-        assert_true(allowed <= 5 + now / 100 && allowed >= now / 100);
-        now += (int64_t)random_below(&seed, 20);
+        assert_true(throttle_admit(&throttle, "bystander", rate, now_us));
     }
-    assert_int_equal(throttle_delay(&throttle, "bystander", 0), 0);
 }
 
 int main(void)

@@ -2,3 +2,6 @@
 #pragma once
 
 #include "native/handlers.h"
+
+/* accounts.c */
+handler change_password;

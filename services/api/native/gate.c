@@ -1,0 +1,115 @@
+#include "native/gate.h"
+
+#include "core/throttle.h"
+#include "metrics/metrics.h"
+#include "native/handlers.h"
+#include "native/tenancy_body.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define ADMIN_RATE_MIN 100
+
+METRIC_COUNTER(throttled, "space_api_throttled_total",
+               "Requests that were refused for their organization's rate.");
+
+/* The admin routes have their own, so that a key that floods can still be revoked. */
+static struct throttle member_rates, admin_rates;
+
+int gate_take_attach_token(struct call *call, const char *token, struct error *err)
+{
+    if (!token)
+        return error_set(err, ERR_UNAUTHORIZED, "send the attach token as Authorization: Bearer");
+    const char *bare = text_after(token, ATTACH_TOKEN_PREFIX);
+    if (!bare || !digest_is_valid(bare))
+        return error_set(err, ERR_INVALID,
+                         "the data plane takes only an attach token: dpt_ and 64 hex digits");
+    call->token = bare;
+    return 0;
+}
+
+static int check_attach_token(struct call *call, struct error *err)
+{
+    /* The query of a route with a sub-path is the guest's own. */
+    static const char *const keys[] = {"token", "access_token", "data_plane_token"};
+    for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
+        const char *value = url_param(http_url(call->exchange), keys[i]);
+        if (value && (!call->rest || text_after(value, ATTACH_TOKEN_PREFIX)))
+            return error_set(err, ERR_INVALID,
+                             "a token in the URL is refused: send it as Authorization: Bearer");
+    }
+    return call->route->authenticates_itself ? 0 : gate_take_attach_token(call, call->token, err);
+}
+
+static int check_rate(const struct call *call, struct error *err)
+{
+    const struct principal *principal = &call->principal;
+    bool is_admin = call->route->access == ACCESS_ADMIN && principal->is_admin;
+    int64_t rate = MAX(principal->requests_per_second, is_admin ? ADMIN_RATE_MIN : 1);
+    if (throttle_admit(is_admin ? &admin_rates : &member_rates, principal->org_id, rate,
+                       clock_us()))
+        return 0;
+    metric_add(&throttled, 1);
+    return error_reason(err, ERR_LIMIT, REASON_RATE,
+                        "the organization is over its limit of %" PRId64 " requests a second",
+                        rate);
+}
+
+static int check_role(const struct call *call, struct error *err)
+{
+    if (call->route->access == ACCESS_ADMIN && !call->principal.is_admin)
+        return error_set(err, ERR_FORBIDDEN, "this route needs an administrator's login token");
+    if (call->principal.platform_role < call->route->platform_role)
+        return error_set(err, ERR_FORBIDDEN, "this route is for the platform's operator");
+    return 0;
+}
+
+int gate_authenticate(struct call *call, struct error *err)
+{
+    enum access access = call->route->access;
+    if (*call->listener->phase == PHASE_STARTING && (access != ACCESS_OPEN || call->route->request))
+        return error_set(err, ERR_UNAVAILABLE, "the api is starting, or waiting for the database");
+    if (access == ACCESS_OPEN)
+        return 0;
+
+    const char *header = http_header(call->exchange, "authorization");
+    if (header && strncasecmp(header, "bearer ", strlen("bearer ")) == 0) {
+        header += strlen("bearer ");
+        call->token = header + strspn(header, " ");
+    }
+    if (access == ACCESS_ATTACH)
+        return check_attach_token(call, err);
+    if (!call->token)
+        return error_set(err, ERR_UNAUTHORIZED,
+                         "send an API key or a login token as Authorization: Bearer");
+
+    const char *project = id_or_null(http_header(call->exchange, "x-space-project"));
+    if (project && !tenant_name_is_valid(project) && !uuid_is_valid(project))
+        return error_set(err, ERR_INVALID, "X-Space-Project must be a project's name or id");
+    int r = auth_check(call->token, "native", project, &call->principal, err);
+    if (!*call->principal.org_id)
+        return r;
+    call->org_id = call->principal.org_id;
+    return check_rate(call, err) ?: r ?: check_role(call, err);
+}
+
+int gate_authorize(struct call *call, struct error *err)
+{
+    const struct principal *principal = &call->principal;
+    const char *path = call->route->path;
+    if (*call->path_org_id && !text_equal(call->path_org_id, principal->org_id)) {
+        if (principal->platform_role < PLATFORM_OPERATOR)
+            return error_set(err, ERR_NOT_FOUND, "no such organization");
+        int r = core_query("SELECT FROM orgs WHERE id = $1", DB_ARGS(call->path_org_id), NULL, err);
+        if (r <= 0)
+            return r ?: error_set(err, ERR_NOT_FOUND, "no such organization");
+        call->org_id = call->path_org_id;
+    }
+    if (*call->sandbox_id)
+        return auth_check_project(principal, RESOURCE_SANDBOX, call->sandbox_id, err);
+    if (strstr(path, "{operation_id}"))
+        return auth_check_project(principal, RESOURCE_OPERATION, call->id, err);
+    if (strstr(path, "{snapshot_id}"))
+        return auth_check_project(principal, RESOURCE_SNAPSHOT, call->id, err);
+    return 0;
+}
