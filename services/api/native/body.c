@@ -57,7 +57,7 @@ static int check_map(json_t *map, const struct map_rules *rules, struct error *e
 }
 
 /* The contract has a rule for a command's names only. A sandbox's need just fit an environment. */
-static int check_env(json_t *env, bool is_for_command, struct error *err)
+int check_env(json_t *env, bool is_for_command, struct error *err)
 {
     if (check_map(env, &env_rules, err) < 0)
         return ERR_INVALID;
@@ -248,7 +248,7 @@ static int check_argv(const json_t *argv, struct error *err)
     return 0;
 }
 
-static bool is_printable(const char *text, size_t max_bytes)
+bool is_printable(const char *text, size_t max_bytes)
 {
     for (const unsigned char *c = (const unsigned char *)text; *c; c++)
         if (*c < ' ' || *c == 0x7f || (*c == 0xc2 && c[1] < 0xa0))
@@ -265,14 +265,13 @@ static bool cwd_is_valid(const char *cwd)
 int body_command(json_t *body, struct command_spec *ret, struct error *err)
 {
     struct command_spec spec = {0};
-    json_t *cwd = NULL, *user = NULL, *timeout = NULL, *pty = NULL;
-    /* `stdin` needs no more than its type checked: under SSE, stdin is at its end either way. */
+    json_t *cwd = NULL, *user = NULL, *timeout = NULL;
     if (shape_unpack(
             body,
             MEMBERS({"command", JSON_ARRAY, true, &spec.argv}, {"cwd", JSON_STRING, false, &cwd},
                     {"env", JSON_OBJECT, false, &spec.env}, {"user", JSON_STRING, false, &user},
                     {"timeout", JSON_STRING, false, &timeout}, {"stdin", JSON_TRUE, false, NULL},
-                    {"pty", JSON_OBJECT, false, &pty}),
+                    {"pty", JSON_OBJECT, false, NULL}),
             err) < 0 ||
         check_argv(spec.argv, err) < 0 || check_env(spec.env, true, err) < 0)
         return ERR_INVALID;
@@ -292,8 +291,6 @@ int body_command(json_t *body, struct command_spec *ret, struct error *err)
         return error_reason(err, ERR_INVALID, REASON_FIELD("timeout"),
                             "`timeout` must be a positive number and one unit of s, m, h or d, "
                             "such as \"45s\" or \"2.5h\"");
-    if (pty)
-        return error_reason(err, ERR_UNSUPPORTED, REASON_FIELD("pty"), "`pty` is not supported");
     *ret = spec;
     return 0;
 }

@@ -29,4 +29,7 @@ action_parser body_update, body_suspend, body_checkpoint, body_snapshot, body_ro
     body_schedule;
 int body_timeout(json_t *body, int64_t *ret_s, struct error *err);
 
+int check_env(json_t *env, bool is_for_command, struct error *err);
+/* Whether it has 1 to max_bytes bytes, and no control character. */
+bool is_printable(const char *text, size_t max_bytes);
 bool template_name_is_valid(const char *name);

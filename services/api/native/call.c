@@ -41,8 +41,11 @@ int call_reply(struct call *call, json_t *body)
 static struct fault judge(const struct call *call, const struct error *err, enum plane plane)
 {
     struct fault fault = fault_from(err, plane);
-    const char *path = http_path(call->exchange);
-    if (fault.status == 500 || fault.status == 502)
+    /* A proxied path is the user's own, and so is the failure of their server. */
+    const char *path = call->rest ? call->route->path : http_path(call->exchange);
+    bool is_theirs =
+        text_equal(err->reason, "port_unreachable") || text_equal(err->reason, "bad_reply");
+    if (fault.status == 500 || (fault.status == 502 && !is_theirs))
         log_error("a request failed", LOG_TEXT("request_id", call->request_id),
                   LOG_TEXT("path", path), LOG_ERROR(err));
     return fault;

@@ -28,8 +28,7 @@ struct call {
     char id[SEGMENT_SIZE]; /* of whatever else it names */
     const char *id_prefix; /* that `id` had */
     char project_id[SEGMENT_SIZE];
-    char port[SEGMENT_SIZE]; /* 1 to 65535 */
-    const char *rest;        /* what a last "*" stands for, decoded: "" or "/..."; else NULL */
+    const char *rest; /* what a last "*" stands for, decoded: "" or "/..."; else NULL */
 
     json_t *body;
     bool owes_outcome; /* to the audit log */

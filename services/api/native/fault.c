@@ -73,6 +73,8 @@ json_t *fault_details(const struct error *err, const char *sandbox_id)
         add_detail(details, "reason", REASON_NOT_SUPPORTED);
     if (field) {
         add_detail(details, "field", field);
+    } else if (text_equal(err->reason, REASON_NO_PATH)) {
+        add_detail(details, "resource", "path");
     } else if (state) {
         add_detail(details, "reason", "sandbox_not_running");
         add_detail(details, "state", state);

@@ -8,6 +8,7 @@
 #define REASON_FIELD(name) "field=" name        /* the request's field that is wrong */
 #define REASON_STATUS(status) "status=" #status /* in place of the code's usual HTTP status */
 #define REASON_WRONG_SHAPE REASON_STATUS(422)
+#define REASON_NO_PATH "resource=path"
 #define REASON_NOT_SUPPORTED "not_supported"
 
 enum plane {

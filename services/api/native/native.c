@@ -131,7 +131,8 @@ static int take_id(struct call *call, const struct capture *capture, struct erro
         {"{session_id}", "proto_", uuid_is_valid, call->id},
         {"{process_id}", "", process_id_is_valid, call->id},
         {"{template_name}", "", template_name_is_valid, call->id},
-        {"{port}", "", is_port, call->port},
+        {"{preview_id}", "pv_", uuid_is_valid, call->id},
+        {"{port}", "", is_port, call->id},
         {"{org_id}", "", uuid_is_valid, call->path_org_id},
         {"{project_id}", "", uuid_is_valid, call->project_id},
         {"{", "", uuid_is_valid, call->id},
@@ -192,7 +193,7 @@ static int read_body(struct call *call, struct error *err)
     if (rule == BODY_REQUIRED && check_json_type(call, err) < 0)
         return ERR_INVALID;
     AUTO_BUF struct buf text = {0};
-    size_t max_bytes = call->route->access == ACCESS_OPEN ? OPEN_BODY_MAX : BODY_MAX;
+    size_t max_bytes = call->route->access == ACCESS_OPEN ? OPEN_BODY_MAX : call->route->body_max_bytes ?: BODY_MAX;
     int r = http_read_all(call->exchange, max_bytes, &text, err);
     if (r == ERR_TIMEOUT)
         return error_reason(err, ERR_INVALID, REASON_STATUS(408), "the body came too slowly");

@@ -63,6 +63,10 @@ static json_t *describe_route(const struct route *route)
         json_object_set_new(
             operation, "x-platform-role",
             json_string(route->platform_role == PLATFORM_OPERATOR ? "operator" : "observer"));
+    if (route->request_media_type)
+        json_object_set_new(
+            operation, "requestBody",
+            json_pack("{s:b, s:{s:{}}}", "required", true, "content", route->request_media_type));
     if (route->request)
         json_object_set_new(operation, "requestBody",
                             json_pack("{s:b, s:o}", "required", route->body == BODY_REQUIRED,

@@ -49,7 +49,9 @@ struct route {
     const char *media_type; /* of a response that is not, or not always, JSON */
     bool needs_key;         /* Idempotency-Key */
     enum body_rule body;
-    bool takes_rules; /* egress rules, so its body may have more items */
+    size_t body_max_bytes;          /* 0 for the usual limit */
+    const char *request_media_type; /* of a body that the handler reads itself */
+    bool takes_rules;               /* egress rules, so its body may have more items */
 
     enum platform_role platform_role; /* the least that an administrator needs */
     /* With ACCESS_ATTACH: call->token is the bearer token as it came, or NULL. See native/gate.h.

@@ -151,7 +151,6 @@ static void a_command_follows_the_contract(UNUSED void **state)
         {"field=cwd", LS "'cwd':'\\\\\\\\a'}"},
         {"field=user", LS "'user':''}"},
         {"field=timeout", LS "'timeout':'5ms'}"},
-        {"field=pty", LS "'pty':{'cols':80,'rows':24}}"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++)
         check(command, cases[i][0], cases[i][1]);
