@@ -8,6 +8,7 @@
 #include "child.h"
 
 #include "cgroup.h"
+#include "terminals/wiring.h"
 
 #include "base/mem.h"
 #include "loop/loop.h"
@@ -18,12 +19,14 @@
 #include <linux/sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define EXEC_TIMEOUT_MS 30000
+#define NO_CALL (-1)
 
 enum step {
     STEP_SETUP,
@@ -33,7 +36,7 @@ enum step {
 
 struct start {
     const struct launch *launch;
-    int output_fds[2];
+    const int *fds; /* for 0, 1 and 2; without the first it keeps the agent's /dev/null */
     /* Written by a child that fails. */
     volatile enum step step;
     volatile int errnum;
@@ -57,13 +60,17 @@ static long in_child_set_up(const struct start *start)
     const struct account *account = &start->launch->account;
     const long calls[][3] = {
         {SYS_setsid},
-        {SYS_dup2, start->output_fds[0], STDOUT_FILENO},
-        {SYS_dup2, start->output_fds[1], STDERR_FILENO},
+        {start->fds[0] >= 0 ? SYS_dup2 : NO_CALL, start->fds[0], STDIN_FILENO},
+        {SYS_dup2, start->fds[1], STDOUT_FILENO},
+        {SYS_dup2, start->fds[2], STDERR_FILENO},
+        {start->launch->columns > 0 ? SYS_ioctl : NO_CALL, STDIN_FILENO, TIOCSCTTY},
         {SYS_setgroups, (long)account->group_count, (long)account->groups},
         {SYS_setgid, account->groups[0]},
         {SYS_setuid, account->uid},
     };
     for (size_t i = 0; i < ARRAY_LEN(calls); i++) {
+        if (calls[i][0] == NO_CALL)
+            continue;
         long result = raw_syscall(calls[i][0], calls[i][1], calls[i][2], 0, 0);
         if (result < 0)
             return result;
@@ -179,25 +186,19 @@ static void close_pair(int (*fds)[2])
 
 #define AUTO_PAIR AUTO(close_pair)
 
-/* The user must own the pipe to open it again, as in `echo >/dev/stderr`. */
-static int open_output(int fds[2], const struct account *account)
-{
-    if (pipe2(fds, O_CLOEXEC) < 0 || fcntl(fds[0], F_SETFL, O_NONBLOCK) < 0)
-        return -1;
-    return fchown(fds[1], account->uid, account->groups[0]);
-}
-
 static int run_child(const struct launch *launch, int cgroup_fd, struct child *child,
                      struct error *err)
 {
-    AUTO_PAIR int out[2] = {-1, -1};
-    AUTO_PAIR int errors[2] = {-1, -1};
     AUTO_PAIR int done[2] = {-1, -1};
-    if (open_output(out, &launch->account) < 0 || open_output(errors, &launch->account) < 0 ||
-        pipe2(done, O_CLOEXEC) < 0)
-        return error_set(err, failure_code(errno), "cannot make a pipe: %s", strerror(errno));
+    AUTO(wiring_close) struct wiring wiring;
+    if (wiring_open(launch, &wiring) < 0 || pipe2(done, O_CLOEXEC) < 0)
+        return error_set(err, errno == ENOSPC ? ERR_LIMIT : failure_code(errno),
+                         "cannot make a %s: %s", launch->columns > 0 ? "terminal" : "pipe",
+                         strerror(errno));
 
-    struct start start = {.launch = launch, .output_fds = {out[1], errors[1]}};
+    /* The child reads its own copy, whenever it comes to run. */
+    const int fds[] = {wiring.theirs[0], wiring.theirs[1], wiring.theirs[2]};
+    struct start start = {.launch = launch, .fds = fds};
     long pid = clone_child(&start, cgroup_fd);
     if (pid < 0) {
         start.errnum = (int)-pid;
@@ -205,8 +206,10 @@ static int run_child(const struct launch *launch, int cgroup_fd, struct child *c
     }
     child->pid = (pid_t)pid;
     /* Before yielding, or the next child would hold them too. */
-    close_fd(&out[1]);
-    close_fd(&errors[1]);
+    if (launch->columns == 0)
+        close_fd(&wiring.theirs[0]);
+    close_fd(&wiring.theirs[1]);
+    close_fd(&wiring.theirs[2]);
     close_fd(&done[1]);
 
     bool was_shielded = coro_shield(true);
@@ -222,8 +225,10 @@ static int run_child(const struct launch *launch, int cgroup_fd, struct child *c
                          EXEC_TIMEOUT_MS / 1000);
     if (start.errnum)
         return explain_failure(&start, err);
-    child->output_fds[0] = take_fd(&out[0]);
-    child->output_fds[1] = take_fd(&errors[0]);
+    child->terminal_fd = take_fd(&wiring.theirs[0]);
+    child->input_fd = take_fd(&wiring.ours[0]);
+    child->output_fds[0] = take_fd(&wiring.ours[1]);
+    child->output_fds[1] = take_fd(&wiring.ours[2]);
     return 0;
 }
 

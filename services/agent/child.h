@@ -6,7 +6,10 @@
 struct child {
     pid_t pid;
     uint64_t cgroup;
+    /* Each is -1 if there is none. */
     int output_fds[2]; /* the non-blocking read ends of its stdout and stderr */
+    int input_fd;      /* the same for writing to its stdin; or its terminal's master */
+    int terminal_fd;   /* the other side, held so that the master has no end while it runs */
 };
 
 /* Call it before loop_run(): each coroutine has its own copy of the signal mask. */

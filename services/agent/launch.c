@@ -4,13 +4,14 @@
 
 #include "base/mem.h"
 #include "base/text.h"
+#include "guest/terminal.h"
 
 #include <limits.h>
 #include <string.h>
 
 #define DEFAULT_USER "user"
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-#define DEFAULT_VARIABLES 6
+#define DEFAULT_VARIABLES 7
 #define PATH_ENTRIES_MAX 1024
 
 static int check(const Guest__Command *command, struct error *err)
@@ -24,6 +25,11 @@ static int check(const Guest__Command *command, struct error *err)
     if (command->n_env > LAUNCH_VARIABLES_MAX)
         return error_set(err, ERR_INVALID, "the command has over %d variables",
                          LAUNCH_VARIABLES_MAX);
+    const Guest__Console *console = command->console;
+    if (console && (MAX(console->columns, console->rows) > TERMINAL_SIDE_MAX ||
+                    !console->columns != !console->rows))
+        return error_set(err, ERR_INVALID, "a terminal has 1 to %d columns and rows",
+                         TERMINAL_SIDE_MAX);
     for (size_t i = 0; i < command->n_env; i++) {
         const char *name = command->env[i]->name;
         if (!*name || strchr(name, '='))
@@ -52,6 +58,8 @@ static char **make_env(const Guest__Command *command, const struct account *acco
     set_variable(env, "LOGNAME", account->name);
     set_variable(env, "SHELL", account->shell);
     set_variable(env, "LANG", "C.UTF-8");
+    if (command->console && command->console->columns > 0)
+        set_variable(env, "TERM", "xterm-256color");
     for (const struct trust_variable *each = trust_variables(); each->name; each++)
         set_variable(env, each->name, each->value);
     for (size_t i = 0; i < command->n_env; i++)
@@ -82,6 +90,11 @@ int launch_prepare(const Guest__Command *command, struct launch *ret, struct err
         account_find(*command->user ? command->user : DEFAULT_USER, &launch.account, err) < 0)
         return err->code;
 
+    if (command->console) {
+        launch.takes_input = command->console->takes_input;
+        launch.columns = (uint16_t)command->console->columns;
+        launch.rows = (uint16_t)command->console->rows;
+    }
     launch.argv = xcalloc(command->n_argv + 1, sizeof(*launch.argv));
     for (size_t i = 0; i < command->n_argv; i++)
         launch.argv[i] = xstrdup(command->argv[i]);

@@ -16,6 +16,8 @@ struct launch {
     char **programs; /* the paths to try for argv[0], in order */
     char *cwd;
     bool cwd_is_default; /* then "/" will do if it is missing */
+    bool takes_input;
+    uint16_t columns, rows; /* of its terminal; 0 for none */
 };
 
 /* Fails with ERR_INVALID for a malformed command or an unknown user. Does not yield. */

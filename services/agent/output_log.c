@@ -46,6 +46,11 @@ size_t output_log_size(const struct output_log *log)
     return size_from(log, log->first_seq);
 }
 
+uint64_t output_log_end(const struct output_log *log)
+{
+    return log->next_seq;
+}
+
 bool output_log_has_readers(const struct output_log *log)
 {
     return !LIST_EMPTY(&log->readers);

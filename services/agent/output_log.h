@@ -50,6 +50,8 @@ void output_log_init(struct output_log *log);
 void output_log_free(struct output_log *log);
 
 size_t output_log_size(const struct output_log *log);
+/* The number of the record to come. */
+uint64_t output_log_end(const struct output_log *log);
 bool output_log_has_readers(const struct output_log *log);
 /* When the last reader to leave stops counting; in the past if none does. */
 int64_t output_log_grace_end(const struct output_log *log);

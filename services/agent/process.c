@@ -4,6 +4,7 @@
 #include "process.h"
 
 #include "cgroup.h"
+#include "usage.h"
 #include "used_ids.h"
 
 #include "base/text.h"
@@ -20,6 +21,10 @@
 #define TIMEOUT_MAX_MS (INT64_C(1) << 42)
 #define EXIT_CODE_TIMED_OUT 124
 #define EXIT_CODE_SIGNAL_BASE 128
+/* A person waits for a terminal's lead to be shown before Ctrl-C seems to act. */
+#define TERMINAL_LEAD_BYTES KIB(64)
+/* More than a terminal's buffers hold. */
+#define TERMINAL_PENDING_MAX_BYTES ((int)KIB(256))
 
 struct pump {
     struct process *process; /* NULL once it has finished */
@@ -56,6 +61,7 @@ static void destroy(struct process *process)
     table.size_bytes -= process->description_bytes + output_log_size(&process->log);
     TAILQ_REMOVE(&table.processes, process, link);
     output_log_free(&process->log);
+    console_release(process->console);
     strings_free(process->argv);
     free(process->id);
     free(process->cwd);
@@ -131,7 +137,7 @@ static int pump_wait_for_room(struct pump *pump)
     while (pump->process) {
         const struct output_log *log = &pump->process->log;
         /* Over the budget all that is left is unread, so each process gets one record at a time. */
-        size_t lead_bytes = table.size_bytes > table.budget_bytes ? 1 : OUTPUT_LEAD_BYTES;
+        size_t lead_bytes = table.size_bytes > table.budget_bytes ? 1 : console_is_terminal(pump->process->console) ? TERMINAL_LEAD_BYTES : OUTPUT_LEAD_BYTES;
         int64_t now_ms = clock_ms();
         if (output_log_has_room(log, lead_bytes, now_ms))
             break;
@@ -161,7 +167,10 @@ static void pump_cut_loose(struct pump *pump)
 {
     /* Only what is there now: a descendant may go on writing for ever. */
     int pending = 0;
-    ioctl(pump->fd, FIONREAD, &pending);
+    if (console_is_terminal(pump->process->console))
+        pending = TERMINAL_PENDING_MAX_BYTES; /* FIONREAD counts only the last of its buffers */
+    else
+        ioctl(pump->fd, FIONREAD, &pending);
     for (ssize_t length; pending > 0 && (length = pump_once(pump, (size_t)pending)) > 0;)
         pending -= (int)length;
     pump->process = NULL;
@@ -198,7 +207,7 @@ static Guest__Exit describe_exit(const struct process *process)
         exit.status = GUEST__EXIT_STATUS__EXIT_STATUS_TIMED_OUT;
         exit.code = EXIT_CODE_TIMED_OUT;
     }
-    exit.oom_killed = exit.code != 0 && cgroup_saw_oom_kill(process->child.cgroup);
+    usage_explain_exit(process->child.cgroup, &exit);
     return exit;
 }
 
@@ -212,6 +221,7 @@ static void finish(struct process *process)
         process->watch->process = NULL;
         waitq_wake_all(&take(&process->watch)->finished);
     }
+    console_end(process->console);
     process->exit = describe_exit(process);
     process->state = PROCESS_FINISHED;
     cgroup_release(process->child.cgroup);
@@ -302,6 +312,8 @@ int process_find(const char *id, struct process **ret, struct error *err)
 static void follow(struct process *process, uint64_t timeout_ms)
 {
     for (size_t i = 0; i < ARRAY_LEN(process->pumps); i++) {
+        if (process->child.output_fds[i] < 0)
+            continue;
         process->pumps[i] = xmalloc(sizeof(struct pump));
         *process->pumps[i] = (struct pump){process, take_fd(&process->child.output_fds[i]), i == 1};
         group_spawn(&table.coroutines, pump_run, process->pumps[i]);
@@ -323,6 +335,7 @@ static int start(const char *id, const Guest__Command *command, struct process *
 
     struct process *process = xcalloc(1, sizeof(*process));
     process->id = xstrdup(id);
+    process->child.input_fd = process->child.terminal_fd = -1;
     output_log_init(&process->log);
     TAILQ_INSERT_TAIL(&table.processes, process, link);
     int result = child_start(&launch, &process->child, err);
@@ -332,6 +345,7 @@ static int start(const char *id, const Guest__Command *command, struct process *
         return result;
     }
 
+    process->console = console_new(&process->child, command->console);
     process->argv = take(&launch.argv);
     process->argc = command->n_argv;
     process->cwd = take(&launch.cwd);
@@ -384,6 +398,14 @@ int process_start(const char *id, const Guest__Command *command, struct process 
            victim != *ret)
         destroy(victim);
     return 0;
+}
+
+int process_attach(const Guest__Attach *call, struct process **ret, struct error *err)
+{
+    if (!*call->process_id || strlen(call->process_id) > PROCESS_ID_MAX_BYTES)
+        return error_set(err, ERR_INVALID, "a process id has 1 to %d bytes", PROCESS_ID_MAX_BYTES);
+    return call->command ? process_start(call->process_id, call->command, ret, err)
+                         : process_find(call->process_id, ret, err);
 }
 
 int process_start_unlisted(const Guest__Command *command, struct process **ret, struct error *err)

@@ -5,6 +5,7 @@
 
 #include "child.h"
 #include "output_log.h"
+#include "terminals/console.h"
 
 #include "loop/loop.h"
 
@@ -24,6 +25,7 @@ struct process {
     char *cwd;
     char *user;
     struct child child;
+    struct console *console;
     enum process_state state;
     Guest__Exit exit; /* once finished */
     struct output_log log;
@@ -52,6 +54,9 @@ int process_find(const char *id, struct process **ret, struct error *err);
  * id new; with ERR_NOT_FOUND if its record was evicted; and with ERR_LIMIT. Yields. */
 int process_start(const char *id, const Guest__Command *command, struct process **ret,
                   struct error *err);
+
+/* Either of those, as the call asks. Also fails with ERR_INVALID for a malformed id. */
+int process_attach(const Guest__Attach *call, struct process **ret, struct error *err);
 
 /* Starts a process that has no id, is not listed, and does not wait for a thaw. Its record goes
  * when it has finished and has no readers. Yields. */

@@ -2,6 +2,8 @@
  * than its bytes. */
 #include "stream.h"
 
+#include "terminals/writer.h"
+
 #include "base/buf.h"
 #include "guest/link.h"
 #include "loop/io.h"
@@ -18,6 +20,7 @@ struct stream {
     struct output_reader reader;
     struct buf frames;
     struct coro *sender, *watcher;
+    struct writer *writer; /* or NULL; it watches the connection itself */
 };
 
 static void add_event(struct stream *stream, Guest__ProcessEvent *event)
@@ -75,47 +78,91 @@ static void watch_connection(void *arg)
         coro_cancel(stream->sender);
 }
 
-static int wait_for_news(struct stream *stream, struct error *err)
+static int wait_for_news(struct stream *stream, int64_t deadline, struct error *err)
 {
-    int64_t deadline = stream->watcher ? NO_DEADLINE : deadline_in(WATCH_DELAY_MS);
+    if (!stream->writer && !stream->watcher)
+        deadline = deadline_in(WATCH_DELAY_MS);
     int waited = waitq_wait(&stream->process->news, deadline);
     if (waited == ERR_CANCELED)
         return wait_error(err, waited, "wait for output");
-    if (waited == ERR_TIMEOUT && stream->fd >= 0)
+    if (waited == ERR_TIMEOUT && !stream->writer && stream->fd >= 0)
         stream->watcher = coro_start(watch_connection, stream);
     return 0;
 }
 
+static void add_opening(struct stream *stream, const struct process *process)
+{
+    if (stream->writer)
+        writer_add_receipt(stream->writer, &stream->frames, true);
+    Guest__Started started = GUEST__STARTED__INIT;
+    started.pid = (uint32_t)process->child.pid;
+    if (process->console->settings.takes_input)
+        started.console = &process->console->settings;
+    ADD_EVENT(stream, STARTED, started, &started);
+}
+
+static int flush(struct stream *stream, struct error *err)
+{
+    int result = stream->fd < 0 ? 0
+                                : io_write_all(stream->fd, stream->frames.data,
+                                               stream->frames.length, NO_DEADLINE, err);
+    buf_clear(&stream->frames);
+    return result;
+}
+
 static int send_events(struct stream *stream, struct error *err)
 {
-    Guest__Started started = GUEST__STARTED__INIT;
-    started.pid = (uint32_t)stream->process->child.pid;
-    ADD_EVENT(stream, STARTED, started, &started);
-
-    for (;;) {
-        bool ended = add_news(stream);
-        process_note_progress(stream->process);
-        if (stream->frames.length == 0) {
-            if (wait_for_news(stream, err) < 0)
-                return err->code;
-            continue;
-        }
-        if (stream->fd >= 0 && io_write_all(stream->fd, stream->frames.data, stream->frames.length,
-                                            NO_DEADLINE, err) < 0)
-            return err->code;
-        if (ended)
-            return 0;
-        buf_clear(&stream->frames);
+    struct process *process = stream->process;
+    add_opening(stream, process);
+    for (bool ended = false; !ended;) {
+        /* A receipt goes before the output that its input has caused. */
+        bool has_output = stream->reader.next_seq != output_log_end(&process->log);
+        int64_t deadline = stream->writer
+                               ? writer_add_receipt(stream->writer, &stream->frames, has_output)
+                               : NO_DEADLINE;
+        ended = add_news(stream);
+        process_note_progress(process);
+        int result =
+            stream->frames.length > 0 ? flush(stream, err) : wait_for_news(stream, deadline, err);
+        if (result < 0)
+            return result;
     }
+    return 0;
+}
+
+int stream_process_to(int fd, struct process *process, uint64_t after_seq, struct writer *writer,
+                      struct error *err)
+{
+    struct stream stream = {.fd = fd, .process = process, .sender = coro_self(), .writer = writer};
+    output_log_join(&process->log, &stream.reader, after_seq);
+    int result = send_events(&stream, err);
+    if (writer)
+        writer_stop(writer);
+    process_leave(process, &stream.reader);
+    coro_stop(stream.watcher);
+    buf_free(&stream.frames);
+    return result;
 }
 
 int stream_process(int fd, struct process *process, uint64_t after_seq, struct error *err)
 {
-    struct stream stream = {.fd = fd, .process = process, .sender = coro_self()};
-    output_log_join(&process->log, &stream.reader, after_seq);
-    int result = send_events(&stream, err);
-    process_leave(process, &stream.reader);
-    coro_stop(stream.watcher);
+    return stream_process_to(fd, process, after_seq, NULL, err);
+}
+
+int stream_receipts(int fd, const struct process *process, struct writer *writer,
+                    struct waitq *news, struct error *err)
+{
+    struct stream stream = {.fd = fd, .writer = writer};
+    add_opening(&stream, process);
+    int result = 0;
+    while (result == 0) {
+        writer_add_receipt(writer, &stream.frames, true);
+        if (stream.frames.length > 0)
+            result = flush(&stream, err);
+        else if (waitq_wait(news, NO_DEADLINE) < 0)
+            result = wait_error(err, ERR_CANCELED, "wait for input");
+    }
+    writer_stop(writer);
     buf_free(&stream.frames);
     return result;
 }
