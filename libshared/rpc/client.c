@@ -45,7 +45,11 @@ void rpc_channel_close(struct rpc_channel *channel)
     free(channel);
 }
 
-enum call_kind { UNARY, STREAMS_REPLIES, STREAMS_BOTH };
+enum call_kind {
+    UNARY,
+    STREAMS_REPLIES,
+    STREAMS_BOTH
+};
 
 static struct rpc_stream *start(struct rpc_channel *channel, const char *method,
                                 const void *request, enum call_kind kind, int64_t deadline)

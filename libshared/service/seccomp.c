@@ -41,7 +41,7 @@ static const char allowed_calls[] =
 
 static const int allowed_families[] = {AF_UNIX, AF_INET, AF_INET6};
 
-static const unsigned long allowed_ioctls[] = {FIONREAD, FIONBIO, TIOCOUTQ,      TCGETS,
+static const unsigned long allowed_ioctls[] = {FIONREAD, FIONBIO,      TIOCOUTQ,     TCGETS,
                                                FICLONE,  FICLONERANGE, FS_IOC_FIEMAP};
 
 static int add_rules(scmp_filter_ctx filter)

@@ -207,6 +207,7 @@ static int dispatch(int fd, const Guest__Request *request, struct error *err)
     case GUEST__REQUEST__CALL_PORT:
         return ports_answer(fd, request->port, err);
     case GUEST__REQUEST__CALL_TERMINAL:
+        trust_update(request->authorities);
         return terminals_answer(fd, request->terminal, err);
     default:
         return error_set(err, ERR_UNSUPPORTED, "the sandbox's agent does not know this call");

@@ -1,8 +1,9 @@
 /* The agent: /init in the guest's initramfs, and PID 1 for as long as the guest lives.
  *
- * One thread runs its loop, and calls on files have their own. The kernel shields PID 1 from the OOM killer and from every signal that it has
- * no handler for, SIGPIPE included. Nothing here is a security boundary: root in the guest can do
- * all that the agent can, and the host trusts neither. */
+ * One thread runs its loop, and calls on files have their own. The kernel shields PID 1 from the
+ * OOM killer and from every signal that it has no handler for, SIGPIPE included. Nothing here is a
+ * security boundary: root in the guest can do all that the agent can, and the host trusts neither.
+ */
 #include "boot.h"
 #include "cgroup.h"
 #include "identity.h"

@@ -34,6 +34,7 @@ static int send_request(struct vm *vm, struct vm_link *link, Guest__Request *req
     if (vm_link_open(vm, link, deadline, err) < 0)
         return unreachable(err);
     if (request->call_case == GUEST__REQUEST__CALL_ACTIVATE ||
+        request->call_case == GUEST__REQUEST__CALL_TERMINAL ||
         (request->call_case == GUEST__REQUEST__CALL_ATTACH && request->attach->command))
         request->authorities = (char *)trust_authorities();
     /* Read last, since the guest's clock will lag by all the time that passes from here. */

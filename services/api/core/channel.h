@@ -23,7 +23,8 @@ int channel_open(const char *org_id, const char *sandbox_id, const Guest__Reques
 int channel_reopen(const char *org_id, const char *sandbox_id, const Guest__Request *request,
                    struct channel **ret, struct error *err);
 /* Accepts NULL. No other call may be under way. If both sides have ended, it first waits until the
- * agent has all that was written. Otherwise the agent's connection is reset, and that may be lost. */
+ * agent has all that was written. Otherwise the agent's connection is reset, and that may be lost.
+ */
 void channel_close(struct channel *channel);
 
 static inline void channel_close_pointer(struct channel **channel)
@@ -39,7 +40,8 @@ static inline void channel_close_pointer(struct channel **channel)
 int channel_receive(struct channel *channel, Guest__Reply **ret, int64_t deadline,
                     struct error *err);
 /* Sends any message as a frame. Like channel_write(), it returns before the bytes have arrived, and
- * may have sent a part when it fails. After a failure, the agent's reason may be there to receive. */
+ * may have sent a part when it fails. After a failure, the agent's reason may be there to receive.
+ */
 int channel_send(struct channel *channel, const void *message, int64_t deadline, struct error *err);
 
 /* Plain bytes. Returns how many were read, or 0 once the agent has ended its side. */

@@ -3,7 +3,7 @@
 
 #include "verbs/verb_fn.h"
 
-#define SURVIVAL_OPTIONS(X)                                                         \
+#define SURVIVAL_OPTIONS(X)                                                          \
     X(TOP_INTERVAL, "interval", 0, "TIME", "the time between samples (default: 2s)") \
     X(TOP_ONCE, "once", 0, NULL, "print one sample and exit")
 
