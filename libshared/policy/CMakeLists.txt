@@ -1,4 +1,6 @@
-space_library(space_policy SOURCES document.c host.c index.c path.c platform.c policy.c rule.c
+space_library(space_policy
+              SOURCES credential.c credential_text.c document.c host.c index.c path.c platform.c
+                      policy.c rule.c
               LINK space_json space_settings)
 
 space_test(test_host SOURCES tests/test_host.c LINK space_policy)

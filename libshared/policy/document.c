@@ -1,6 +1,7 @@
 #include "policy/document.h"
 
 #include "base/text.h"
+#include "policy/index.h"
 
 #define EXEMPTIONS "tls_interception_exemptions"
 
@@ -33,10 +34,36 @@ static int read_egress(const json_t *egress, struct document *document, struct e
     return rules_from_json(member_of(egress, "deny"), "egress.deny", 0, &document->deny, err);
 }
 
+/* A secret can only be put into a request that the gateway reads. */
+static int check_credentials(const struct document *document, struct error *err)
+{
+    const struct credentials *credentials = document->credentials;
+    if (!credentials || credentials->count == 0)
+        return 0;
+    if (document->interception == INTERCEPT_OFF)
+        return error_set(err, ERR_INVALID,
+                         "network_credential_rules: they cannot work with tls_interception \"off\"");
+    struct index *exemptions = index_new(&document->exemptions, EXEMPTIONS);
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < credentials->count; i++) {
+        const struct credential_rule *rule = &credentials->rules[i];
+        struct query query = {rule->host, NULL, TRANSPORT_TCP, rule->port, UINT16_MAX + 1};
+        const struct match *match = index_find(exemptions, &query);
+        if (match)
+            result = error_set(err, ERR_INVALID,
+                               "network_credential_rules[%zu].destination: its TLS passes through "
+                               "unread, by %s",
+                               i, match->description);
+    }
+    index_free(exemptions);
+    return result;
+}
+
 int document_read(const json_t *input, struct document *document, struct error *err)
 {
     static const char *const known[] = {
-        "version", "egress", "tls_interception", EXEMPTIONS, "network_credential_rules", NULL};
+        "version", "egress", "tls_interception", EXEMPTIONS, "network_credential_rules",
+        "credential_rate_limit", NULL};
     if (check_members(input, "", known, err) < 0)
         return ERR_INVALID;
 
@@ -54,15 +81,11 @@ int document_read(const json_t *input, struct document *document, struct error *
     else if (interception)
         return error_set(err, ERR_INVALID, "tls_interception: expected \"on\" or \"off\"");
 
-    const json_t *credentials = member_of(input, "network_credential_rules");
-    if (credentials && !json_is_array(credentials))
-        return error_set(err, ERR_INVALID, "network_credential_rules: expected an array");
-    if (json_array_size(credentials) > 0)
-        return error_reason(err, ERR_INVALID, "not_supported",
-                            "network_credential_rules: credential injection is not supported");
-
-    return rules_from_json(member_of(input, EXEMPTIONS), EXEMPTIONS, RULES_EXEMPTIONS,
-                           &document->exemptions, err);
+    if (rules_from_json(member_of(input, EXEMPTIONS), EXEMPTIONS, RULES_EXEMPTIONS,
+                        &document->exemptions, err) < 0 ||
+        credentials_read(input, &document->credentials, err) < 0)
+        return ERR_INVALID;
+    return check_credentials(document, err);
 }
 
 void document_free(struct document *document)
@@ -70,6 +93,7 @@ void document_free(struct document *document)
     rules_free(&document->allow);
     rules_free(&document->deny);
     rules_free(&document->exemptions);
+    credentials_release(&document->credentials);
 }
 
 int policy_normalize(const json_t *input, json_t **ret, struct error *err)
@@ -87,6 +111,8 @@ int policy_normalize(const json_t *input, json_t **ret, struct error *err)
                             json_string(document.interception == INTERCEPT_ON ? "on" : "off"));
     if (document.exemptions.count > 0)
         json_object_set_new(policy, EXEMPTIONS, rules_to_json(&document.exemptions));
+    if (document.credentials)
+        json_object_update(policy, document.credentials->canonical);
     *ret = policy;
     return 0;
 }

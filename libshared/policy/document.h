@@ -14,6 +14,7 @@ struct document {
     bool default_allow;
     enum interception interception;
     struct rules allow, deny, exemptions;
+    struct credentials *credentials; /* or NULL */
 };
 
 /* Fills a zeroed document, which must be freed after a failure too. */

@@ -21,6 +21,7 @@ struct policy {
     bool default_allow;
     enum interception interception;
     struct index *tenant_deny, *deny, *allow, *allow_paths, *exemptions;
+    struct credentials *credentials;
     size_t grantor_count;
     struct grantor grantors[];
 };
@@ -62,6 +63,7 @@ int policy_compile(const struct platform *platform, const char *text, struct pol
     policy->allow = index_new(&document.allow, "egress.allow");
     policy->allow_paths = index_new_for_paths(&document.allow, "egress.allow");
     policy->exemptions = index_new(&document.exemptions, "tls_interception_exemptions");
+    policy->credentials = take(&document.credentials);
 
     policy->grantors[policy->grantor_count++] = (struct grantor){policy->allow, policy->exemptions};
     for (size_t i = 0; i < json_array_size(profiles); i++) {
@@ -84,7 +86,13 @@ void policy_free(struct policy *policy)
     index_free(policy->allow);
     index_free(policy->allow_paths);
     index_free(policy->exemptions);
+    credentials_release(&policy->credentials);
     free(policy);
+}
+
+struct credentials *policy_credentials(const struct policy *policy)
+{
+    return policy->credentials;
 }
 
 static void rule_on(struct verdict *ret, enum grant grant, const char *reason,
@@ -186,7 +194,8 @@ void policy_decide(const struct policy *policy, const char *name, const struct i
 
     bool by_name = ret->allowed ? ret->grant == GRANT_NAME : name != NULL;
     bool wanted = policy->interception != INTERCEPT_OFF &&
-                  (by_name || (ret->allowed && policy->interception == INTERCEPT_ON));
+                  (by_name || (ret->allowed && policy->interception == INTERCEPT_ON) ||
+                   (name && credentials_cover(policy->credentials, name, port)));
     ret->intercept = wanted && transport == TRANSPORT_TCP && !is_exempt(policy, &query);
 }
 

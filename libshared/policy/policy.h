@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "policy/credential.h"
 #include "policy/host.h"
 #include "policy/path.h"
 #include "json/json.h"
@@ -33,7 +34,7 @@ int platform_choose_profiles(const struct platform *platform, const char *header
 
 /* These check what a user wrote, and give its canonical form: of a policy, and of an array of
  * rules. An error names the place, as in "egress.allow[2].cidr" or "[2].cidr". Its code is
- * ERR_INVALID, with the reason "not_supported" for credential rules. */
+ * ERR_INVALID. */
 int policy_normalize(const json_t *input, json_t **ret, struct error *err);
 int policy_normalize_rules(const json_t *input, json_t **ret, struct error *err);
 
@@ -47,6 +48,9 @@ int policy_compile(const struct platform *platform, const char *text, struct pol
                    struct error *err);
 /* Accepts NULL. */
 void policy_free(struct policy *policy);
+
+/* NULL if it has none. They are borrowed; credentials_share() keeps them. */
+struct credentials *policy_credentials(const struct policy *policy);
 
 enum transport {
     TRANSPORT_TCP,

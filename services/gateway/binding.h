@@ -26,5 +26,6 @@ struct binding {
     struct waitq flow_ended;
     size_t query_count;
     size_t reserved_bytes;
+    int64_t itemized_rested_us; /* when that allowance will be whole again */
     Gateway__Traffic traffic;
 };

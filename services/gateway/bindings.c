@@ -2,6 +2,7 @@
 
 #include "flows.h"
 #include "pins.h"
+#include "proxy/proxy.h"
 #include "tcp.h"
 #include "udp.h"
 
@@ -134,8 +135,11 @@ static int apply(uint32_t number, const Gateway__BindRequest *request, struct er
         return err->code;
 
     text_copy(binding->events.sandbox_id, UUID_SIZE, request->sandbox_id);
+    bool had_credentials = binding->policy && policy_credentials(binding->policy);
     policy_free(binding->policy);
     binding->policy = take(&policy);
+    if (had_credentials)
+        proxy_review();
     if (fresh) {
         group_spawn(&binding->coroutines, tcp_serve, binding);
         group_spawn(&binding->coroutines, udp_serve, binding);

@@ -11,6 +11,7 @@
 #define PERMITS_MAX 16
 /* What a sandbox may have even when others have filled the node. */
 #define ASSURED_FLOWS 8
+#define ITEMIZED_BURST_US 10000000
 
 METRIC_GAUGE(open_flows, "space_egress_flows", "Open flows from guests.", "transport");
 METRIC_COUNTER(revocations, "space_egress_revoked_flows_total", "Flows that new rules have ended.");
@@ -278,16 +279,22 @@ static void report_on(struct flow *flow, const char *name, struct flow_event *ev
     event->host = NULL;
 }
 
-static void revoke_flow(struct flow_state *state, const char *name, const char *rule)
+void flow_revoke(struct flow *flow, const char *name, const char *rule, const char *reason,
+                 const char *message)
 {
+    struct flow_state *state = flow->state;
+    if (state->revoked)
+        return;
     state->revoked = true;
     state->binding->revoked_count++;
     coro_cancel(state->coro);
     metric_add(&revocations, 1);
-    report_on(state->flow, name,
-              &(struct flow_event){.rule = rule,
-                                   .reason = "revoked",
-                                   .message = "the flow was closed when the rules changed"});
+    report_on(flow, name, &(struct flow_event){.rule = rule, .reason = reason, .message = message});
+}
+
+static void revoke_flow(struct flow_state *state, const char *name, const char *rule)
+{
+    flow_revoke(state->flow, name, rule, "revoked", "the flow was closed when the rules changed");
 }
 
 void flows_revoke(struct binding *binding)
@@ -364,4 +371,24 @@ void flow_unreserve(struct flow *flow, size_t bytes)
 int flow_admit_certificate(struct flow *flow, struct error *err)
 {
     return lookups_admit_certificate(&flow->state->binding->lookups, err);
+}
+
+const char *flow_sandbox_id(const struct flow *flow)
+{
+    return flow->state->binding->events.sandbox_id;
+}
+
+struct credentials *flow_credentials(const struct flow *flow)
+{
+    return policy_credentials(flow->state->binding->policy);
+}
+
+bool flow_itemize_use(struct flow *flow)
+{
+    int64_t *rested_us = &flow->state->binding->itemized_rested_us, now_us = clock_us();
+    int64_t later_us = MAX(*rested_us, now_us) + 1000000 / settings.gateway_itemized_uses;
+    if (later_us > now_us + ITEMIZED_BURST_US)
+        return false;
+    *rested_us = later_us;
+    return true;
 }

@@ -49,9 +49,37 @@ const char *fields_get(const struct fields *fields, const char *name)
     return NULL;
 }
 
-nghttp2_nv *fields_list(const struct fields *fields, const char *authority, size_t *ret_count)
+const char *fields_next_name(const void *list, const void **cursor)
 {
-    nghttp2_nv *list = xreallocarray(NULL, fields->count + 1, sizeof(*list));
+    const struct fields *fields = list;
+    const char *next = *cursor ?: fields->text.data;
+    if (fields->count == 0 || next == fields->text.data + fields->text.length)
+        return NULL;
+    nghttp2_nv field = take_field(&next);
+    *cursor = next;
+    return (const char *)field.name;
+}
+
+bool fields_tell_of_encoding(const struct fields *fields)
+{
+    const char *next = fields->text.data;
+    for (size_t i = 0; i < fields->count; i++) {
+        nghttp2_nv field = take_field(&next);
+        if (field_tells_of_encoding((const char *)field.name, (const char *)field.value))
+            return true;
+    }
+    return false;
+}
+
+/* No secret has a control character, so the NULs and the flags stay as they are. */
+void fields_mask(struct fields *fields, const struct mask *mask)
+{
+    mask_whole(mask, fields->text.data, fields->text.length);
+}
+
+nghttp2_nv *fields_list(const struct fields *fields, const char *authority, struct added_fields added, size_t *ret_count)
+{
+    nghttp2_nv *list = xreallocarray(NULL, fields->count + added.count + 1, sizeof(*list));
     size_t count = 0;
     if (authority)
         list[count++] = pair(":authority", authority, NGHTTP2_NV_FLAG_NONE);
@@ -59,9 +87,12 @@ nghttp2_nv *fields_list(const struct fields *fields, const char *authority, size
     for (size_t i = 0; i < fields->count; i++) {
         nghttp2_nv field = take_field(&next);
         const char *name = (const char *)field.name;
-        if (!authority || (!text_equal(name, ":authority") && !text_equal(name, "host")))
+        if ((!authority || (!text_equal(name, ":authority") && !text_equal(name, "host"))) &&
+            !field_is_displaced(name, added))
             list[count++] = field;
     }
+    for (size_t i = 0; i < added.count; i++)
+        list[count++] = pair(added.items[i].name, added.items[i].value, NGHTTP2_NV_FLAG_NO_INDEX);
     *ret_count = count;
     return list;
 }

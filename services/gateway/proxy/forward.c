@@ -29,6 +29,38 @@ bool field_is_hop_by_hop(const char *name, const char *connection)
     return field_lists(connection, name) && strcasecmp(name, "content-length") != 0;
 }
 
+static char fold(char c)
+{
+    return (char)(c == '_' ? '-' : c >= 'A' && c <= 'Z' ? c | 0x20 : c);
+}
+
+bool field_is_among(const char *name, const char *const *names, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        for (size_t at = 0; fold(name[at]) == fold(names[i][at]); at++)
+            if (!name[at])
+                return true;
+    return false;
+}
+
+bool field_is_displaced(const char *name, struct added_fields added)
+{
+    static const char *const encodings[] = {"sec-websocket-extensions", "grpc-accept-encoding",
+                                            "accept-charset"};
+    for (size_t i = 0; i < added.count; i++)
+        if (field_is_among(name, &added.items[i].name, 1))
+            return true;
+    return added.count > 0 && field_is_among(name, encodings, ARRAY_LEN(encodings));
+}
+
+bool field_tells_of_encoding(const char *name, const char *value)
+{
+    static const char *const names[] = {"content-encoding", "grpc-encoding",
+                                        "sec-websocket-extensions"};
+    return field_is_among(name, names, ARRAY_LEN(names)) && *value &&
+           strcasecmp(value, "identity") != 0;
+}
+
 int forward_split_target(const struct http_head *head, struct target *ret, struct error *err)
 {
     const char *target = head->target;
@@ -85,7 +117,7 @@ static bool is_framing(const char *name)
 }
 
 void forward_request_head(const struct http_head *head, const char *path, const char *authority,
-                          struct buf *out)
+                          struct added_fields added, struct buf *out)
 {
     buf_puts(out, head->method);
     buf_puts(out, *path == '/' || *path == '*' ? " " : " /");
@@ -97,9 +129,12 @@ void forward_request_head(const struct http_head *head, const char *path, const 
     join_connection_fields(head, &connection);
     for (size_t i = 0; i < head->field_count; i++) {
         const struct http_field *field = &head->fields[i];
-        if (!is_framing(field->name) && !field_is_hop_by_hop(field->name, buf_text(&connection)))
+        if (!is_framing(field->name) && !field_is_hop_by_hop(field->name, buf_text(&connection)) &&
+            !field_is_displaced(field->name, added))
             forward_field(field->name, field->value, out);
     }
+    for (size_t i = 0; i < added.count; i++)
+        forward_field(added.items[i].name, added.items[i].value, out);
 
     if (head->chunked)
         forward_field("Transfer-Encoding", "chunked", out);

@@ -11,11 +11,14 @@
 #include "proxy/relay.h"
 #include "proxy/reply.h"
 
+#include <string.h>
+
 struct exchange {
     struct session *session;
     struct http_parser *parser;
     struct request_line line;
     struct reply reply;
+    struct injection *injection; /* or NULL */
     bool is_first, is_head;
     bool sent;  /* the whole request has been queued */
     bool heard; /* the origin has said something */
@@ -30,6 +33,8 @@ static const char *phrase_of(int status)
         return "Forbidden";
     case 408:
         return "Request Timeout";
+    case 429:
+        return "Too Many Requests";
     case 431:
         return "Request Header Fields Too Large";
     case 503:
@@ -52,6 +57,8 @@ void http1_refuse(struct session *session, const struct refusal *refusal, bool i
     forward_field("X-Space-Egress-Reason", refusal->reason, &out);
     if (refusal->rule[0])
         forward_field("X-Space-Egress-Rule", refusal->rule, &out);
+    if (refusal->retry_after_s)
+        buf_printf(&out, "Retry-After: %u\r\n", refusal->retry_after_s);
     buf_puts(&out, "\r\n");
     if (!is_head)
         buf_append(&out, body.data, body.length);
@@ -83,6 +90,8 @@ static int give_up_on_origin(struct exchange *exchange, const char *why)
     struct refusal refusal;
     refuse(&refusal, 502, "origin_failed", "%s", why);
     refusal.by_origin = true;
+    if (exchange->reply.is_encoded)
+        refuse_encoded_reply(&refusal);
     return give_up(exchange, &refusal);
 }
 
@@ -151,6 +160,14 @@ static int send_body(struct exchange *exchange, struct buf *out)
     return 0;
 }
 
+static const char *next_name(const void *fields, const void **cursor)
+{
+    const struct http_head *head = fields;
+    const struct http_field *field = *cursor ?: head->fields;
+    *cursor = field + 1;
+    return field < head->fields + head->field_count ? field->name : NULL;
+}
+
 static int send_head(struct exchange *exchange)
 {
     const struct http_head *head = http_parser_head(exchange->parser);
@@ -162,22 +179,30 @@ static int send_head(struct exchange *exchange)
     AUTO_FREE char *absolute = target.authority;
     exchange->line = (struct request_line){head->method, target.path};
 
-    struct request request = {exchange->line, http_head_get(head, "host"), absolute};
+    struct request request = {exchange->line, http_head_get(head, "host"), absolute, next_name, head};
     char authority[AUTHORITY_TEXT_SIZE];
     struct refusal refusal;
     AUTO_BUF struct buf normal = {0};
-    if (admit_request(exchange->session, &request, authority, &normal, &refusal) < 0) {
+    if (admit_request(exchange->session, &request, authority, &normal, &exchange->injection, &refusal) < 0) {
         http1_refuse(exchange->session, &refusal, exchange->is_head);
         return ERR_CLOSED;
     }
+    struct injection *injection = exchange->injection;
     reply_init(&exchange->reply,
                (struct reply_terms){.is_head = exchange->is_head,
                                     .is_old = head->minor_version == 0,
                                     .wants_websocket = forward_wants_websocket(head),
-                                    .keep_alive = head->keep_alive});
+                                    .keep_alive = head->keep_alive,
+ .mask = injection ? &injection->mask : NULL});
     AUTO_BUF struct buf out = {0};
-    forward_request_head(head, normal.data ?: target.path, authority, &out);
-    return send_body(exchange, &out);
+    struct http_field fields[INJECTION_FIELDS_MAX];
+    struct added_fields added = {fields, injection ? injection_fields(injection, fields) : 0};
+    forward_request_head(head, normal.data ?: target.path, authority, added, &out);
+    size_t head_length = out.length;
+    int result = send_body(exchange, &out);
+    if (injection)
+        explicit_bzero(out.data, head_length);
+    return result;
 }
 
 static int move_request(struct exchange *exchange)
@@ -219,8 +244,10 @@ static int move_reply(struct exchange *exchange)
     }
     if (!origin->ended || reply->done)
         return 0;
+    AUTO_BUF struct buf rest = {0};
     if (!origin->failed)
-        reply_end(reply);
+        reply_end(reply, &rest);
+    wire_send(&session->guest, rest.data, rest.length);
     if (reply->done)
         return 0;
     if (session->guest.ended || (!exchange->is_first && !exchange->heard))
@@ -267,7 +294,8 @@ void http1_serve(struct session *session)
         result = run_exchange(&exchange);
         http_parser_free(exchange.parser);
         reply_free(&exchange.reply);
+        if (exchange.reply.switched && !session->aborted)
+            relay_serve_masked(session, exchange.reply.terms.mask);
+        injection_end(&exchange.injection);
     }
-    if (exchange.reply.switched && !session->aborted)
-        relay_serve(session);
 }

@@ -13,6 +13,7 @@
 #include "proxy/forward.h"
 #include "proxy/http1.h"
 #include "proxy/http2.h"
+#include "proxy/inject.h"
 #include "proxy/leaves.h"
 #include "proxy/relay.h"
 #include "proxy/sniff.h"
@@ -40,10 +41,17 @@ void proxy_start(struct rpc_channel *broker)
 {
     wires_start();
     leaves_start(broker);
+    injections_start(broker);
+}
+
+void proxy_review(void)
+{
+    injections_review();
 }
 
 void proxy_stop(void)
 {
+    injections_stop();
     leaves_stop();
     wires_stop();
     tls_unload();

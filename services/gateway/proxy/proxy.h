@@ -14,3 +14,6 @@ void proxy_stop(void);
 /* Serves a flow, allowed or not, until it ends or is canceled, and reports each decision. The
  * caller closes flow->fd. Yields. */
 void proxy_serve(struct flow *flow);
+
+/* After a policy was replaced: revokes the flows that hold secrets which it no longer gives. */
+void proxy_review(void);

@@ -120,6 +120,23 @@ static const char *find_problem(const struct reply *reply)
     return NULL;
 }
 
+static bool is_encoded(const struct reply *reply)
+{
+    for (const char *name = NULL; (name = next_field(reply, name));)
+        if (field_tells_of_encoding(name, after(name)))
+            return true;
+    return false;
+}
+
+/* No secret has a NUL, so none reaches from one field into the next. */
+static void mask_head(struct reply *reply)
+{
+    if (!reply->terms.mask)
+        return;
+    mask_whole(reply->terms.mask, reply->phrase.data, reply->phrase.length);
+    mask_whole(reply->terms.mask, reply->fields.data, reply->fields.length);
+}
+
 static int on_headers_complete(llhttp_t *llhttp)
 {
     struct reply *reply = llhttp->data;
@@ -129,6 +146,10 @@ static int on_headers_complete(llhttp_t *llhttp)
 
     int status = llhttp->status_code;
     bool has_body = !reply->terms.is_head && status >= 200 && status != 204 && status != 304;
+    reply->is_encoded = reply->terms.mask && (has_body || status == 101) && is_encoded(reply);
+    if (reply->is_encoded)
+        return fail(reply, "it is compressed");
+    mask_head(reply);
     reply->switched = status == 101;
     reply->started = status >= 200 || reply->switched;
     if (!has_body)
@@ -154,14 +175,32 @@ static int on_headers_complete(llhttp_t *llhttp)
 static int on_body(llhttp_t *llhttp, const char *at, size_t length)
 {
     struct reply *reply = llhttp->data;
-    forward_content(at, length, reply->chunked, reply->out);
+    if (!reply->terms.mask) {
+        forward_content(at, length, reply->chunked, reply->out);
+    } else if (!reply->chunked) {
+        mask_feed(reply->terms.mask, at, length, reply->out);
+    } else {
+        AUTO_BUF struct buf masked = {0};
+        mask_feed(reply->terms.mask, at, length, &masked);
+        forward_content(masked.data, masked.length, true, reply->out);
+    }
     return 0;
+}
+
+static void end_body(struct reply *reply, struct buf *out)
+{
+    AUTO_BUF struct buf rest = {0};
+    if (reply->terms.mask)
+        mask_flush(reply->terms.mask, &rest);
+    forward_content(rest.data, rest.length, reply->chunked, out);
 }
 
 static int on_message_complete(llhttp_t *llhttp)
 {
     struct reply *reply = llhttp->data;
+    end_body(reply, reply->out);
     if (reply->chunked) {
+        mask_head(reply);
         buf_puts(reply->out, "0\r\n");
         for (const char *name = NULL; (name = next_field(reply, name));)
             if (!field_is_hop_by_hop(name, "") && strcasecmp(name, "content-length") != 0)
@@ -220,8 +259,10 @@ ssize_t reply_feed(struct reply *reply, const char *data, size_t length, struct 
     return (ssize_t)used;
 }
 
-void reply_end(struct reply *reply)
+void reply_end(struct reply *reply, struct buf *out)
 {
-    if (reply->started && !reply->done && !(reply->llhttp.flags & (F_CHUNKED | F_CONTENT_LENGTH)))
-        reply->done = true;
+    if (!reply->started || reply->done || (reply->llhttp.flags & (F_CHUNKED | F_CONTENT_LENGTH)))
+        return;
+    end_body(reply, out);
+    reply->done = true;
 }

@@ -2,7 +2,7 @@
  * it arrives, interim replies and trailers included. It does no I/O. */
 #pragma once
 
-#include "base/buf.h"
+#include "proxy/mask.h"
 
 #include <llhttp.h>
 #include <sys/types.h>
@@ -13,6 +13,7 @@
 struct reply_terms {
     bool is_head, is_old; /* HEAD; HTTP/1.0 */
     bool wants_websocket, keep_alive;
+    struct mask *mask; /* borrowed; NULL unless the request had secrets */
 };
 
 struct reply {
@@ -20,6 +21,7 @@ struct reply {
     bool done;       /* and all that follows it */
     bool switched;   /* the origin agreed to WebSocket */
     bool keep_alive; /* the connection can take another request */
+    bool is_encoded; /* it has failed, since it could not be masked */
 
     /* Private. */
     struct reply_terms terms;
@@ -40,4 +42,4 @@ void reply_free(struct reply *reply);
 ssize_t reply_feed(struct reply *reply, const char *data, size_t length, struct buf *out,
                    struct error *err);
 /* At the orderly end of the input, which is how some replies end. */
-void reply_end(struct reply *reply);
+void reply_end(struct reply *reply, struct buf *out);

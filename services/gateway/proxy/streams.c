@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "proxy/admit.h"
 #include "proxy/fields.h"
+#include "proxy/messages.h"
 
 #include <event2/buffer.h>
 #include <string.h>
@@ -28,6 +29,9 @@ struct half {
 struct stream {
     struct half halves[2];
     size_t field_bytes; /* counted for life, since nghttp2 may be holding a copy */
+    struct injection *injection; /* or NULL */
+    bool is_grpc;
+    struct grpc_messages messages;
     LIST_ENTRY(stream) link;
 };
 
@@ -56,6 +60,22 @@ static void hold(struct streams *streams, struct half *half, const void *data, s
     streams->session->held_bytes += length;
 }
 
+/* What the mask holds back has taken from the window too, and is given back with the rest. */
+static void hold_masked(struct streams *streams, struct stream *stream, const uint8_t *data,
+                        size_t length)
+{
+    struct mask *mask = &stream->injection->mask;
+    AUTO_BUF struct buf masked = {0};
+    if (!data)
+        mask_flush(mask, &masked);
+    else if (stream->is_grpc)
+        grpc_messages_feed(&stream->messages, mask, (const char *)data, length, &masked);
+    else
+        mask_feed(mask, (const char *)data, length, &masked);
+    if (masked.length > 0)
+        hold(streams, &stream->halves[ORIGIN], masked.data, masked.length);
+}
+
 static size_t held(const struct half *half)
 {
     return half->content ? evbuffer_get_length(half->content) : 0;
@@ -72,6 +92,8 @@ static void release(struct streams *streams, struct stream *stream, enum side fr
 static void drop_content(struct streams *streams, struct stream *stream, enum side from)
 {
     struct half *half = &stream->halves[from];
+    if (from == ORIGIN && stream->injection)
+        hold_masked(streams, stream, NULL, 0);
     release(streams, stream, from, held(half));
     if (half->content)
         evbuffer_free(take(&half->content));
@@ -83,6 +105,7 @@ static void stream_free(struct streams *streams, struct stream *stream)
         drop_content(streams, stream, side);
         fields_free(&stream->halves[side].fields);
     }
+    injection_end(&stream->injection);
     streams->session->held_bytes -= STREAM_STATE_BYTES + stream->field_bytes;
     streams->count--;
     LIST_REMOVE(stream, link);
@@ -106,7 +129,7 @@ static ssize_t give_content(nghttp2_session *peer, int32_t id, uint8_t *out, siz
     *flags |= NGHTTP2_DATA_FLAG_EOF;
     if (half->fields.count > 0) {
         size_t count;
-        AUTO_FREE nghttp2_nv *trailers = fields_list(&half->fields, NULL, &count);
+        AUTO_FREE nghttp2_nv *trailers = fields_list(&half->fields, NULL, (struct added_fields){0}, &count);
         if (nghttp2_submit_trailer(peer, id, trailers, count) < 0)
             return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
@@ -121,7 +144,7 @@ static void respond(struct streams *streams, struct stream *stream)
     const char *status = fields_get(&half->fields, ":status");
     half->has_head = !status || *status != '1';
     size_t count;
-    AUTO_FREE nghttp2_nv *list = fields_list(&half->fields, NULL, &count);
+    AUTO_FREE nghttp2_nv *list = fields_list(&half->fields, NULL, (struct added_fields){0}, &count);
     nghttp2_data_provider body = {.source.ptr = stream, .read_callback = give_content};
     nghttp2_session *guest = streams->peers[GUEST];
     int32_t id = stream->halves[GUEST].id;
@@ -144,6 +167,10 @@ static void respond_with_refusal(struct streams *streams, struct stream *stream,
     fields_add(&half->fields, "x-space-egress-reason", refusal->reason, 0);
     if (refusal->rule[0])
         fields_add(&half->fields, "x-space-egress-rule", refusal->rule, 0);
+    char seconds[16];
+    text_format(seconds, sizeof(seconds), "%u", refusal->retry_after_s);
+    if (refusal->retry_after_s)
+        fields_add(&half->fields, "retry-after", seconds, 0);
     half->is_ours = half->ended = true;
     if (!is_head) {
         AUTO_BUF struct buf body = {0};
@@ -151,6 +178,32 @@ static void respond_with_refusal(struct streams *streams, struct stream *stream,
         hold(streams, half, body.data, body.length);
     }
     respond(streams, stream);
+}
+
+/* Masks the head or the trailers that have come for a request with secrets, and lets go of what the
+ * mask holds at the end. Returns false if it has answered in the origin's place. */
+static bool screen_reply(struct streams *streams, struct stream *stream, bool has_fields)
+{
+    struct half *half = &stream->halves[ORIGIN];
+    if (!half->has_head && !half->ended && fields_tell_of_encoding(&half->fields)) {
+        struct refusal refusal;
+        refuse_encoded_reply(&refusal);
+        session_report_refused(streams->session, NULL, NULL, &refusal);
+        fields_free(&half->fields);
+        reset(streams, stream, ORIGIN, NGHTTP2_CANCEL);
+        respond_with_refusal(streams, stream, &refusal,
+                             text_equal(stream->injection->use.method, "HEAD"));
+        return false;
+    }
+    if (!half->has_head) {
+        const char *rest = text_after(fields_get(&half->fields, "content-type") ?: "", "application/grpc");
+        stream->is_grpc = rest && *rest != '-';
+    }
+    if (has_fields)
+        fields_mask(&half->fields, &stream->injection->mask);
+    if (half->ended)
+        hold_masked(streams, stream, NULL, 0);
+    return true;
 }
 
 static void report_malformed(struct streams *streams, const char *why)
@@ -168,6 +221,8 @@ static void pass_request(struct streams *streams, struct stream *stream)
         .line = {fields_get(fields, ":method") ?: "", fields_get(fields, ":path") ?: ""},
         .host = fields_get(fields, "host"),
         .authority = fields_get(fields, ":authority"),
+        .next_name = fields_next_name,
+        .fields = fields,
     };
     /* Only for these two has nghttp2 checked that the path is one, and not a URL. */
     const char *scheme = fields_get(fields, ":scheme");
@@ -179,13 +234,15 @@ static void pass_request(struct streams *streams, struct stream *stream)
     char authority[AUTHORITY_TEXT_SIZE];
     struct refusal refusal;
     AUTO_BUF struct buf normal = {0};
-    if (admit_request(streams->session, &request, authority, &normal, &refusal) < 0) {
+    if (admit_request(streams->session, &request, authority, &normal, &stream->injection, &refusal) < 0) {
         respond_with_refusal(streams, stream, &refusal, text_equal(request.line.method, "HEAD"));
         return;
     }
 
     size_t count;
-    AUTO_FREE nghttp2_nv *list = fields_list(fields, authority, &count);
+    struct http_field secrets[INJECTION_FIELDS_MAX];
+    struct added_fields added = {secrets, stream->injection ? injection_fields(stream->injection, secrets) : 0};
+    AUTO_FREE nghttp2_nv *list = fields_list(fields, authority, added, &count);
     for (size_t i = 0; normal.data && i < count; i++) {
         if (text_equal((const char *)list[i].name, ":path")) {
             list[i].value = (uint8_t *)normal.data;
@@ -235,6 +292,8 @@ static int on_header(nghttp2_session *peer, const nghttp2_frame *frame, const ui
         return 0;
     enum side side = side_of(streams, peer);
     struct half *half = &stream->halves[side];
+    if (half->is_ours)
+        return 0;
     if ((half->has_head && text_equal((const char *)name, "host")) ||
         !fields_add(&half->fields, (const char *)name, (const char *)value, flags)) {
         if (side == GUEST)
@@ -260,7 +319,12 @@ static int on_frame(nghttp2_session *peer, const nghttp2_frame *frame, void *arg
         return 0;
     enum side side = side_of(streams, peer);
     struct half *half = &stream->halves[side];
+    if (half->is_ours)
+        return 0;
     half->ended = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    if (side == ORIGIN && stream->injection &&
+        !screen_reply(streams, stream, frame->hd.type == NGHTTP2_HEADERS))
+        return 0;
     if (half->has_head || frame->hd.type == NGHTTP2_DATA) {
         wake_reader(streams, stream, !side);
     } else if (side == ORIGIN) {
@@ -279,11 +343,14 @@ static int on_content(nghttp2_session *peer, UNUSED uint8_t flags, int32_t id, c
     struct streams *streams = arg;
     struct stream *stream = stream_of(peer, id);
     enum side side = side_of(streams, peer);
-    if (!stream || !stream->halves[!side].is_open) {
+    if (!stream || !stream->halves[!side].is_open || stream->halves[side].is_ours) {
         nghttp2_session_consume(peer, id, length);
         return 0;
     }
-    hold(streams, &stream->halves[side], data, length);
+    if (side == ORIGIN && stream->injection)
+        hold_masked(streams, stream, data, length);
+    else
+        hold(streams, &stream->halves[side], data, length);
     wake_reader(streams, stream, !side);
     return 0;
 }

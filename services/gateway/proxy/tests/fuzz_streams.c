@@ -55,6 +55,27 @@ void flow_unreserve(UNUSED struct flow *flow, UNUSED size_t bytes)
 {
 }
 
+const char *flow_sandbox_id(UNUSED const struct flow *flow)
+{
+    abort();
+}
+
+struct credentials *flow_credentials(UNUSED const struct flow *flow)
+{
+    return NULL;
+}
+
+bool flow_itemize_use(UNUSED struct flow *flow)
+{
+    abort();
+}
+
+void flow_revoke(UNUSED struct flow *flow, UNUSED const char *name, UNUSED const char *rule,
+                 UNUSED const char *reason, UNUSED const char *message)
+{
+    abort();
+}
+
 struct input {
     const uint8_t *data;
     size_t size;

@@ -27,7 +27,7 @@ static inline size_t rewrite_request(const char *data, size_t size, struct buf *
             http_parse_body(parser, data + head_length, size - (size_t)head_length, &body, &err);
         char authority[AUTHORITY_TEXT_SIZE];
         authority_format(&claim, authority);
-        forward_request_head(head, target.path, authority, out);
+        forward_request_head(head, target.path, authority, (struct added_fields){0}, out);
         forward_content(body.data, body.length, head->chunked, out);
         buf_puts(out, head->chunked ? "0\r\n\r\n" : "");
         if (body_length >= 0 && http_parser_is_done(parser))
@@ -52,7 +52,7 @@ static inline ssize_t rewrite_reply(const char *data, size_t size, size_t step,
         used = more < 0 ? more : used + more;
     }
     if (used >= 0)
-        reply_end(&reply);
+        reply_end(&reply, out);
     reply_free(&reply);
     return reply.done ? used : MIN(used, 0);
 }

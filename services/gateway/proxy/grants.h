@@ -1,0 +1,24 @@
+/* Secrets from the broker, which has put each use in the audit log before it hands them over.
+ *
+ * Ordinarily each request asks for itself, and nothing is kept. A sandbox that makes more than
+ * SPACE_GATEWAY_ITEMIZED_USES_PER_S asks for blocks: many uses, recorded ahead in one row and good
+ * for under a second. What is left of a block is reported afterwards. */
+#pragma once
+
+#include "proxy/secret.h"
+#include "proxy/session.h"
+#include "proxy/use.h"
+#include "rpc/rpc.h"
+
+void grants_start(struct rpc_channel *broker);
+/* Yields. */
+void grants_stop(void);
+
+/* Gives the caller a secret for each of the use's headers. Fails with ERR_FORBIDDEN, having filled
+ * *refusal and seen to its audit row. May yield. */
+int grants_obtain(struct flow *flow, const struct use *use, const char *path,
+                  struct secret *ret[CREDENTIAL_HEADERS_MAX], struct refusal *refusal);
+
+/* Sees to the audit row of a refusal that is the gateway's own. Does not yield. */
+void grants_note_refusal(struct flow *flow, const struct use *use, const char *path,
+                         const struct refusal *refusal);
