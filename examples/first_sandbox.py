@@ -35,7 +35,7 @@ def call(method: str, path: str, body: object = None) -> Any:
         },
     )
     with opener.open(request, timeout=60) as response:
-        return json.load(response)
+        return json.loads(response.read() or "null")
 
 
 def wait(accepted: Any) -> None:

@@ -18,6 +18,7 @@
 #define WORD TEXT_LOWER TEXT_UPPER TEXT_DIGITS "_"
 #define PRINTABLE WORD " !\"#$%&'()*+,-./;<=>?@[\\]^`{|}~"
 #define TEXT_MAX 128
+#define RULE_ID_MAX 256
 #define METHODS_MAX 32
 #define METHOD_MAX 24
 #define LIMIT_REQUESTS_MAX 1000000000
@@ -237,12 +238,13 @@ static int read_rule(const json_t *input, json_t *canonical, struct credential_r
 {
     static const char *const known[] = {"rule_id", "destination", BINDINGS, METHODS, NULL};
     rule->canonical = canonical;
-    if (check_members(input, "", known, err) < 0 ||
-        read_text(input, "rule_id", PRINTABLE ":", "printable ASCII characters", canonical,
-                  &rule->id, err) < 0)
+    if (check_members(input, "", known, err) < 0)
         return ERR_INVALID;
-    if (!rule->id)
-        return error_set(err, ERR_INVALID, "rule_id: required");
+    const char *id = json_get_text(input, "rule_id");
+    if (!id || !text_is_made_of(id, PRINTABLE ":", RULE_ID_MAX))
+        return error_set(err, ERR_INVALID, "rule_id: expected 1 to %d printable ASCII characters",
+                         RULE_ID_MAX);
+    rule->id = keep(canonical, "rule_id", id);
     json_t *destination = json_object();
     json_object_set_new(canonical, "destination", destination);
     return read_destination(member_of(input, "destination"), destination, rule, err)
@@ -268,15 +270,33 @@ static int check_against_earlier(const struct credential_rule *first,
     return 0;
 }
 
+/* 0 if it is none. */
+static uint32_t parse_period(const char *text)
+{
+    static const struct {
+        const char *name;
+        uint32_t seconds;
+    } units[] = {{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}};
+    AUTO_FREE char *digits = xstrndup(text, strspn(text, TEXT_DIGITS));
+    uint64_t count;
+    for (size_t i = 0; i < ARRAY_LEN(units); i++)
+        if (text_equal(text + strlen(digits), units[i].name) &&
+            text_to_u64(digits, LIMIT_SECONDS_MAX / units[i].seconds, &count))
+            return (uint32_t)count * units[i].seconds;
+    return 0;
+}
+
 static int read_limit(const json_t *input, struct credentials *credentials, struct error *err)
 {
-    static const char *const known[] = {"requests", "per_seconds", NULL};
+    static const char *const known[] = {"requests", "period", NULL};
     if (check_members(input, LIMIT, known, err) < 0 ||
         read_number(member_of(input, "requests"), LIMIT ".requests", LIMIT_REQUESTS_MAX,
-                    &credentials->limit_requests, err) < 0 ||
-        read_number(member_of(input, "per_seconds"), LIMIT ".per_seconds", LIMIT_SECONDS_MAX,
-                    &credentials->limit_seconds, err) < 0)
+                    &credentials->limit_requests, err) < 0)
         return ERR_INVALID;
+    credentials->limit_seconds = parse_period(json_get_text(input, "period") ?: "");
+    if (credentials->limit_seconds == 0)
+        return error_set(err, ERR_INVALID,
+                         LIMIT ".period: expected a whole number and a unit, from \"1s\" to \"1d\"");
     json_object_set_new(credentials->canonical, LIMIT, json_deep_copy(input));
     return 0;
 }

@@ -68,11 +68,7 @@ def test_a_policy_is_stored_in_one_form_and_has_an_etag(tenant):
     [
         (allowing({"ip": "192.0.2.1"}, {"cidr": "192.0.2.0/33"}), "egress.allow[1].cidr", {}),
         ({"egress": {"default_action": "deny", "alow": []}}, "alow", {}),
-        (
-            {**allowing(), "network_credential_rules": [{}]},
-            "network_credential_rules",
-            {"reason": "not_supported"},
-        ),
+        ({**allowing(), "network_credential_rules": [{}]}, "network_credential_rules[0]", {}),
     ],
 )
 def test_a_bad_policy_is_refused_with_its_place(tenant, policy, place, details):

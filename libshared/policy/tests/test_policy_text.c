@@ -132,7 +132,7 @@ static void a_bad_policy_names_its_place(UNUSED void **state)
         {CLOSED "'tls_interception':true}", "tls_interception: "},
         {CLOSED "'tls_interception_exemptions':[{'domain':'a.test','port':0}]}",
          "tls_interception_exemptions[0].port: "},
-        {CLOSED "'network_credential_rules':[{}]}", "network_credential_rules: "},
+        {CLOSED "'network_credential_rules':[{}]}", "network_credential_rules[0].rule_id: "},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         AUTO_JSON json_t *input = parse(cases[i][0]), *output = NULL;

@@ -8,6 +8,7 @@
 /* With more, a suggested rule has the range that they span. */
 #define PORTS_LISTED_MAX 32
 #define DNS_PORT 53
+#define METHODS_TRIED_MAX 64
 
 static const struct scheme {
     const char *name;
@@ -164,6 +165,52 @@ static const char *describe(const struct verdict *verdict, const struct attempt 
     return "no rule allows it";
 }
 
+static void list_credentials(const struct credentials *credentials, const struct attempt *attempt,
+                             const char *method, const char *path, json_t *list)
+{
+    const struct credential_header *headers[CREDENTIAL_HEADERS_MAX];
+    size_t count =
+        credentials_match(credentials, attempt->host, attempt->port, method, path, headers);
+    for (size_t i = 0; i < count; i++) {
+        const struct credential_header *header = headers[i];
+        AUTO_JSON json_t *entry =
+            json_pack("{s:s, s:s, s:s*, s:s*, s:O*}", "rule_id", header->rule->id, "header_name",
+                      header->name, "secret_name", header->secret_name, "credential_reference_id",
+                      header->reference_id, "supported_http_methods", header->rule->methods);
+        size_t at = 0;
+        while (at < json_array_size(list) && !json_equal(json_array_get(list, at), entry))
+            at++;
+        if (at == json_array_size(list))
+            json_array_append(list, entry);
+    }
+}
+
+/* A URL has no method, so this lists what any of them would get. */
+static void add_credentials(const struct credentials *credentials, const struct attempt *attempt,
+                            const struct verdict *verdict, json_t *explanation)
+{
+    AUTO_BUF struct buf path = {0};
+    struct error err;
+    if (verdict->by_path)
+        path_normalize(attempt->path, attempt->path_length, &path, &err);
+    else
+        buf_append(&path, attempt->path, attempt->path_length);
+    AUTO_JSON json_t *list = json_array(), *seen = json_object();
+    for (size_t i = 0; i < credentials->count; i++) {
+        const json_t *methods = credentials->rules[i].methods;
+        for (size_t k = 0; k < json_array_size(methods); k++) {
+            const char *method = json_string_value(json_array_get(methods, k));
+            if (!json_object_get(seen, method) && json_object_size(seen) < METHODS_TRIED_MAX)
+                list_credentials(credentials, attempt, method, buf_text(&path), list);
+            json_object_set_new(seen, method, json_true());
+        }
+    }
+    /* No rule lists this one. */
+    list_credentials(credentials, attempt, "other", buf_text(&path), list);
+    if (json_array_size(list) > 0)
+        json_object_set(explanation, "credentials", list);
+}
+
 int explain_attempt(const json_t *network, const struct attempt *attempt, json_t **ret,
                     struct error *err)
 {
@@ -176,6 +223,9 @@ int explain_attempt(const json_t *network, const struct attempt *attempt, json_t
                      verdict.rule, "reason", verdict.reason, "message", describe(&verdict, attempt),
                      "host", attempt->host, "port", attempt->port, "intercepted",
                      verdict.allowed && verdict.intercept && attempt->port && !attempt->is_opaque);
+    if (policy_credentials(policy) && verdict.allowed && verdict.intercept && attempt->is_tls &&
+        attempt->path)
+        add_credentials(policy_credentials(policy), attempt, &verdict, *ret);
     return 0;
 }
 

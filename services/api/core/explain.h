@@ -21,7 +21,9 @@ struct attempt {
 /* What a client would try for this URL, which must outlive *ret. Fails with ERR_INVALID. */
 int explain_parse_url(const char *url, struct attempt *ret, struct error *err);
 
-/* {allowed, rule, reason, message, host, port, intercepted} */
+/* {allowed, rule, reason, message, host, port, intercepted}, and `credentials` if the request would
+ * get any: [{rule_id, header_name, secret_name or credential_reference_id,
+ * supported_http_methods?}] */
 int explain_attempt(const json_t *network, const struct attempt *attempt, json_t **ret,
                     struct error *err);
 

@@ -1,5 +1,6 @@
 #include "core/network.h"
 
+#include "base/text.h"
 #include "queue/queue.h"
 #include "settings/settings.h"
 
@@ -34,6 +35,68 @@ int network_check_profiles(const char *org_id, const char *sandbox_id, struct er
                              name);
     }
     return r;
+}
+
+static const char *describe_refusal(const char *reason)
+{
+    if (text_equal(reason, "host_not_allowed"))
+        return "the secret's allowed_hosts do not cover";
+    if (text_equal(reason, "secret_revoked"))
+        return "the secret has been revoked, so it cannot go to";
+    if (text_equal(reason, "secret_expired"))
+        return "the secret has expired, so it cannot go to";
+    return "no such secret is in the sandbox's scope, for";
+}
+
+static int check_intercepted(const json_t *policy, struct error *err)
+{
+    AUTO_JSON json_t *network = json_pack("{s:O}", "policy", policy);
+    AUTO_POLICY struct policy *compiled = NULL;
+    if (network_compile(network, &compiled, err) < 0)
+        return error_failure(err->code);
+    const struct credentials *credentials = policy_credentials(compiled);
+    for (size_t i = 0; i < credentials->count; i++) {
+        const struct credential_rule *rule = &credentials->rules[i];
+        struct verdict verdict;
+        policy_decide(compiled, rule->host, NULL, TRANSPORT_TCP, rule->port, &verdict);
+        if (!verdict.intercept)
+            return error_reason(err, ERR_INVALID, "tls_exempt",
+                                "network_credential_rules[%zu].destination: the operator exempts "
+                                "%s from interception, so it can get no secret",
+                                i, rule->host);
+    }
+    return 0;
+}
+
+int network_check_credentials(struct secret_holder holder, const json_t *policy, struct error *err)
+{
+    const json_t *rules = json_object_get(policy, "network_credential_rules");
+    if (!rules)
+        return 0;
+    if (check_intercepted(policy, err) < 0)
+        return error_failure(err->code);
+    AUTO_FREE char *text = json_format(rules);
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = core_query(
+        "SELECT i - 1 AS rule, k - 1 AS header, host, refusal "
+        "FROM jsonb_array_elements($5) WITH ORDINALITY rules (r, i) "
+        "  LEFT JOIN sandboxes s ON s.id = $4 AND s.org_id = $1, "
+        "  jsonb_array_elements(r->'credential_header_bindings') WITH ORDINALITY headers (h, k), "
+        "  jsonb_extract_path_text(r, 'destination', 'exact_host') host, "
+        "  credential_refusal($1, coalesce(s.project_id, nullif($2, '')::uuid), "
+        "    coalesce(s.user_id, nullif($3, '')::uuid), s.id, "
+        "    (h->>'credential_reference_id')::uuid, h->>'secret_name', host) refusal "
+        "WHERE refusal <> 'secret_not_found' OR refusal IS NOT NULL AND NOT h ? 'secret_name' "
+        "ORDER BY i, k LIMIT 1",
+        DB_ARGS(holder.org_id, holder.project_id, holder.user_id, holder.sandbox_id, text), &rows,
+        err);
+    if (r <= 0)
+        return r;
+    const char *reason = db_text(rows, 0, "refusal");
+    return error_reason(err, ERR_INVALID, reason,
+                        "network_credential_rules[%s].credential_header_bindings[%s]: %s %s",
+                        db_text(rows, 0, "rule"), db_text(rows, 0, "header"),
+                        describe_refusal(reason), db_text(rows, 0, "host"));
 }
 
 void rollout_free(struct rollout *rollout)
@@ -110,6 +173,9 @@ int template_set_defaults(const char *org_id, const char *name, const json_t *ch
 {
     AUTO_JSON json_t *before = NULL;
     int r = template_get_defaults(org_id, name, &before, err);
+    if (r == 0)
+        r = network_check_credentials((struct secret_holder){.org_id = org_id},
+                                      json_object_get(changes, "network_policy"), err);
     if (r < 0)
         return r;
     AUTO_FREE char *text = json_format(changes);

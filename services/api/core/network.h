@@ -20,6 +20,17 @@ static inline void policy_free_pointer(struct policy **policy)
 /* Fails with ERR_UNAVAILABLE if the sandbox has a profile that is no longer configured. */
 int network_check_profiles(const char *org_id, const char *sandbox_id, struct error *err);
 
+/* Whose secrets a policy may name. With a sandbox, its own project and user count. Otherwise those
+ * here do, and NULL or "" is none. */
+struct secret_holder {
+    const char *org_id, *project_id, *user_id, *sandbox_id;
+};
+
+/* Fails with ERR_INVALID, naming the place, if a credential rule could never be served. A name may
+ * yet be given to a secret, so one that has none passes. With no credential rules, or a NULL
+ * policy, it does not yield. The broker decides again at each use. */
+int network_check_credentials(struct secret_holder holder, const json_t *policy, struct error *err);
+
 /* How a change reaches the sandboxes that have a VM: by an update of each. */
 struct rollout {
     PGresult *updates; /* sandbox_id, operation_id */

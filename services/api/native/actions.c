@@ -31,6 +31,9 @@ int submit_action(struct call *call, struct error *err)
     if ((text_equal(route->verb, "fork") || json_object_get(args, "network_policy")) &&
         network_check_profiles(call->org_id, call->sandbox_id, err) < 0)
         return error_failure(err->code);
+    struct secret_holder holder = {.org_id = call->org_id, .sandbox_id = call->sandbox_id};
+    if (network_check_credentials(holder, json_object_get(args, "network_policy"), err) < 0)
+        return error_failure(err->code);
     struct idempotency idempotency = call_idempotency(call, json_incref(args));
     AUTO_ACCEPTED struct accepted accepted = {0};
     int r = action_submit(call->org_id, call->sandbox_id, route->verb, args, &idempotency,

@@ -10,8 +10,7 @@
 
 static int blame(struct error *err, const char *reason)
 {
-    int code = text_equal(err->reason, REASON_NOT_SUPPORTED) ? ERR_UNSUPPORTED : ERR_INVALID;
-    return error_reason(err, code, reason, "`%s`: %s", text_after(reason, REASON_FIELD("")),
+    return error_reason(err, ERR_INVALID, reason, "`%s`: %s", text_after(reason, REASON_FIELD("")),
                         err->message);
 }
 

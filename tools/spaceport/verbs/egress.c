@@ -50,6 +50,19 @@ int verb_egress_log(struct client *client, const struct args *args, struct error
     return feed_print(client, args, &feed, err);
 }
 
+static void print_credential(const json_t *header)
+{
+    AUTO_BUF struct buf line = {0};
+    buf_printf(&line, "injected: %s from the secret %s%s, by the credential rule %s",
+               reply_text(header, "header_name"), reply_text(header, "secret_name"),
+               reply_text(header, "credential_reference_id"), reply_text(header, "rule_id"));
+    const json_t *methods = json_object_get(header, "supported_http_methods");
+    for (size_t i = 0; i < json_array_size(methods); i++)
+        buf_printf(&line, "%s%s", i ? ", " : ", for ",
+                   json_string_value(json_array_get(methods, i)) ?: "");
+    print_line(line.data);
+}
+
 int verb_egress_check(struct client *client, const struct args *args, struct error *err)
 {
     const char *typed = args->operands.items[1];
@@ -65,6 +78,9 @@ int verb_egress_check(struct client *client, const struct args *args, struct err
         AUTO_FREE char *line =
             xasprintf("%s: %s", is_denied(verdict) ? "denied" : "allowed", cause_of(verdict));
         print_line(line);
+        const json_t *headers = json_object_get(verdict, "credentials");
+        for (size_t i = 0; i < json_array_size(headers); i++)
+            print_credential(json_array_get(headers, i));
     }
     return is_denied(verdict);
 }

@@ -105,7 +105,8 @@ static int add_policy_change(struct client *client, const char *id, const struct
         if (result < 0 && result != ERR_NOT_FOUND)
             return result;
     }
-    if (network_make_policy(args, present, &policy, err) < 0)
+    if (network_make_policy(args, present, &policy, err) < 0 ||
+        network_add_secrets(client, id, args, policy, err) < 0)
         return error_failure(err->code);
     if (policy || args_get(args, OPTION_NETWORK))
         json_object_set_new(body, "network_policy",

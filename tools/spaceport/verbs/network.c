@@ -1,6 +1,7 @@
 #include "verbs/network.h"
 
 #include "base/text.h"
+#include "verbs/injection.h"
 #include "verbs/request.h"
 #include "verbs/rule.h"
 #include "json/json.h"
@@ -10,7 +11,7 @@
 static bool has_rules(const struct args *args)
 {
     return args_get(args, OPTION_ALLOW) || args_get(args, OPTION_DENY) ||
-           args_get(args, OPTION_NO_INTERCEPT);
+           args_get(args, OPTION_NO_INTERCEPT) || args_get(args, OPTION_SECRET);
 }
 
 bool network_needs_present(const struct args *args)
@@ -87,6 +88,16 @@ int network_make_policy(const struct args *args, const json_t *present, json_t *
         add_rules(policy, "tls_interception_exemptions", args, OPTION_NO_INTERCEPT, err) < 0)
         return error_failure(err->code);
     *ret = take(&policy);
+    return 0;
+}
+
+int network_add_secrets(struct client *client, const char *sandbox_id, const struct args *args,
+                        json_t *policy, struct error *err)
+{
+    const struct words *secrets = &args->options[OPTION_SECRET];
+    for (size_t i = 0; i < secrets->count; i++)
+        if (injection_add(client, sandbox_id, secrets->items[i], policy, err) < 0)
+            return error_wrap(err, "--secret");
     return 0;
 }
 

@@ -40,6 +40,7 @@ static int send_create(struct client *client, const struct args *args, json_t **
     AUTO_BUF struct buf profiles = {0};
     if (request_sandbox(args, &body, err) < 0 ||
         network_make_policy(args, NULL, &policy, err) < 0 ||
+        network_add_secrets(client, NULL, args, policy, err) < 0 ||
         network_list_profiles(args, &profiles, err) < 0)
         return error_failure(err->code);
     if (policy)
