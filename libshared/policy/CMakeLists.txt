@@ -3,6 +3,7 @@ space_library(space_policy
                       policy.c rule.c
               LINK space_json space_settings)
 
+space_test(test_credential SOURCES tests/test_credential.c LINK space_policy)
 space_test(test_host SOURCES tests/test_host.c LINK space_policy)
 space_test(test_path SOURCES tests/test_path.c LINK space_policy)
 space_test(test_policy SOURCES tests/test_policy.c LINK space_policy)

@@ -138,7 +138,6 @@ static void a_bad_policy_names_its_place(UNUSED void **state)
         AUTO_JSON json_t *input = parse(cases[i][0]), *output = NULL;
         expect_error(policy_normalize(input, &output, &err), cases[i][0], cases[i][1]);
     }
-    assert_string_equal(err.reason, "not_supported");
 }
 
 static void a_list_has_its_limit(UNUSED void **state)

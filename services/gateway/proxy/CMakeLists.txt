@@ -15,6 +15,8 @@ space_library(gateway_proxy
 space_test(test_proxy_hello SOURCES tests/test_hello.c LINK gateway_proxy_text PkgConfig::libssl
            PkgConfig::libcrypto)
 space_test(test_proxy_http SOURCES tests/test_http.c LINK gateway_proxy_text)
+space_test(test_proxy_mask SOURCES tests/test_mask.c LINK gateway_proxy_text)
+space_fuzzer(fuzz_proxy_messages SOURCES tests/fuzz_messages.c LINK gateway_proxy_text)
 space_fuzzer(fuzz_proxy_hello SOURCES tests/fuzz_hello.c LINK gateway_proxy_text)
 space_fuzzer(fuzz_proxy_request SOURCES tests/fuzz_request.c LINK gateway_proxy_text)
 space_fuzzer(fuzz_proxy_reply SOURCES tests/fuzz_reply.c LINK gateway_proxy_text)

@@ -20,7 +20,7 @@
 METRIC_HISTOGRAM(asks, "space_injection_grant_seconds", "Calls to the broker for secrets.", "kind");
 
 /* The broker's answer. */
-struct grant {
+struct answer {
     struct secret *secrets[CREDENTIAL_HEADERS_MAX];
     struct refusal refusal;
     char id[UUID_SIZE];
@@ -31,7 +31,7 @@ struct grant {
 
 struct block {
     struct use use; /* first: it is the key in the tree */
-    struct grant grant;
+    struct answer grant;
     struct lock asking;
     unsigned users;
     LIST_ENTRY(block) link;
@@ -52,7 +52,7 @@ static int compare_uses(const void *a, const void *b)
 }
 
 /* Tells the audit log what became of it, and empties it. */
-static void settle(const struct use *use, struct grant *grant)
+static void settle(const struct use *use, struct answer *grant)
 {
     if (grant->left > 0)
         reports_add(use, "", "", grant->left, grant->id);
@@ -60,10 +60,10 @@ static void settle(const struct use *use, struct grant *grant)
         reports_add(use, "", grant->refusal.reason, grant->spent, grant->id);
     for (size_t i = 0; i < use->count; i++)
         secret_release(&grant->secrets[i]);
-    *grant = (struct grant){0};
+    *grant = (struct answer){0};
 }
 
-static int read_values(const struct use *use, const Broker__Grant *reply, struct grant *grant,
+static int read_values(const struct use *use, const Broker__Grant *reply, struct answer *grant,
                        struct error *err)
 {
     if (reply->n_values != use->count)
@@ -76,7 +76,7 @@ static int read_values(const struct use *use, const Broker__Grant *reply, struct
 }
 
 static void read_reply(const struct use *use, const char *path, const Broker__Grant *reply,
-                       struct grant *grant)
+                       struct answer *grant)
 {
     struct error err;
     text_copy(grant->id, sizeof(grant->id), reply->id);
@@ -97,7 +97,7 @@ static void read_reply(const struct use *use, const char *path, const Broker__Gr
 
 /* Fills an empty grant, whose answer holds for the request that asked however long that took. */
 static void ask(const struct use *use, const char *path, uint32_t ahead, int64_t deadline,
-                struct grant *grant)
+                struct answer *grant)
 {
     struct use_message described;
     Broker__UseRequest request = BROKER__USE_REQUEST__INIT;
@@ -129,7 +129,7 @@ static void ask(const struct use *use, const char *path, uint32_t ahead, int64_t
             explicit_bzero(reply->values[i].data, reply->values[i].len);
 }
 
-static int answer(const struct use *use, const struct grant *grant, struct secret **ret,
+static int hand_over(const struct use *use, const struct answer *grant, struct secret **ret,
                   struct refusal *refusal)
 {
     if (grant->refusal.status) {
@@ -141,7 +141,7 @@ static int answer(const struct use *use, const struct grant *grant, struct secre
     return 0;
 }
 
-static bool spend(struct grant *grant)
+static bool spend(struct answer *grant)
 {
     if (clock_ms() >= grant->expiry || (!grant->refusal.status && grant->left == 0))
         return false;
@@ -153,7 +153,7 @@ static bool spend(struct grant *grant)
 /* Whether its requests still come too fast to ask for each. */
 static bool is_busy(const struct block *block)
 {
-    const struct grant *grant = &block->grant;
+    const struct answer *grant = &block->grant;
     return block->users > 0 || clock_ms() < grant->expiry ||
            grant->spent >= settings.gateway_itemized_uses / 2;
 }
@@ -191,14 +191,14 @@ static int renew(struct block *block, const char *path, struct secret **ret,
         reports_add(&block->use, "", refusal->reason, 1, "");
         return ERR_FORBIDDEN;
     }
-    struct grant *grant = &block->grant;
+    struct answer *grant = &block->grant;
     if (!spend(grant)) {
         uint32_t expected = grant->spent * (clock_ms() < grant->expiry ? 4 : 2);
         settle(&block->use, grant);
         ask(&block->use, path, MIN(MAX(expected, AHEAD_MIN), AHEAD_MAX), deadline, grant);
     }
     lock_release(&block->asking);
-    return answer(&block->use, grant, ret, refusal);
+    return hand_over(&block->use, grant, ret, refusal);
 }
 
 int grants_obtain(struct flow *flow, const struct use *use, const char *path,
@@ -206,13 +206,13 @@ int grants_obtain(struct flow *flow, const struct use *use, const char *path,
 {
     struct block **found = tfind(use, &blocks.by_use, compare_uses), *block = found ? *found : NULL;
     if (block && spend(&block->grant))
-        return answer(use, &block->grant, ret, refusal);
+        return hand_over(use, &block->grant, ret, refusal);
 
     if (!(block && is_busy(block)) &&
         (flow_itemize_use(flow) || (!block && blocks.count == BLOCKS_MAX))) {
-        struct grant grant = {0};
+        struct answer grant = {0};
         ask(use, path, 0, deadline_in(ASK_TIMEOUT_MS), &grant);
-        int result = answer(use, &grant, ret, refusal);
+        int result = hand_over(use, &grant, ret, refusal);
         settle(use, &grant);
         return result;
     }
