@@ -79,12 +79,8 @@ static int activate(int fd, const Guest__Activate *call, const char *authorities
 
 static int attach(int fd, const Guest__Attach *call, struct error *err)
 {
-    if (!*call->process_id || strlen(call->process_id) > PROCESS_ID_MAX_BYTES)
-        return error_set(err, ERR_INVALID, "a process id has 1 to %d bytes", PROCESS_ID_MAX_BYTES);
-
     struct process *process;
-    int result = call->command ? process_start(call->process_id, call->command, &process, err)
-                               : process_find(call->process_id, &process, err);
+    int result = process_attach(call, &process, err);
     if (result < 0)
         return result;
     /* If this fails there is nobody to tell, and a frame may be half sent. */
