@@ -42,6 +42,9 @@ class Client:
     def get(self, path: str) -> Any:
         return json.load(self._send("GET", path))
 
+    def post(self, path: str, body: object) -> Any:
+        return json.load(self._send("POST", path, body))
+
     def delete(self, sandbox_id: str) -> None:
         self._operate("DELETE", f"/v1/sandboxes/{sandbox_id}")
 
