@@ -11,7 +11,7 @@
 #define PERMITS_MAX 16
 /* What a sandbox may have even when others have filled the node. */
 #define ASSURED_FLOWS 8
-#define ITEMIZED_BURST_US 10000000
+#define ITEMIZED_BURST_US 5000000
 
 METRIC_GAUGE(open_flows, "space_egress_flows", "Open flows from guests.", "transport");
 METRIC_COUNTER(revocations, "space_egress_revoked_flows_total", "Flows that new rules have ended.");

@@ -9,7 +9,7 @@ import json
 import re
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ class Load:
     requests: int
     connections: int
     streams: int = 0  # at once, on HTTP/2, which Squid does not speak
+    header: str = ""
 
 
 LOADS = {
@@ -69,14 +70,16 @@ class Proxy:
         version = ("-m", load.streams) if load.streams else ("--h1",)
         amounts = ("-n", load.requests, "-c", load.connections)
         target = (f"--connect-to={origin.ADDRESS}:443", f"https://{origin.NAME}/{load.file}")
+        header = ("-H", load.header) if load.header else ()
+        file = load.file.rpartition("/")[2]
         before = host.cpu_seconds([self.pid])
         with self.clients.entered():
-            output = host.run("h2load", *version, *amounts, *target)
+            output = host.run("h2load", *version, *amounts, *header, *target)
         cpu_s = host.cpu_seconds([self.pid]) - before
         took = re.search(r"^finished in ([0-9.]+)(s|ms|us),", output, re.MULTILINE)
         answered = re.search(r"^status codes: (\d+) 2xx", output, re.MULTILINE)
         count = int(answered[1]) if answered else 0
-        size = count * origin.FILE_BYTES[load.file]
+        size = count * origin.FILE_BYTES[file]
         if (
             not took
             or count < self.least_answered * load.requests
@@ -84,7 +87,7 @@ class Proxy:
         ):
             raise BenchError(f"requests went unanswered:\n{output[-1000:]}")
         seconds = float(took[1]) / {"s": 1, "ms": 1e3, "us": 1e6}[took[2]]
-        units = size >> 20 if load.file == "large" else count
+        units = size >> 20 if file == "large" else count
         return units / seconds, units / cpu_s
 
 
@@ -100,6 +103,24 @@ def _slot_in_use(ours: stack.Stack) -> Path:
             if "LOWER_UP" in host.run("nsenter", f"--net={path}", "ip", "link", "show", slot.TAP):
                 return path
     raise BenchError("no slot has a VM")
+
+
+@contextlib.contextmanager
+def running(
+    options: Options, work_dir: Path, certificate: Path
+) -> Iterator[tuple[stack.Stack, str, Proxy]]:
+    """A stack, a paused sandbox, and its gateway as seen from that sandbox's slot."""
+    settings = {
+        "SPACE_GATEWAY_RESOLVER": f"{origin.ADDRESS}:53",
+        "SPACE_GATEWAY_CA_FILE": str(certificate),
+    }
+    with (
+        stack.running(options.build, work_dir / "stack", PORT, 0, settings) as ours,
+        contextlib.closing(host.Network()) as clients,
+    ):
+        sandbox = _paused_sandbox(ours)
+        slot.take_over(_slot_in_use(ours), clients)
+        yield ours, sandbox, Proxy(clients, ours.services()["gateway"][0])
 
 
 def _idle_kib(ours: stack.Stack, pid: int) -> float:
@@ -148,19 +169,7 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
         clients, pid = cleanup.enter_context(squid.running(certificate, work_dir / "squid.log"))
         # Now and then Squid closes a connection, and h2load gives up on that one's requests.
         baseline = Proxy(clients, pid, least_answered=0.8)
-        settings = {
-            "SPACE_GATEWAY_RESOLVER": f"{origin.ADDRESS}:53",
-            "SPACE_GATEWAY_CA_FILE": str(certificate),
-        }
-        ours = cleanup.enter_context(
-            stack.running(options.build, work_dir / "stack", PORT, 0, settings)
-        )
-        _paused_sandbox(ours)
-        gateway = Proxy(
-            cleanup.enter_context(contextlib.closing(host.Network())),
-            ours.services()["gateway"][0],
-        )
-        slot.take_over(_slot_in_use(ours), gateway.clients)
+        ours, _, gateway = cleanup.enter_context(running(options, work_dir, certificate))
         say("idle sandboxes")
         results["idle_sandbox_kib"] = _idle_kib(ours, gateway.pid)
 

@@ -15,6 +15,8 @@ from benchmarks import host
 
 NAME, ADDRESS, NODE_ADDRESS = "origin.example.test", "203.0.113.10", "203.0.113.1"
 FILE_BYTES = {"small": 1024, "large": 256 << 20}
+# The same files are under /private, for requests that have this.
+TOKEN = "bench-5f0c9a7e41d2b8366e1fa0c4d97b2e58"
 
 NGINX_CONFIG = """
 daemon off;
@@ -32,6 +34,10 @@ http {{
         ssl_certificate {dir}/origin.pem;
         ssl_certificate_key {dir}/origin.key;
         root {dir};
+        location /private/ {{
+            if ($http_authorization != "Bearer {token}") {{ return 401; }}
+            alias {dir}/;
+        }}
     }}
 }}
 """
@@ -105,7 +111,7 @@ def running(directory: Path) -> Iterator[Path]:
         with (directory / name).open("wb") as file:
             file.truncate(size)
     config = directory / "nginx.conf"
-    config.write_text(NGINX_CONFIG.format(dir=directory))
+    config.write_text(NGINX_CONFIG.format(dir=directory, token=TOKEN))
     with contextlib.ExitStack() as cleanup:
         with cleanup.enter_context(linked("to-origin", NODE_ADDRESS, ADDRESS)).entered():
             log = directory / "nginx.log"

@@ -1,0 +1,472 @@
+"""Secrets reach the origins that they are bound to, and never a guest.
+
+The guarantees are tried from a real guest. What needs many requests, or exact timing, comes from
+the test itself in a paused sandbox's slot. All addresses are fixtures'.
+"""
+
+import base64
+import contextlib
+import http.client
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+from benchmarks.host import Network
+
+import http2_support as http2
+import registries
+from api_support import flat_error
+from harness import REPO_DIR, UNITS, eventually
+from harness.origins import Authority
+from harness.waiting import SLOWNESS
+from injection_support import (
+    HOST,
+    add_echoes,
+    audited,
+    file_holds,
+    injecting,
+    received,
+    revoke,
+    rotate,
+    rule,
+    set_policy,
+    store,
+    without,
+)
+from test_proxy import Slot
+
+URL = f"https://{HOST}"
+GIT_HOST = "git.inject.test"
+
+
+@pytest.fixture(scope="module")
+def standing_origin(standing_origins):
+    origin = standing_origins.add_origin("API", HOST, "other.inject.test")
+    add_echoes(origin)
+    return origin
+
+
+@pytest.fixture
+def origin(standing_origin, origins):
+    return standing_origin
+
+
+@pytest.fixture
+def secret(stack):
+    return store(stack.api)
+
+
+@pytest.fixture(scope="module")
+def guest(stack):
+    sandbox = stack.api.create()
+    yield sandbox
+    stack.api.delete(sandbox)
+
+
+def curl(stack, sandbox, *requests):
+    """One run of curl, since each costs an emulated guest much. Gives each request's output."""
+    argv = ["curl"]
+    for words in requests:
+        argv += ["-s", "--http1.1", "-w", "%{http_code}\x1e", *words.split(), "--next"]
+    output = stack.api.run(sandbox, argv[:-1], user="root").stdout
+    return output.decode("latin-1").split("\x1e")[:-1]
+
+
+def test_each_format_replaces_what_the_guest_sent(stack, guest, origin, secret):
+    by_id = {"secret_name": None, "credential_reference_id": secret.id}
+    policy = injecting(
+        rule(secret, "/bearer", placeholder_env="API_KEY"),
+        rule(secret, "/basic", format="basic", username="me", **by_id),
+        rule(secret, "/own", header_name="X-Api-Key", format="raw", prefix="key="),
+    )
+    set_policy(stack.api, guest, policy)
+    assert stack.api.run(guest, "echo $API_KEY").stdout == b"spaceport-placeholder\n"
+    curl(
+        stack,
+        guest,
+        f"-X DELETE -H Authorization:a -H authorization:b -H Connection:authorization {URL}/bearer",
+        f"-d body {URL}/basic/x?y",
+        f"-H X-Api-Key:mine -H X_Api_Key:mine {URL}/own",
+    )
+    basic = base64.b64encode(f"me:{secret.value}".encode()).decode()
+    assert received(origin) == [f"Bearer {secret.value}", f"Basic {basic}", ""]
+    assert received(origin, "x-api-key") == ["", "", f"key={secret.value}"]
+    assert received(origin, "x_api_key") == ["", "", ""]
+    assert origin.requests[1].body == b"body"
+    assert audited(stack, guest, "use")[0] >= 3
+
+
+def test_a_secret_goes_only_where_it_is_bound(stack, guest, origins, origin, secret):
+    origins.serve_tcp(
+        origin.address,
+        8443,
+        lambda peer: origin.serve_http(origin.tls.wrap_socket(peer, server_side=True)),
+    )
+    set_policy(stack.api, guest, injecting(rule(secret, "/away", ["GET"])))
+    answers = curl(
+        stack,
+        guest,
+        f"-L {URL}/away",
+        f"http://{HOST}/away",
+        f"{URL}:8443/away",
+        "https://other.inject.test/away",
+        f"-X POST {URL}/away",
+        f"{URL}/awayside",
+        f"--path-as-is {URL}/away/../other",
+        f"{URL}/away/%2e%2e/other",
+        f"-H Host:other.inject.test {URL}/away",
+        f"-H X-HTTP-Method-Override:DELETE {URL}/away",
+    )
+    assert answers[0] == "B GET /landed\n200" and received(origins.b) == [""]
+    assert received(origin) == [f"Bearer {secret.value}"] + [""] * 7
+    assert "host_mismatch" in answers[-2] and "override_refused" in answers[-1]
+
+
+def test_an_unverified_origin_gets_nothing(stack, guest, origins, tmp_path):
+    forged = origins.add_origin("forged", "forged.inject.test")
+    secret = store(stack.api, [forged.name])
+    set_policy(stack.api, guest, injecting(rule(secret, host=forged.name)))
+    genuine, forged.tls = forged.tls, Authority(tmp_path).context(forged.name)
+    (answer,) = curl(stack, guest, f"https://{forged.name}/")
+    assert "origin_unverified" in answer and not forged.requests
+    forged.tls = genuine
+    curl(stack, guest, f"https://{forged.name}/")
+    assert received(forged) == [f"Bearer {secret.value}"]
+
+
+def test_an_echo_comes_back_masked(stack, guest, origin, secret):
+    set_policy(stack.api, guest, injecting(rule(secret)))
+    whole, split, packed, ranged, traced = curl(
+        stack,
+        guest,
+        f"-i --compressed {URL}/whole",
+        f"-i {URL}/split",
+        f"-i {URL}/gzip",
+        f"-r 9-20 {URL}/whole",
+        f"-X TRACE {URL}/whole",
+    )
+    masked = f"Bearer {secret.stars}"
+    assert f"[{masked}]" in whole and f"x-echo: {masked}" in whole
+    assert split.count(masked) == 3
+    assert "encoded_reply" in packed and packed.endswith("502")
+    assert "range_refused" in ranged and "trace_refused" in traced
+    assert received(origin, "accept-encoding") == ["identity"] * 3
+    assert secret.value not in whole + split + packed
+
+
+def test_a_fork_or_an_old_snapshot_regains_nothing(stack, origin, secret):
+    api = stack.api
+    with contextlib.ExitStack() as cleanup:
+        parent = api.create(network_policy=injecting())
+        cleanup.callback(api.delete, parent)
+        own = store(api, scope={"type": "sandbox", "id": parent})
+        set_policy(api, parent, injecting(rule(own, "/own"), rule(secret, "/shared")))
+        both = (f"{URL}/own", f"{URL}/shared")
+
+        def statuses(sandbox):
+            return [answer[-3:] for answer in curl(stack, sandbox, *both)]
+
+        assert statuses(parent) == ["200", "200"]
+        snapshot = api.snapshot(parent)
+        cleanup.callback(api.request, "DELETE", f"/v1/snapshots/{snapshot}")
+        (child,) = api.fork(parent)
+        cleanup.callback(api.delete, child)
+        assert statuses(child) == ["403", "200"]
+
+        revoke(api, secret)
+        set_policy(api, parent, injecting())
+        api.act(parent, "rollback", {"snapshot_id": snapshot})
+        origin.forget()
+        assert statuses(parent) == ["200", "200"] and received(origin) == ["", ""]
+        assert statuses(child) == ["403", "403"] and len(origin.requests) == 2
+
+
+def test_a_policy_that_could_not_be_served_is_refused(stack, guest, secret, tenant):
+    def refusal(api, policy):
+        body = {"template": "seed", "network_policy": policy}
+        return flat_error(api.request("POST", "/v1/sandboxes", body), 400, "invalid_request")
+
+    elsewhere = injecting(rule(secret, host="other.inject.test"))
+    assert refusal(stack.api, elsewhere)["reason"] == "host_not_allowed"
+    by_id = injecting(rule(secret, secret_name=None, credential_reference_id=secret.id))
+    assert refusal(tenant.api, by_id)["reason"] == "secret_not_found"
+    change = {"network_policy": {"mode": "set", "policy": elsewhere}}
+    response = stack.api.submit(guest, "update", change)
+    assert response.status == 400
+    assert "network_credential_rules[0].credential_header_bindings[0]" in response.json["message"]
+
+
+def test_one_flag_gives_a_command_a_secret(stack, guest, origin, secret):
+    script = f'curl -s -H "x-api-key: $KEY" {URL}/; echo "$KEY"'
+    flag = f"{secret.name}=KEY,header=x-api-key"
+    output = stack.cli("run", "--secret", flag, "--", "sh", "-c", script).stdout
+    assert output == b"API GET /\nspaceport-placeholder\n"
+    assert received(origin, "x-api-key") == [secret.value]
+
+    stack.cli("update", guest, "--network", "none", "--secret", secret.name)
+    stack.cli("update", guest, "--secret", secret.name)
+    assert len(json.loads(stack.cli("egress", "policy", guest).stdout)["egress"]["allow"]) == 1
+    assert stack.cli("egress", "check", guest, f"{URL}/x").stdout.decode().splitlines()[1:] == [
+        f"injected: authorization from the secret {secret.name}, "
+        f"by the credential rule {secret.name}@{HOST}"
+    ]
+    missing = stack.cli("create", "--secret", "never-stored", check=False)
+    assert missing.returncode != 0 and b"no such secret" in missing.stderr
+
+
+@pytest.fixture(scope="module")
+def private_repository(standing_origins, tmp_path_factory):
+    """A list, for tests to add to, of the passwords that the server accepts."""
+    root, passwords = tmp_path_factory.mktemp("git"), []
+    git = ["git", "-C", root / "app.git", "-c", "user.name=Tests", "-c", "user.email=t@example.test"]
+    (root / "app.git").mkdir()
+    subprocess.run([*git, "init", "-q", "-b", "main"], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Private work"], check=True)
+    origin, serve = standing_origins.add_origin("git", GIT_HOST), registries.git_route(root)
+
+    def guarded(handler):
+        login = base64.b64decode(handler.headers.get("authorization", "").removeprefix("Basic "))
+        if login.decode().partition(":")[2] in passwords:
+            serve(handler)
+        else:
+            handler.reply(b"", 401, www_authenticate="Basic")
+
+    origin.routes["/git/"] = guarded
+    return passwords
+
+
+def test_the_example_clones_a_private_repository(stack, private_repository):
+    url = f"https://{GIT_HOST}/git/app.git"
+    example = [sys.executable, "-B", REPO_DIR / "examples/private_clone.py", url]
+    options = {"env": stack.env, "capture_output": True, "timeout": 120 * SLOWNESS, "check": False}
+    private_repository.append("the-right-token")
+    result = subprocess.run(example, input=b"the-right-token\r\n", **options)
+    assert result.stdout.decode() == f"cloned: Private work\nthe remote: {url}\n", result.stderr
+    assert result.returncode == 0
+    assert subprocess.run(example, input=b"a-wrong-token", **options).returncode == 128
+
+
+def test_a_marker_is_stored_nowhere(stack, origin, private_repository):
+    api, secret = stack.api, store(stack.api, [HOST, GIT_HOST])
+    private_repository.append(secret.value)
+    policy = injecting(rule(secret), rule(secret, host=GIT_HOST, format="basic", username="git"))
+    sandbox = api.create(network_policy=policy)
+    snapshots = stack.pool_dir / "store/snapshots"
+    try:
+        script = f"git clone -q https://{GIT_HOST}/git/app.git && curl -si {URL}/whole >echo; sync"
+        assert api.run(sandbox, f"{script}; test -d app").exit_code == 0
+        before = set(snapshots.iterdir())
+        snapshot = api.snapshot(sandbox)
+        (saved,) = set(snapshots.iterdir()) - before
+        raw = secret.value.encode()
+        forms = {raw, raw.hex().encode(), *(base64.b64encode(b + raw)[:-4] for b in (b"", b"git:"))}
+        # The masked echo shows that the search sees what the guest had.
+        control = f"[Bearer {secret.stars}]".encode()
+        for name in ("memory", "disk"):
+            assert file_holds(saved / name, control, *forms) == {control}, name
+
+        paths = ["/v1/credentials", f"/v1/credentials/{secret.id}", f"/v1/snapshots/{snapshot}"]
+        paths += [f"/v1/sandboxes/{sandbox}{s}" for s in ("", "/network-policy", "/egress-events")]
+        texts = [json.dumps(api.request("GET", path).expect(200)) for path in paths]
+        tables = stack.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        dump = str(stack.sql("".join(f"TABLE {name};" for (name,) in tables)))
+        assert secret.name in dump
+        texts += [dump, *map(stack.log, UNITS), stack.metrics("gateway")]
+        texts += [stack.redis("XRANGE", key, "-", "+") for key in stack.redis("KEYS", "*").split()]
+        assert not [form for form in forms if form.decode() in "".join(texts)]
+
+        files = [*(stack.dir / "postgres/data/pg_wal").iterdir(), *stack.run_dir.glob("gateway/**/*")]
+        for path in [saved / "state", saved / "meta", *filter(lambda p: p.is_file(), files)]:
+            assert not file_holds(path, *forms), path
+        api.request("DELETE", f"/v1/snapshots/{snapshot}")
+    finally:
+        api.delete(sandbox)
+
+
+@pytest.fixture(scope="module")
+def slot(stack, standing_origins):
+    with contextlib.closing(Network()) as network:
+        made = Slot(stack, standing_origins, network)
+        yield made
+        stack.api.delete(made.sandbox)
+
+
+def ask(peer, path="/", host=HOST, fields=""):
+    peer.sendall(f"GET {path} HTTP/1.1\r\nHost: {host}\r\n{fields}\r\n".encode())
+    response = http.client.HTTPResponse(peer)
+    response.begin()
+    return response
+
+
+def status(peer, path="/"):
+    with ask(peer, path) as response:
+        response.read()
+        return response.status
+
+
+def status_anew(slot, path="/"):
+    with slot.connect(HOST) as peer:
+        return status(peer, path)
+
+
+def hurry(slot, peer):
+    """Sends requests until they come from blocks that were recorded ahead. Gives their number."""
+    series = 'space_injection_grant_seconds_count{kind="block"}'
+    before = slot.count(series)
+    for sent in range(100, 20000, 100):
+        for _ in range(100):
+            assert status(peer) == 200
+        if slot.count(series) > before:
+            return sent
+    return pytest.skip("this machine is too slow to pass SPACE_GATEWAY_ITEMIZED_USES_PER_S")
+
+
+def test_rotation_and_revocation_hold_within_a_second(stack, slot, origin, secret):
+    set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
+    counts = [audited(stack, slot.sandbox, action)[1] for action in ("use", "unused")]
+    with slot.connect(HOST) as peer:
+
+        def keep_asking():
+            """The status of the first request that begins a second from now, or of a refusal."""
+            deadline = time.monotonic() + 1
+            while True:
+                is_late, answer = time.monotonic() > deadline, status(peer)
+                if is_late or answer != 200:
+                    return answer
+
+        hurry(slot, peer)
+        rotate(stack.api, secret)
+        assert keep_asking() == 200 and received(origin)[-1] == f"Bearer {secret.value}"
+        revoke(stack.api, secret)
+        assert keep_asking() == 403
+    assert all(received(origin))
+
+    def made():
+        used, unused = (audited(stack, slot.sandbox, action)[1] for action in ("use", "unused"))
+        return used - counts[0] - (unused - counts[1])
+
+    assert made() >= len(origin.requests)
+    eventually(lambda: made() == len(origin.requests))
+
+
+@pytest.mark.parametrize("cause", ["revocation", "policy"])
+def test_an_open_stream_ends_with_its_secret(stack, slot, origin, secret, cause):
+    other = store(stack.api)
+    kept = rule(other, "/endless/other")
+    set_policy(stack.api, slot.sandbox, injecting(kept, rule(secret)))
+    with slot.connect(HOST) as peer, slot.connect(HOST) as bystander:
+        streams = ask(peer, "/endless"), ask(bystander, "/endless/other")
+        assert [stream.read1() for stream in streams] == [b"data: 1\n\n"] * 2
+        if cause == "revocation":
+            revoke(stack.api, secret)
+        else:
+            set_policy(stack.api, slot.sandbox, injecting(kept))
+        peer.settimeout(10 * SLOWNESS)
+        bystander.settimeout(0.5)
+        with pytest.raises(OSError, match=r"reset|EOF"):
+            streams[0].read1()
+        with pytest.raises(TimeoutError):
+            streams[1].read1()
+        for stream in streams:
+            stream.close()
+
+
+def test_a_websocket_gets_the_secret_and_its_messages_are_masked(stack, slot, origin, secret):
+    set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
+    fields = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Extensions: x\r\n"
+    with slot.connect(HOST) as peer, ask(peer, "/socket", fields=fields) as response:
+        assert response.status == 101
+        message, first = b"", 0
+        while not first & 0x80:
+            first, length = response.fp.read(2)
+            message += response.fp.read(length)
+    assert message.decode() == f"Bearer {secret.stars}"
+    assert received(origin) == [f"Bearer {secret.value}"]
+    assert received(origin, "sec-websocket-extensions") == [""]
+
+
+def test_http2_is_injected_and_masked(stack, slot, origins):
+    class Echo(http2.Origin):
+        def _answer(self, peer, number, unsent):
+            head = peer.streams[number].head
+            token = head.get("authorization", "none")
+            encoding = [("content-encoding", "br")] if head[":path"] == "/packed" else []
+            peer.h2.send_headers(number, [(":status", "200"), ("x-echo", token), *encoding])
+            for piece in (token[:20], token[20:], token[:12]):
+                peer.h2.send_data(number, piece.encode())
+            peer.h2.send_headers(number, [("x-last", token)], end_stream=True)
+            return True
+
+    origin = Echo(origins, "h2.inject.test")
+    secret = store(stack.api, [origin.name])
+    limit = {"requests": 3, "period": "1h"}
+    policy = injecting(rule(secret, host=origin.name), credential_rate_limit=limit)
+    set_policy(stack.api, slot.sandbox, policy)
+    with slot.connect(origin.name, alpn="h2") as wire:
+        client = http2.Peer(True, wire)
+
+        def get(path="/", **fields):
+            return client.finish(client.start(http2.request(origin.name, path, **fields)))
+
+        masked, echo = f"Bearer {secret.stars}", get(authorization="mine")
+        assert origin.streams[0].head["authorization"] == f"Bearer {secret.value}"
+        assert echo.head["x-echo"] == echo.trailers["x-last"] == masked
+        assert echo.body.decode() == f"{masked}Bearer marke"
+        assert get(range="bytes=0-9").head["x-space-egress-reason"] == "range_refused"
+        packed = get("/packed")
+        assert packed.head[":status"] == "502" and b"marker" not in packed.body
+        assert not packed.trailers and get().head[":status"] == "200"
+        over = get()
+        assert over.head[":status"] == "429" and int(over.head["retry-after"]) > 0
+    assert len(origin.streams) == 3
+
+
+def test_a_secrets_rate_limit_gives_429(stack, slot, origin):
+    secret = store(stack.api, rate_limit={"requests": 2, "period": "1h"})
+    set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
+    with slot.connect(HOST) as peer:
+        assert [status(peer), status(peer)] == [200, 200]
+        with ask(peer) as over:
+            assert over.status == 429 and 0 < int(over.headers["retry-after"]) <= 3600
+            assert over.headers["x-space-egress-rule"] == f"network_credential_rules {HOST}"
+    assert len(origin.requests) == 2
+
+
+def test_nothing_is_sent_bare_while_the_broker_is_away(stack, slot, origin, secret):
+    set_policy(stack.api, slot.sandbox, injecting(rule(secret, "/private")))
+    assert status_anew(slot, "/private") == 200
+    time.sleep(1)
+    refusals = audited(stack, slot.sandbox, "refused")[1]
+    with without(stack, "broker"):
+        assert [status_anew(slot, path) for path in ("/private", "/public")] == [503, 200]
+    assert [request.target for request in origin.requests] == ["/private", "/public"]
+    eventually(lambda: audited(stack, slot.sandbox, "refused")[1] == refusals + 1)
+    eventually(lambda: status_anew(slot, "/private") == 200)
+
+
+@pytest.mark.parametrize("victim", ["gateway", "broker"])
+def test_a_use_is_on_record_before_it_arrives(stack, slot, origin, secret, victim):
+    """The origin kills the service while it has the request, and the row must be there."""
+    set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
+    before, seen = audited(stack, slot.sandbox, "use")[1], []
+
+    def strike(handler):
+        with without(stack, victim):
+            seen.append(audited(stack, slot.sandbox, "use")[1] - before)
+        seen.append("restarted")
+        handler.reply(b"")
+
+    origin.routes["/strike"] = strike
+    with contextlib.suppress(OSError):
+        status_anew(slot, "/strike")
+    eventually(lambda: len(seen) == 2)
+    assert seen[0] >= len(origin.requests) == 1
+
+    def works_again():
+        with contextlib.suppress(OSError):
+            return status_anew(slot) == 200
+
+    eventually(works_again)
+    assert all(received(origin))
