@@ -132,7 +132,7 @@ int reader_open(const char *session_id, const char *token, struct reader **ret, 
         core_query("SELECT " ROUTE_COLUMNS
                    ", s.command, s.expires_at <= now() AS expired, " SESSION_PROCESS_COLUMN ", "
                    "  least(b.accessed_at, b.command_at) <= now() AS was_idle, "
-                   "  CASE WHEN s.command IS NOT NULL THEN b.env END AS env, "
+                   "  CASE WHEN s.command IS NOT NULL THEN command_env(b) END AS env, "
                    "  (SELECT session_id FROM attach_tokens "
                    "   WHERE token_hash = $2 AND expires_at > now()) AS token_owner " ROUTE_TABLES
                    "WHERE s.id = $1",
