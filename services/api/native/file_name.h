@@ -2,11 +2,9 @@
  * file has a twin, "<field>_base64". Nothing here yields. */
 #pragma once
 
+#include "core/transfer.h"
 #include "http/url.h"
 #include "json/json.h"
-
-#define FILE_PATH_MAX 4095
-#define FILE_NAME_MAX 255
 
 /* Sets the field, with U+FFFD for what is not UTF-8; in that case its twin too. */
 void file_name_set(json_t *object, const char *field, const char *name);

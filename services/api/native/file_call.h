@@ -1,0 +1,18 @@
+/* What the handlers for files share. */
+#pragma once
+
+#include "core/transfer.h"
+#include "native/call.h"
+
+/* Sets the call's verb, and its arguments: file_verb(call, STAT, stat, &arguments). */
+#define file_verb(call, VERB, member, arguments) \
+    ((call)->verb_case = GUEST__FILE_CALL__VERB_##VERB, (call)->member = (arguments))
+
+/* Opens a transfer as `user`, which may be NULL. */
+int file_open(struct call *call, const char *user, Guest__FileCall *file, struct transfer **ret,
+              struct error *err);
+/* Passes a handler's result on, with a missing path told as the contract has it. */
+int file_result(int result, struct error *err);
+/* Responds with the bytes of the entry that was received last. A failure cuts that short. */
+void file_send(struct call *call, int status, struct transfer *transfer,
+               const Guest__FileEntry *entry);
