@@ -39,6 +39,7 @@ struct http_exchange {
     const struct http_head *head; /* NULL if it was refused */
     struct url url;
     bool body_started;
+    int64_t patience_ms; /* or 0 */
     bool keep_alive;
     int status;
     struct buf headers; /* of the response */

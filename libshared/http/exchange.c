@@ -95,12 +95,17 @@ static ssize_t read_piece(struct http_exchange *exchange, struct buf *out, int64
     return r;
 }
 
+void http_set_patience(struct http_exchange *exchange, int64_t timeout_ms)
+{
+    exchange->patience_ms = timeout_ms;
+}
+
 ssize_t http_read(struct http_exchange *exchange, struct buf *out, struct error *err)
 {
     struct connection *connection = exchange->connection;
     connection_set_waiting(connection, true);
-    ssize_t length =
-        read_piece(exchange, out, deadline_in(connection->server->options.read_timeout_ms), err);
+    int64_t timeout_ms = exchange->patience_ms ?: connection->server->options.read_timeout_ms;
+    ssize_t length = read_piece(exchange, out, deadline_in(timeout_ms), err);
     connection_set_waiting(connection, false);
     return length;
 }

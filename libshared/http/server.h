@@ -61,6 +61,8 @@ const char *http_peer(const struct http_exchange *exchange);
 /* Appends the next piece of the body to *out, and returns its length, or 0 at the end. Yields.
  * Fails with ERR_INVALID, ERR_TIMEOUT, ERR_CLOSED or ERR_CANCELED. */
 ssize_t http_read(struct http_exchange *exchange, struct buf *out, struct error *err);
+/* Lets each http_read() of this request wait so long, in place of read_timeout_ms. */
+void http_set_patience(struct http_exchange *exchange, int64_t timeout_ms);
 /* Appends the whole body. Also fails with ERR_TOO_LARGE, before reading if the head shows it. */
 int http_read_all(struct http_exchange *exchange, size_t max_bytes, struct buf *out,
                   struct error *err);

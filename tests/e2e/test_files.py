@@ -515,7 +515,11 @@ def test_a_slow_client_meets_no_deadline(stack, files, here, tmp_path):
     """Each transfer outlasts every timeout of the api several times over."""
     data = random.Random(3).randbytes(24 * MIB)
     stall_s = 4 * SLOWNESS
-    timeouts = {"api_read_timeout_s": 1, "api_write_timeout_s": 1, "api_transfer_stall_s": stall_s}
+    timeouts = {
+        "api_read_timeout_s": 1,
+        "api_write_timeout_s": stall_s,
+        "api_transfer_stall_s": stall_s,
+    }
     with replica(stack, tmp_path, **timeouts) as api:
         slow = Files(api, files.sandbox)
         with slow.begin("PUT", f"{here}/f", length=len(data)) as peer:

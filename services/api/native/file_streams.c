@@ -7,6 +7,7 @@
 #include "native/file_call.h"
 #include "native/file_name.h"
 #include "native/file_options.h"
+#include "settings/settings.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -118,6 +119,7 @@ int download_file(struct call *call, struct error *err)
 /* A tar_source too. */
 static ssize_t read_body(void *exchange, struct buf *out, struct error *err)
 {
+    http_set_patience(exchange, settings.api_transfer_stall_s * 1000);
     ssize_t got = http_read(exchange, out, err);
     if (got == ERR_TIMEOUT)
         return error_reason(err, ERR_INVALID, REASON_STATUS(408), "the body stopped coming");
