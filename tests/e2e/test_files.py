@@ -111,7 +111,14 @@ def test_stat_and_list_describe_what_a_shell_made(files, here):
     assert listed() == [("/a", "d"), *rest]
     assert listed(depth=2) == [("/a", "d"), ("/a/b", "d"), ("/a/f", "f"), *rest]
     assert "not a directory" in invalid(files.call("list", path=f"{here}/hard"))
-    assert "10000" in invalid(files.call("list", path="/", depth=30))
+
+
+@pytest.mark.slow
+def test_a_list_has_at_most_10000_entries(files, here):
+    files.sh(f"mount -t tmpfs none {here}; cd {here}; seq 10000 | xargs touch", user="root")
+    assert len(files.names(here)) == 10000
+    files.put(f"{here}/one-more", b"").expect(200)
+    assert "10000" in invalid(files.call("list", path=here))
 
 
 def test_a_missing_path_is_told_from_a_missing_sandbox(files, here):
@@ -181,6 +188,7 @@ def test_writes_and_reads(files, here):
     assert seen == b"755 user\n644 user\n255256\n"
 
 
+@pytest.mark.slow
 def test_a_write_takes_16_mib_and_no_more(files, here):
     data = random.Random(1).randbytes(16 * MIB)
     files.ok("write", path=f"{here}/f", data_base64=b64(data))

@@ -1,9 +1,10 @@
 /* libarchive converts names by the locale. Reading, we stay in "C": there the conversion of a name
  * that is not ASCII fails with a warning and the bytes are kept, while in a UTF-8 locale they would
- * be normalized. Writing, a UTF-8 locale keeps the bytes too, and marks only those names as binary
- * that are, which spares users a warning from GNU tar. */
+ * be normalized. Writing, names can be marked as binary, but GNU tar warns of each. So those that
+ * are UTF-8 go through a second writer, in a UTF-8 locale; both append whole entries. */
 #include "core/tar.h"
 
+#include "base/text.h"
 #include "core/transfer.h"
 
 #include <archive.h>
@@ -18,6 +19,7 @@ struct tar_reader {
     struct buf input, output;
     bool is_open, has_failed;
     size_t header_bytes; /* read since the last of a file's bytes */
+    uint64_t left_bytes;
     struct error failure;
     Guest__FileEntry entry;
     Guest__FileTime modified;
@@ -99,6 +101,7 @@ int tar_next(struct tar_reader *reader, const Guest__FileEntry **ret, struct err
                          FILE_PATH_MAX);
     entry->mode = *entry->hardlink_target ? archive_entry_perm(header) : archive_entry_mode(header);
     entry->size_bytes = (uint64_t)MAX(archive_entry_size(header), 0);
+    reader->left_bytes = entry->size_bytes;
     guest__file_time__init(entry->modified = &reader->modified);
     reader->modified.seconds = archive_entry_mtime(header);
     reader->modified.nanoseconds = (uint32_t)archive_entry_mtime_nsec(header);
@@ -108,16 +111,27 @@ int tar_next(struct tar_reader *reader, const Guest__FileEntry **ret, struct err
 
 ssize_t tar_read(struct tar_reader *reader, const char **ret, struct error *err)
 {
-    size_t size = MIN(MAX(reader->entry.size_bytes, 1), TRANSFER_PIECE_BYTES);
+    size_t size = MIN(reader->left_bytes, TRANSFER_PIECE_BYTES);
+    if (size == 0)
+        return 0;
     char *room = buf_reserve(&reader->output, size);
     reader->header_bytes = 0;
     ssize_t got = archive_read_data(reader->archive, room, size);
+    if (got < 0 || reader->has_failed)
+        return read_failed(reader, err);
+    /* libarchive fills a sparse file's holes, but for one at the end. */
+    if (got == 0) {
+        memset(room, 0, size);
+        got = (ssize_t)size;
+    }
+    reader->left_bytes -= (uint64_t)got;
     *ret = room;
-    return got < 0 || reader->has_failed ? read_failed(reader, err) : got;
+    return got;
 }
 
 struct tar_writer {
-    struct archive *archive;
+    struct archive *text, *binary;
+    struct archive *archive; /* the one that has the latest entry */
     struct archive_entry *header;
     struct buf *out; /* NULL once it is being freed */
 };
@@ -133,15 +147,25 @@ static la_ssize_t on_write(UNUSED struct archive *archive, void *arg, const void
     return (la_ssize_t)length;
 }
 
+static struct archive *open_output(struct tar_writer *writer, const char *options)
+{
+    struct archive *archive = archive_write_new();
+    if (!archive || archive_write_set_format_pax(archive) != ARCHIVE_OK ||
+        archive_write_set_options(archive, options) != ARCHIVE_OK ||
+        archive_write_set_bytes_per_block(archive, 0) != ARCHIVE_OK ||
+        archive_write_open(archive, writer, NULL, on_write, NULL) != ARCHIVE_OK)
+        abort();
+    return archive;
+}
+
 struct tar_writer *tar_writer_new(struct buf *out)
 {
     struct tar_writer *writer = xmalloc(sizeof(*writer));
-    *writer = (struct tar_writer){.archive = archive_write_new(), .out = out};
-    if (!writer->archive || archive_write_set_format_pax(writer->archive) != ARCHIVE_OK ||
-        archive_write_set_bytes_per_block(writer->archive, 0) != ARCHIVE_OK ||
-        archive_write_open(writer->archive, writer, NULL, on_write, NULL) != ARCHIVE_OK ||
-        !(writer->header = archive_entry_new2(writer->archive)))
+    *writer = (struct tar_writer){.header = archive_entry_new(), .out = out};
+    if (!writer->header)
         abort();
+    writer->archive = writer->text = open_output(writer, "");
+    writer->binary = open_output(writer, "hdrcharset=BINARY");
     return writer;
 }
 
@@ -152,10 +176,16 @@ void tar_writer_free(struct tar_writer **pointer)
         return;
     writer->out = NULL;
     archive_entry_free(writer->header);
-    archive_write_free(writer->archive);
+    archive_write_free(writer->text);
+    archive_write_free(writer->binary);
 }
 
-static int write_header(struct tar_writer *writer)
+static bool is_text(const char *name)
+{
+    return text_is_utf8(name, strlen(name));
+}
+
+static int write_header(struct tar_writer *writer, const Guest__FileEntry *entry)
 {
     static locale_t utf8;
     static bool was_sought;
@@ -163,6 +193,10 @@ static int write_header(struct tar_writer *writer)
         utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
     was_sought = true;
 
+    tar_pad(writer);
+    bool has_text =
+        is_text(entry->path) && is_text(entry->symlink_target) && is_text(entry->hardlink_target);
+    writer->archive = has_text ? writer->text : writer->binary;
     locale_t before = uselocale(utf8);
     int result = archive_write_header(writer->archive, writer->header);
     uselocale(before);
@@ -188,7 +222,7 @@ int tar_add(struct tar_writer *writer, const Guest__FileEntry *entry, struct err
         archive_entry_copy_symlink(header, entry->symlink_target);
     else if (type == S_IFREG && !has_bytes)
         archive_entry_copy_hardlink(header, entry->hardlink_target);
-    if (write_header(writer) < ARCHIVE_WARN)
+    if (write_header(writer, entry) < ARCHIVE_WARN)
         return error_set(err, ERR_PROTOCOL, "cannot pack \"%.200s\": %s", entry->path,
                          archive_error_string(writer->archive) ?: "malformed entry");
     return 0;
