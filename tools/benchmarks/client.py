@@ -30,6 +30,9 @@ class Client:
     def act(self, sandbox_id: str, verb: str, **body: object) -> None:
         self._operate("POST", f"/v1/sandboxes/{sandbox_id}:{verb}", body)
 
+    def update(self, sandbox_id: str, **body: object) -> None:
+        self._operate("PATCH", f"/v1/sandboxes/{sandbox_id}", body)
+
     def fork(self, sandbox_id: str, count: int) -> list[str]:
         path = f"/v1/sandboxes/{sandbox_id}:fork"
         return list(self._operate("POST", path, {"count": count})["sandbox_ids"])
