@@ -53,7 +53,7 @@ static void hold(const char *org_id, struct queue_watch *watch, bool look_first,
         struct error err;
         if (operation_get(org_id, accepted->operation_id, &rows, &err) < 0)
             return;
-        if (operation_at(rows).completed_at) {
+        if (operation_at(rows, 0).completed_at) {
             accepted->finished = take(&rows);
             return;
         }

@@ -9,41 +9,50 @@
 /* A scheduler that dies between its commit and its message leaves a change unannounced. */
 #define RECHECK_MS 10000
 
+#define SELECT_OPERATIONS                                                                     \
+    "SELECT id, sandbox_id, verb, state, progress, result_state, error_code, error_reason, "  \
+    "  origin, args->>'snapshot_id' AS snapshot_id, result->'children' AS children, "         \
+    "  error_message, rfc3339(created_at) AS created_at, rfc3339(updated_at) AS updated_at, " \
+    "  rfc3339(started_at) AS started_at, rfc3339(completed_at) AS completed_at "             \
+    "FROM operations "
+
+int operation_list(const char *org_id, struct range range, PGresult **ret, struct error *err)
+{
+    return core_query(
+        SELECT_OPERATIONS "WHERE coalesce(org_id = $1, true) AND id < $2 ORDER BY id DESC LIMIT $3",
+        DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1)), ret, err);
+}
+
 int operation_get(const char *org_id, const char *id, PGresult **ret, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query(
-        "SELECT id, sandbox_id, verb, state, progress, result_state, error_code, error_reason, "
-        "  origin, args->>'snapshot_id' AS snapshot_id, result->'children' AS children, "
-        "  error_message, rfc3339(created_at) AS created_at, rfc3339(updated_at) AS updated_at, "
-        "  rfc3339(started_at) AS started_at, rfc3339(completed_at) AS completed_at "
-        "FROM operations WHERE org_id = $1 AND id = $2",
-        DB_ARGS(org_id, id), &rows, err);
+    int r = core_query(SELECT_OPERATIONS "WHERE org_id = $1 AND id = $2", DB_ARGS(org_id, id),
+                       &rows, err);
     if (r <= 0)
         return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such operation");
     *ret = take(&rows);
     return 0;
 }
 
-struct operation operation_at(const PGresult *rows)
+struct operation operation_at(const PGresult *rows, int row)
 {
     return (struct operation){
-        .id = db_text(rows, 0, "id"),
-        .sandbox_id = db_text(rows, 0, "sandbox_id"),
-        .verb = db_text(rows, 0, "verb"),
-        .origin = db_text(rows, 0, "origin"),
-        .snapshot_id = db_text(rows, 0, "snapshot_id"),
-        .children = db_text(rows, 0, "children"),
-        .state = db_text(rows, 0, "state"),
-        .progress = db_text(rows, 0, "progress"),
-        .created_at = db_text(rows, 0, "created_at"),
-        .updated_at = db_text(rows, 0, "updated_at"),
-        .started_at = db_text(rows, 0, "started_at"),
-        .completed_at = db_text(rows, 0, "completed_at"),
-        .result_state = db_text(rows, 0, "result_state"),
-        .error_code = db_text(rows, 0, "error_code"),
-        .error_reason = db_text(rows, 0, "error_reason"),
-        .error_message = db_text(rows, 0, "error_message"),
+        .id = db_text(rows, row, "id"),
+        .sandbox_id = db_text(rows, row, "sandbox_id"),
+        .verb = db_text(rows, row, "verb"),
+        .origin = db_text(rows, row, "origin"),
+        .snapshot_id = db_text(rows, row, "snapshot_id"),
+        .children = db_text(rows, row, "children"),
+        .state = db_text(rows, row, "state"),
+        .progress = db_text(rows, row, "progress"),
+        .created_at = db_text(rows, row, "created_at"),
+        .updated_at = db_text(rows, row, "updated_at"),
+        .started_at = db_text(rows, row, "started_at"),
+        .completed_at = db_text(rows, row, "completed_at"),
+        .result_state = db_text(rows, row, "result_state"),
+        .error_code = db_text(rows, row, "error_code"),
+        .error_reason = db_text(rows, row, "error_reason"),
+        .error_message = db_text(rows, row, "error_message"),
     };
 }
 
@@ -78,7 +87,7 @@ int feed_open_operation(const char *org_id, const char *id, int64_t after, struc
     if (r < 0)
         return r;
     *ret = (struct feed){.org_id = org_id, .after = after, .peek = peek_operations};
-    text_copy(ret->sandbox_id, UUID_SIZE, operation_at(rows).sandbox_id);
+    text_copy(ret->sandbox_id, UUID_SIZE, operation_at(rows, 0).sandbox_id);
     text_copy(ret->operation_id, UUID_SIZE, id);
     return 0;
 }

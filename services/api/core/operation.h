@@ -13,7 +13,9 @@ struct operation {
 };
 
 int operation_get(const char *org_id, const char *id, PGresult **ret, struct error *err);
-struct operation operation_at(const PGresult *rows);
+/* Newest first; of every organization if `org_id` is NULL. Returns the number of rows. */
+int operation_list(const char *org_id, struct range range, PGresult **ret, struct error *err);
+struct operation operation_at(const PGresult *rows, int row);
 
 struct operation_event {
     int64_t sequence; /* in its operation, from 1 */

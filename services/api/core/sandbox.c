@@ -56,6 +56,19 @@ int sandbox_create(const struct principal *owner, const struct sandbox_spec *spe
         ret, err);
 }
 
+int sandbox_replay_early_create(const char *org_id, const struct idempotency *idempotency,
+                                struct accepted *ret, struct error *err)
+{
+    return action_accept(
+        org_id, UUID_ABOVE_ALL,
+        "SELECT CASE WHEN k.org_id IS NULL THEN 'key_conflict' ELSE 'replayed' END AS outcome, "
+        "       sandbox_id, result_id "
+        "FROM schema_migrations m LEFT JOIN idempotency_keys k ON org_id = $1 AND key_hash = $2 "
+        "  AND request_hash = $3 AND expires_at - interval '24 hours' < applied_at "
+        "WHERE version = 3",
+        DB_ARGS(org_id, idempotency->key, idempotency->request), ret, err);
+}
+
 int sandbox_get(const char *org_id, const char *id, PGresult **ret, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;

@@ -26,6 +26,11 @@ void sandbox_spec_free(struct sandbox_spec *spec);
 int sandbox_create(const struct principal *owner, const struct sandbox_spec *spec,
                    const struct idempotency *idempotency, struct accepted *ret, struct error *err);
 
+/* Answers as a replay if the key's create was accepted before schema version 3, and with this
+ * digest. Else fails as for a key that is taken. */
+int sandbox_replay_early_create(const char *org_id, const struct idempotency *idempotency,
+                                struct accepted *ret, struct error *err);
+
 /* The stored state behind a snapshot, or a sandbox that has no VM. */
 struct capture_info {
     const char *type; /* "full" or "disk"; NULL if there is none */

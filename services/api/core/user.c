@@ -70,13 +70,16 @@ int user_create(const struct actor *actor, const struct user_spec *spec, json_t 
     return 0;
 }
 
-int user_list(const char *org_id, struct range range, json_t **ret, struct error *err)
+int user_list(const char *org_id, const char *project_id, struct range range, json_t **ret,
+              struct error *err)
 {
-    return core_query_json("SELECT coalesce((SELECT json_agg(" USER_JSON " ORDER BY id DESC) FROM ("
-                           "  SELECT * FROM users WHERE org_id = $1 AND id < $2 "
-                           "  ORDER BY id DESC LIMIT $3) u), '[]') FROM orgs WHERE id = $1",
-                           DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1)),
-                           "organization", ret, err);
+    return core_query_json(
+        "SELECT coalesce((SELECT json_agg(" USER_JSON " ORDER BY id DESC) FROM ("
+        "  SELECT * FROM users WHERE org_id = $1 AND id < $2 "
+        "    AND sees_project(id, p.id) ORDER BY id DESC LIMIT $3) u), '[]') "
+        "FROM projects p WHERE org_id = $1 AND id = coalesce($4, $1)",
+        DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1), project_id),
+        "project", ret, err);
 }
 
 static int find(struct db *transaction, const struct principal *caller, const char *id,

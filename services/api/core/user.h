@@ -24,8 +24,9 @@ char *user_normal_email(const char *typed);
  * gives a platform role. */
 int user_create(const struct actor *actor, const struct user_spec *spec, json_t **ret,
                 struct error *err);
-/* An array, newest first. */
-int user_list(const char *org_id, struct range range, json_t **ret, struct error *err);
+/* An array, newest first: of a project's members, unless that is NULL. */
+int user_list(const char *org_id, const char *project_id, struct range range, json_t **ret,
+              struct error *err);
 
 /* These find a user of the caller's organization; for an operator, of any. Only an operator may
  * change another (ERR_FORBIDDEN), and the last operator stays, as does an organization's last

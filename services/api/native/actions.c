@@ -13,12 +13,12 @@ int reply_accepted(struct call *call, const struct accepted *accepted)
         json_array_append_new(
             child_ids, id_json(SANDBOX_PREFIX, json_string_value(json_array_get(children, i))));
     return call_reply(
-        call,
-        json_pack("{s:o, s:o, s:o*, s:o*, s:o*}", "operation_id",
-                  id_json(OPERATION_PREFIX, accepted->operation_id), "sandbox_id",
-                  id_json(SANDBOX_PREFIX, accepted->sandbox_id), "sandbox_ids", child_ids,
-                  "snapshot_id", snapshot_id ? id_json(SNAPSHOT_PREFIX, snapshot_id) : NULL,
-                  "operation", accepted->finished ? render_operation(accepted->finished) : NULL));
+        call, json_pack("{s:o, s:o, s:o*, s:o*, s:o*}", "operation_id",
+                        id_json(OPERATION_PREFIX, accepted->operation_id), "sandbox_id",
+                        id_json(SANDBOX_PREFIX, accepted->sandbox_id), "sandbox_ids", child_ids,
+                        "snapshot_id", snapshot_id ? id_json(SNAPSHOT_PREFIX, snapshot_id) : NULL,
+                        "operation",
+                        accepted->finished ? render_operation(accepted->finished, 0) : NULL));
 }
 
 int submit_action(struct call *call, struct error *err)

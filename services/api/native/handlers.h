@@ -40,7 +40,7 @@ handler get_stats, stream_metrics;
 
 /* operations.c */
 handler get_operation, get_operation_events, stream_lifecycle_events;
-json_t *render_operation(const PGresult *rows);
+json_t *render_operation(const PGresult *rows, int row);
 
 /* sessions.c */
 handler create_command, attach_process, create_process_session, list_sessions, get_session,

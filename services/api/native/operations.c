@@ -48,9 +48,9 @@ static json_t *render_error(const struct operation *operation)
                      state ? fault_wake_request(operation->sandbox_id, state) : NULL);
 }
 
-json_t *render_operation(const PGresult *rows)
+json_t *render_operation(const PGresult *rows, int row)
 {
-    struct operation operation = operation_at(rows);
+    struct operation operation = operation_at(rows, row);
     bool succeeded = text_equal(operation.state, "succeeded");
     bool failed = operation.completed_at && !succeeded;
     json_t *rendered = json_pack(
@@ -73,7 +73,7 @@ int get_operation(struct call *call, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
     int r = operation_get(call->org_id, call->id, &rows, err);
-    return r < 0 ? r : call_reply(call, render_operation(rows));
+    return r < 0 ? r : call_reply(call, render_operation(rows, 0));
 }
 
 static json_t *render_event(const PGresult *rows, int row, char type[EVENT_TYPE_SIZE])

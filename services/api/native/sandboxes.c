@@ -95,6 +95,37 @@ static json_t *unless_empty(json_t *value)
     return json_object_size(value) + json_array_size(value) > 0 ? value : NULL;
 }
 
+/* What is left at its default is left out, so that a new field changes no stored digest. */
+static struct idempotency digest_create(const struct call *call, const struct sandbox_spec *spec)
+{
+    return call_idempotency(
+        call,
+        json_pack("{s:s*, s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*, s:s*}", "template",
+                  spec->template, "snapshot_id", spec->snapshot_id, "name", spec->name, "resources",
+                  render_size(spec->size), "env",
+                  spec->snapshot_id ? spec->env : unless_empty(spec->env), "metadata",
+                  unless_empty(spec->metadata), "lifecycle", spec->lifecycle, "network_policy",
+                  spec->network_policy, "egress_profiles", unless_empty(spec->egress_profiles),
+                  "project_id", id_or_null(call->principal.project_id)));
+}
+
+/* The release with schema version 2 took a policy that allows nothing and an empty
+ * `auto_lifecycle`, and left both out of its digest. */
+static int replay_early_create(const struct call *call, const struct sandbox_spec *spec,
+                               struct accepted *ret, struct error *err)
+{
+    const json_t *egress = json_object_get(spec->network_policy, "egress");
+    if (unless_empty(json_object_get(egress, "allow")) ||
+        !text_equal(json_get_text(egress, "default_action") ?: "deny", "deny") ||
+        unless_empty(json_object_get(spec->lifecycle, "stages")) ||
+        unless_empty(json_object_get(spec->lifecycle, "wake_on")))
+        return error_failure(err->code);
+    struct sandbox_spec early = *spec;
+    early.lifecycle = early.network_policy = early.egress_profiles = NULL;
+    struct idempotency idempotency = digest_create(call, &early);
+    return sandbox_replay_early_create(call->org_id, &idempotency, ret, err);
+}
+
 int create_sandbox(struct call *call, struct error *err)
 {
     AUTO(sandbox_spec_free) struct sandbox_spec spec = {0};
@@ -106,17 +137,11 @@ int create_sandbox(struct call *call, struct error *err)
     if (r < 0)
         return r;
 
-    /* What is left at its default is left out, so that a new field changes no stored digest. */
-    struct idempotency idempotency = call_idempotency(
-        call, json_pack("{s:s*, s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*, s:s*}", "template",
-                        spec.template, "snapshot_id", spec.snapshot_id, "name", spec.name,
-                        "resources", render_size(spec.size), "env",
-                        spec.snapshot_id ? spec.env : unless_empty(spec.env), "metadata",
-                        unless_empty(spec.metadata), "lifecycle", spec.lifecycle, "network_policy",
-                        spec.network_policy, "egress_profiles", unless_empty(spec.egress_profiles),
-                        "project_id", id_or_null(call->principal.project_id)));
+    struct idempotency idempotency = digest_create(call, &spec);
     AUTO_ACCEPTED struct accepted accepted = {0};
     r = sandbox_create(&call->principal, &spec, &idempotency, &accepted, err);
+    if (r == ERR_CONFLICT && text_equal(err->reason, REASON_KEY_CONFLICT))
+        r = replay_early_create(call, &spec, &accepted, err);
     return r < 0 ? r : reply_accepted(call, &accepted);
 }
 

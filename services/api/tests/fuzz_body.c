@@ -1,5 +1,6 @@
 #include "native/body.h"
 #include "native/fault.h"
+#include "native/tenancy_body.h"
 #include "settings/settings.h"
 
 #include <assert.h>
@@ -42,6 +43,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check(body_command(body, &(struct command_spec){0}, &err), &err);
     check(body_api_key(body, &(struct api_key_spec){0}, &err), &err);
     check(body_login(body, &email, &password, &err), &err);
+    check(body_password_change(body, &email, &password, &err), &err);
+    check(body_tenant_name(body, &email, &err), &err);
+    check(body_user(body, size % 2, &(struct user_spec){0}, &err), &err);
+    check(body_quota(body, size % 2, &err), &err);
     check(body_signal(body, &signal, &err), &err);
     return 0;
 }

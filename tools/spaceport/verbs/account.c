@@ -1,30 +1,11 @@
-#include "verbs/verbs.h"
-
 #include "base/text.h"
 #include "client/reply.h"
 #include "settings/settings.h"
+#include "verbs/admin.h"
 #include "verbs/endpoint.h"
 #include "verbs/print.h"
 #include "verbs/request.h"
 #include "json/json.h"
-
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
-
-#define PASSWORD_SIZE 2048
-
-static int set_password(json_t *body, struct error *err)
-{
-    char line[PASSWORD_SIZE] = "";
-    char *typed = isatty(STDIN_FILENO) ? getpass("Password: ") : fgets(line, sizeof(line), stdin);
-    if (!typed)
-        return error_set(err, ERR_INVALID, "no password on standard input");
-    size_t length = strlen(typed);
-    int result = request_set_text(body, "password", text_trim(typed), "the password", err);
-    explicit_bzero(typed, length);
-    return result;
-}
 
 static void print_export(const char *name, const char *value)
 {
@@ -50,7 +31,8 @@ int verb_login(UNUSED struct client *client, const struct args *args, struct err
     AUTO_CLIENT struct client *anonymous = client_new(url, NULL, NULL);
     AUTO_JSON json_t *body = json_object();
     AUTO_JSON json_t *session = NULL;
-    if (request_set_text(body, "email", email, "--email", err) < 0 || set_password(body, err) < 0 ||
+    if (request_set_text(body, "email", email, "--email", err) < 0 ||
+        admin_read_password(body, "password", "Password: ", false, err) < 0 ||
         client_call(anonymous, "POST", "/auth/v1/sessions", body, &session, err) < 0)
         return error_wrap(err, "cannot log in");
     const char *token = reply_token(session, "token");
@@ -67,33 +49,69 @@ int verb_login(UNUSED struct client *client, const struct args *args, struct err
     return 0;
 }
 
-/* Calls the collection of the caller's organization's keys, or with an id one of them. */
-static int call_keys(struct client *client, const char *method, const char *id, const json_t *body,
-                     json_t **ret, struct error *err)
+int verb_whoami(struct client *client, const struct args *args, struct error *err)
 {
     AUTO_JSON json_t *me = NULL;
     int result = client_call(client, "GET", "/auth/v1/me", NULL, &me, err);
-    if (result == 0) {
-        const char *org = reply_token(json_object_get(me, "org"), "id");
-        if (!org)
-            return error_set(err, ERR_PROTOCOL, "the server's reply names no organization");
-        AUTO_FREE char *path =
-            xasprintf("/admin/api/v1/orgs/%s/api-keys%s%s", org, id ? "/" : "", id ?: "");
-        /* These routes take no Idempotency-Key: a repeated create would make a second key. */
-        client_set_retry(client, 0);
-        result = client_call(client, method, path, body, ret, err);
-    }
-    if (result == ERR_UNAUTHORIZED || result == ERR_FORBIDDEN)
-        return error_wrap(err, "keys are managed with an administrator's `spaceport login`");
+    if (result < 0)
+        return result;
+    const json_t *user = json_object_get(me, "user");
+    const char *org = reply_text(json_object_get(me, "org"), "name");
+    AUTO_FREE char *line =
+        json_is_object(user)
+            ? xasprintf("%s, %s in %s", reply_text(user, "email"), admin_role_name(user), org)
+            : xasprintf("an API key of %s", org);
+    if (args_get(args, OPTION_JSON))
+        print_json(me);
+    else
+        print_line(line);
+    return 0;
+}
+
+int verb_passwd(struct client *client, UNUSED const struct args *args, struct error *err)
+{
+    AUTO_JSON json_t *body = json_object();
+    client_set_retry(client, 0);
+    return admin_read_password(body, "current_password", "Current password: ", false, err)
+               ?: admin_read_password(body, "new_password", "New password: ", true, err)
+               ?: client_call(client, "POST", "/auth/v1/password", body, NULL, err);
+}
+
+/* Sets the key to the id of what the option names, if it was given. */
+static int set_id(struct client *client, const char *org, const struct collection *collection,
+                  const char *word, json_t *body, const char *key, struct error *err)
+{
+    char id[ID_SIZE];
+    int result = word ? admin_find(client, org, collection, word, id, err) : 0;
+    if (word && result == 0)
+        json_object_set_new(body, key, json_string(id));
     return result;
+}
+
+static json_t *list_surfaces(const struct args *args)
+{
+    const struct words *given = &args->options[OPTION_KEY_SURFACE];
+    json_t *surfaces = given->count ? json_array() : json_pack("[s]", "native");
+    for (size_t i = 0; i < given->count; i++)
+        json_array_append_new(surfaces, json_text(given->items[i]));
+    return surfaces;
 }
 
 int verb_key_create(struct client *client, const struct args *args, struct error *err)
 {
-    AUTO_JSON json_t *body = json_pack("{s:[s]}", "allowed_surfaces", "native");
+    char org[ID_SIZE];
+    AUTO_FREE char *expiry = NULL;
+    AUTO_JSON json_t *body = json_pack("{s:o}", "allowed_surfaces", list_surfaces(args));
     AUTO_JSON json_t *made = NULL;
-    if (request_set_text(body, "name", args->operands.items[0], "the name", err) < 0 ||
-        call_keys(client, "POST", NULL, body, &made, err) < 0)
+    int result = request_set_text(body, "name", args->operands.items[0], "the name", err)
+        ?: admin_instant(args, OPTION_KEY_EXPIRES, 1, &expiry, err)
+        ?: admin_org(client, args, org, err)
+        ?: set_id(client, org, &admin_projects, args_get(args, OPTION_TENANT_PROJECT), body, "project_id", err)
+        ?: set_id(client, org, &admin_users, args_get(args, OPTION_KEY_USER), body, "user_id", err);
+    if (expiry)
+        json_object_set_new(body, "expires_at", json_text(expiry));
+    if (result < 0 ||
+        admin_call(client, "POST", body, &made, err, ADMIN_API "/orgs/%s/api-keys", org) < 0)
         return error_failure(err->code);
     if (args_get(args, OPTION_JSON))
         print_json(made);
@@ -104,35 +122,29 @@ int verb_key_create(struct client *client, const struct args *args, struct error
 
 int verb_key_ls(struct client *client, const struct args *args, struct error *err)
 {
+    char org[ID_SIZE];
     AUTO_JSON json_t *keys = NULL;
-    if (call_keys(client, "GET", NULL, NULL, &keys, err) < 0)
-        return error_failure(err->code);
-    if (verb_print_plainly(args, keys, "id"))
-        return 0;
+    int result =
+        admin_org(client, args, org, err)
+            ?: admin_call(client, "GET", NULL, &keys, err, ADMIN_API "/orgs/%s/api-keys", org);
+    if (result < 0 || verb_print_plainly(args, keys, "id"))
+        return result;
 
-    struct table table = table_start((const char *[]){"ID", "NAME", "CREATED", NULL});
+    struct table table =
+        table_start((const char *[]){"ID", "NAME", "CREATED", "PROJECT", "EXPIRES", NULL});
     for (size_t i = 0; i < json_array_size(keys); i++) {
         const json_t *key = json_array_get(keys, i);
         table_add(&table, resolve_short_id(reply_text(key, "id")));
         table_add(&table, reply_text(key, "name"));
         table_add_age(&table, reply_text(key, "created_at"));
+        table_add(&table, resolve_short_id(reply_text(key, "project_id")));
+        table_add(&table, reply_text(key, "expires_at"));
     }
     table_finish(&table);
     return 0;
 }
 
-static int remove_key(struct client *client, const char *word, UNUSED const void *arg,
-                      struct error *err)
+int verb_key_rm(struct client *client, const struct args *args, struct error *err)
 {
-    char id[ID_SIZE];
-    AUTO_JSON json_t *keys = NULL;
-    if (call_keys(client, "GET", NULL, NULL, &keys, err) < 0 ||
-        resolve_among(&kind_key, keys, word, id, err) < 0)
-        return error_failure(err->code);
-    return call_keys(client, "DELETE", id, NULL, NULL, err);
-}
-
-int verb_key_rm(struct client *client, const struct args *args, UNUSED struct error *err)
-{
-    return verb_each(client, args, remove_key, NULL);
+    return admin_remove_each(client, args, &admin_keys, err);
 }
