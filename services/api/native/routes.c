@@ -14,6 +14,7 @@
 #define PAGE "limit cursor"
 #define SSE "text/event-stream"
 #define OPERATION(name) .status = 202, .response = "Accepted", .needs_key = true, .verb = name
+#define AUDITED(name) .action = name, .audits_itself = true
 /* POST {sb}:name */
 #define ACTION(name, tier, summary, ...)                                                        \
     {                                                                                           \
@@ -46,10 +47,11 @@ const struct route routes[] = {
 
     {"POST", "/v1/sandboxes", "create_sandbox", create_sandbox, ACCESS_MEMBER, TIER_SUPPORTED,
      "Create a sandbox.", .status = 202, .request = "CreateSandbox", .response = "Accepted",
-     .parameters = "X-Space-Egress-Profiles", .takes_rules = true, .needs_key = true},
+     .parameters = "X-Space-Egress-Profiles X-Space-Project", .takes_rules = true,
+     .needs_key = true},
     {"GET", "/v1/sandboxes", "list_sandboxes", list_sandboxes, ACCESS_MEMBER, TIER_SUPPORTED,
      "List sandboxes, newest first.", .status = 200, .response = "SandboxPage",
-     .parameters = PAGE " state template name metadata"},
+     .parameters = PAGE " state template name metadata X-Space-Project"},
     {"GET", SANDBOX, "get_sandbox", get_sandbox, ACCESS_MEMBER, TIER_SUPPORTED, "Get a sandbox.",
      .status = 200, .response = "Sandbox"},
     {"DELETE", SANDBOX, "delete_sandbox", submit_action, ACCESS_MEMBER, TIER_SUPPORTED,
@@ -94,7 +96,7 @@ const struct route routes[] = {
      TIER_INCUBATING, "Get one of its snapshots.", .status = 200, .response = "Snapshot"},
     {"GET", "/v1/snapshots", "list_snapshots", list_snapshots, ACCESS_MEMBER, TIER_INCUBATING,
      "List the organization's snapshots, newest first.", .status = 200, .response = "SnapshotPage",
-     .parameters = PAGE " label snapshot_kind snapshot_sandbox"},
+     .parameters = PAGE " label snapshot_kind snapshot_sandbox X-Space-Project"},
     {"GET", "/v1/snapshots/{snapshot_id}", "get_snapshot", get_snapshot, ACCESS_MEMBER,
      TIER_INCUBATING, "Get a snapshot.", .status = 200, .response = "Snapshot"},
     {"DELETE", "/v1/snapshots/{snapshot_id}", "delete_snapshot", delete_snapshot, ACCESS_MEMBER,
@@ -172,30 +174,33 @@ const struct route routes[] = {
 
     {"POST", ADMIN "/orgs/{org_id}/api-keys", "create_api_key", create_api_key, ACCESS_ADMIN,
      TIER_FULL, "Create an API key; its secret is shown once.", .status = 201,
-     .request = "CreateApiKey", .response = "NewApiKey"},
+     .request = "CreateApiKey", .response = "NewApiKey", AUDITED("api_key.create")},
     {"GET", ADMIN "/orgs/{org_id}/api-keys", "list_api_keys", list_api_keys, ACCESS_ADMIN,
      TIER_FULL, "List API keys.", .status = 200, .response = "ApiKeyList"},
     {"DELETE", ADMIN "/orgs/{org_id}/api-keys/{key_id}", "delete_api_key", delete_api_key,
-     ACCESS_ADMIN, TIER_FULL, "Delete an API key.", .status = 204},
+     ACCESS_ADMIN, TIER_FULL, "Delete an API key.", .status = 204, AUDITED("api_key.revoke")},
     {"GET", ADMIN "/orgs/{org_id}/egress-deny", "get_egress_deny", get_egress_deny, ACCESS_ADMIN,
      TIER_FULL, "The rules that no policy in the organization can override.", .status = 200,
      .response = "EgressDeny"},
     {"PUT", ADMIN "/orgs/{org_id}/egress-deny", "set_egress_deny", set_egress_deny, ACCESS_ADMIN,
      TIER_FULL, "Replace those rules, in running sandboxes too.", .status = 200,
-     .request = "SetEgressDeny", .response = "EgressDeny", .takes_rules = true},
+     .request = "SetEgressDeny", .response = "EgressDeny", .takes_rules = true,
+     .action = "egress_deny.update"},
     {"GET", ADMIN "/templates/{template_name}", "get_template_defaults", get_template_defaults,
      ACCESS_ADMIN, TIER_FULL, "The organization's defaults for a template.", .status = 200,
      .response = "TemplateDefaults"},
     {"PATCH", ADMIN "/templates/{template_name}", "set_template_defaults", set_template_defaults,
      ACCESS_ADMIN, TIER_FULL, "Change those defaults; null clears one.", .status = 200,
-     .request = "SetTemplateDefaults", .response = "TemplateDefaults", .takes_rules = true},
+     .request = "SetTemplateDefaults", .response = "TemplateDefaults", .takes_rules = true,
+     .action = "template_defaults.update"},
     {"POST", ADMIN "/egress/ca:rotate", "rotate_egress_ca", rotate_egress_ca, ACCESS_ADMIN,
      TIER_FULL, "Put a new interception CA in use.", .status = 200, .request = "RotateCa",
-     .body = BODY_OPTIONAL, .response = "EgressCa", .needs_key = true},
+     .body = BODY_OPTIONAL, .response = "EgressCa", .needs_key = true,
+     .platform_role = PLATFORM_OPERATOR, .action = "ca.rotate"},
     {"GET", ADMIN "/nodes", "list_nodes", list_nodes, ACCESS_ADMIN, TIER_FULL, "List nodes.",
-     .status = 200, .response = "NodePage", .parameters = PAGE},
+     .status = 200, .response = "NodePage", .parameters = PAGE, .platform_role = PLATFORM_OBSERVER},
     {"GET", ADMIN "/nodes/{node_id}", "get_node", get_node, ACCESS_ADMIN, TIER_FULL, "Get a node.",
-     .status = 200, .response = "Node"},
+     .status = 200, .response = "Node", .platform_role = PLATFORM_OBSERVER},
 
 #include "native/routes/credentials.def"
 #include "native/routes/files.def"
@@ -207,18 +212,8 @@ const struct route routes[] = {
 };
 
 const struct refusal refusals[] = {
-    {"POST", SANDBOX "/terminal-sessions", .feature = "terminals"},
-    {"POST", SANDBOX "/file-watch-sessions", .feature = "file watches"},
-    {"GET PUT", SANDBOX "/files", .feature = "file access"},
-    {"POST", SANDBOX "/files:{verb}", .feature = "file access"},
-    {"GET POST", SANDBOX "/ports/*", .feature = "ports"},
-    {"POST", SANDBOX "/port-sessions", .feature = "ports"},
-    {"POST", SANDBOX "/protocol-sessions", .feature = "ports"},
     {"GET", SANDBOX "/process-execution", .feature = "recovery mode", .is_not_found = true},
     {"POST", SANDBOX "/recovery-commands", .feature = "recovery mode", .is_not_found = true},
-    {"GET", "/v1/sessions/{session_id}/attach", .feature = "attaching by WebSocket"},
-    {NULL, "/v1/sessions/{session_id}/proxy/*", .feature = "ports"},
-    {"POST DELETE", "/v1/credential-references/*", .feature = "credentials"},
     {"GET POST DELETE", "/v1/volumes/*", .feature = "volumes"},
     {NULL, ADMIN "/templates", .feature = "managing templates"},
     {"DELETE", ADMIN "/templates/{name}", .feature = "managing templates"},
@@ -231,12 +226,5 @@ const struct refusal refusals[] = {
     {"POST", ADMIN "/nodes/{node_id}:undrain", .feature = "managing nodes"},
     {"POST", ADMIN "/nodes/{node_id}:terminate", .feature = "managing nodes"},
     {NULL, ADMIN "/node-groups/*", .feature = "managing nodes"},
-    {NULL, ADMIN "/orgs", .feature = "managing organizations"},
-    {NULL, ADMIN "/orgs/{org_id}", .feature = "managing organizations"},
-    {NULL, ADMIN "/orgs/{org_id}/users", .feature = "managing users"},
-    {NULL, ADMIN "/users/*", .feature = "managing users"},
-    {NULL, ADMIN "/sandboxes/*", .feature = "listing across organizations"},
-    {NULL, ADMIN "/operations/*", .feature = "listing across organizations"},
-    {NULL, ADMIN "/audit-events", .feature = "an audit log"},
     {0},
 };

@@ -14,7 +14,6 @@
 const struct kind kind_sandbox = {"sandbox", "sbx_", "id", "name"};
 const struct kind kind_process = {"process", "proc_", "id", "name"};
 const struct kind kind_snapshot = {"snapshot", "snap_", "id", "label"};
-const struct kind kind_key = {"key", "", "id", "name"};
 static const struct kind kind_running_process = {"process", "proc_", "process_id", "name"};
 
 const char *resolve_short_id(const char *id)

@@ -17,7 +17,7 @@ struct kind {
     const char *name_key;
 };
 
-extern const struct kind kind_sandbox, kind_process, kind_snapshot, kind_key;
+extern const struct kind kind_sandbox, kind_process, kind_snapshot;
 
 /* Points into the id. */
 const char *resolve_short_id(const char *id);
