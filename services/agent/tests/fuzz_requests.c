@@ -33,6 +33,15 @@ static void check_replies(int fd)
     }
 }
 
+/* These calls would act on the files and ports of the machine that runs the fuzzer. */
+static bool reaches_the_host(const uint8_t *body, size_t length)
+{
+    AUTO_MESSAGE Guest__Request *request = guest__request__unpack(NULL, length, body);
+    return request && (request->call_case == GUEST__REQUEST__CALL_FILE ||
+                       request->call_case == GUEST__REQUEST__CALL_WATCH ||
+                       request->call_case == GUEST__REQUEST__CALL_PORT);
+}
+
 static void send_requests(void *arg)
 {
     struct input *input = arg;
@@ -40,6 +49,8 @@ static void send_requests(void *arg)
     size_t count = 0;
     for (; input->size > 0 && count < CONNECTIONS_MAX; count++) {
         size_t length = MIN(input->data[0] & 0x7fU, input->size - 1);
+        if (reaches_the_host(input->data + 1, length))
+            break;
         uint32_t prefix = htonl((uint32_t)length);
         struct iovec frame[] = {{&prefix, sizeof(prefix)}, {(void *)(input->data + 1), length}};
         fds[count] = rig_connect();

@@ -2,6 +2,7 @@
 
 #include "process.h"
 #include "server.h"
+#include "watches/tracker.h"
 
 #include <signal.h>
 #include <sys/socket.h>
@@ -39,6 +40,7 @@ static int run(void *arg)
     struct coro *server = coro_start(serve, NULL);
     rig.body(arg);
     coro_stop(server);
+    tracker_stop();
     process_table_close();
     return 0;
 }

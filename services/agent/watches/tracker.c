@@ -191,7 +191,7 @@ static int refresh(struct root *root, struct error *err)
         result = opened == 0 ? catch_up(root, deadline) : 0;
     }
     if (result < 0)
-        return error_set(err, ERR_BUSY, "the filesystem of %.256s does not answer", root->path);
+        return error_set(err, ERR_PRECONDITION, "the filesystem of %.256s does not answer", root->path);
     if (root->is_partial || result > 0)
         root->tracker->lost_stamp = next_stamp();
     return 0;
@@ -234,7 +234,7 @@ static int enter(struct error *err)
 {
     int result = lock_acquire(&calling, deadline_in(PATIENCE_MS));
     if (result == ERR_TIMEOUT)
-        return error_set(err, ERR_BUSY, "an earlier call about changes is still at work");
+        return error_set(err, ERR_PRECONDITION, "an earlier call about changes is still at work");
     return result < 0 ? wait_error(err, result, "track changes") : 0;
 }
 

@@ -50,6 +50,7 @@ struct tree {
 
     _Alignas(struct inotify_event) char events[KIB(8)];
     size_t events_at, events_length;
+    uint32_t upload_cookie;
 
     /* Of the call under way. A NULL batch reports nothing. */
     struct tree_batch *batch;
@@ -173,9 +174,17 @@ static void descend(struct tree *tree, const char *path)
         watch(tree, path, IN_DONT_FOLLOW);
 }
 
+/* The name that an uploaded file has just before it replaces another. */
+static bool is_upload(const char *name)
+{
+    const char *digits = text_after(name, ".spaceport-");
+    return digits && text_is_made_of(digits, TEXT_HEX, 16);
+}
+
 static bool is_excluded(const struct tree *tree, const char *path)
 {
-    return globs_match(tree->spec.excludes, tree->spec.exclude_count, path,
+    return is_upload(strrchr(path, '/') + 1) ||
+           globs_match(tree->spec.excludes, tree->spec.exclude_count, path,
                        tree_below_root(tree->spec.root, path));
 }
 
@@ -272,7 +281,9 @@ static void take_own_event(struct tree *tree, struct directory *directory, uint3
 static void take_event(struct tree *tree, const struct inotify_event *event)
 {
     struct directory *directory = find(tree, event->wd);
-    if (event->mask & IN_Q_OVERFLOW)
+    if ((event->mask & IN_MOVED_FROM) && is_upload(event->name))
+        tree->upload_cookie = event->cookie;
+    else if (event->mask & IN_Q_OVERFLOW)
         start_over(tree);
     else if (directory && event->len == 0)
         take_own_event(tree, directory, event->mask);
@@ -281,7 +292,8 @@ static void take_event(struct tree *tree, const struct inotify_event *event)
         if (is_excluded(tree, path))
             return;
         bool is_directory = event->mask & IN_ISDIR;
-        report(tree, path, kind_of(event->mask), is_directory);
+        bool is_replaced = event->cookie && event->cookie == tree->upload_cookie;
+        report(tree, path, kind_of(is_replaced ? IN_MODIFY : event->mask), is_directory);
         if (is_directory && (event->mask & IN_MOVED_FROM))
             unwatch_beneath(tree, path);
         if (is_directory && tree->spec.recursive && (event->mask & (IN_CREATE | IN_MOVED_TO)))
@@ -319,15 +331,20 @@ static int fill_batch(void *arg)
     return 1;
 }
 
+static int fail_for_root(const struct tree *tree)
+{
+    bool is_missing = errno == ENOENT || errno == ENOTDIR;
+    return error_reason(tree->err, is_missing ? ERR_NOT_FOUND : ERR_INVALID,
+                        is_missing ? "no_path" : "", "watch %.256s: %m", tree->spec.root);
+}
+
 static int start(void *arg)
 {
     struct tree *tree = arg;
     const char *root = tree->spec.root;
     struct statx status;
     if (!look_at(root, 0, &status))
-        return errno == ENOTDIR || errno == ELOOP || errno == ENAMETOOLONG
-                   ? error_set(tree->err, ERR_INVALID, "watch %.256s: %m", root)
-                   : error_errno(tree->err, errno, "watch %.256s", root);
+        return fail_for_root(tree);
     tree->device_major = status.stx_dev_major;
     tree->device_minor = status.stx_dev_minor;
     if (!S_ISDIR(status.stx_mode)) {
@@ -342,7 +359,7 @@ static int start(void *arg)
         return error_errno(tree->err, errno, "make an inotify instance");
     tree->top_wd = watch(tree, tree->top, 0);
     if (tree->top_wd == ERR_NOT_FOUND)
-        return error_errno(tree->err, errno, "watch %.256s", root);
+        return fail_for_root(tree);
     if (!tree->spec.report_contents)
         list_silently(tree);
     return tree->has_failed ? tree->err->code : 0;
