@@ -18,7 +18,7 @@ struct stream {
 static int explain(struct error *err)
 {
     if (err->code == ERR_NOT_FOUND && text_equal(err->reason, "no_path"))
-        text_copy(err->reason, sizeof(err->reason), "resource=path");
+        text_copy(err->reason, sizeof(err->reason), REASON_NO_PATH);
     return error_failure(err->code);
 }
 
