@@ -296,7 +296,8 @@ static void take_event(struct tree *tree, const struct inotify_event *event)
         report(tree, path, kind_of(is_replaced ? IN_MODIFY : event->mask), is_directory);
         if (is_directory && (event->mask & IN_MOVED_FROM))
             unwatch_beneath(tree, path);
-        if (is_directory && tree->spec.recursive && (event->mask & (IN_CREATE | IN_MOVED_TO)))
+        /* An exchange of two directories leaves one at the name that the other has moved from. */
+        if (is_directory && tree->spec.recursive && (event->mask & (IN_CREATE | IN_MOVE)))
             descend(tree, path);
     }
 }
