@@ -63,9 +63,21 @@ static int read_number(const json_t *value, const char *place, uint32_t max, uin
 static bool is_reserved(const char *name)
 {
     static const char *const reserved[] = {
-        "accept-encoding", "connection", "content-length", "host", "http2-settings", "keep-alive",
-        "proxy-authenticate", "proxy-authorization", "proxy-connection", "range",
-        "space-credential", "te", "trailer", "transfer-encoding", "upgrade",
+        "accept-encoding",
+        "connection",
+        "content-length",
+        "host",
+        "http2-settings",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "range",
+        "space-credential",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
     };
     AUTO_FREE char *plain = xstrdup(name);
     for (char *at = plain; (at = strchr(at, '_'));)
@@ -296,7 +308,8 @@ static int read_limit(const json_t *input, struct credentials *credentials, stru
     credentials->limit_seconds = parse_period(json_get_text(input, "period") ?: "");
     if (credentials->limit_seconds == 0)
         return error_set(err, ERR_INVALID,
-                         LIMIT ".period: expected a whole number and a unit, from \"1s\" to \"1d\"");
+                         LIMIT
+                         ".period: expected a whole number and a unit, from \"1s\" to \"1d\"");
     json_object_set_new(credentials->canonical, LIMIT, json_deep_copy(input));
     return 0;
 }

@@ -41,8 +41,9 @@ static int check_credentials(const struct document *document, struct error *err)
     if (!credentials || credentials->count == 0)
         return 0;
     if (document->interception == INTERCEPT_OFF)
-        return error_set(err, ERR_INVALID,
-                         "network_credential_rules: they cannot work with tls_interception \"off\"");
+        return error_set(
+            err, ERR_INVALID,
+            "network_credential_rules: they cannot work with tls_interception \"off\"");
     struct index *exemptions = index_new(&document->exemptions, EXEMPTIONS);
     int result = 0;
     for (size_t i = 0; result == 0 && i < credentials->count; i++) {
@@ -61,9 +62,13 @@ static int check_credentials(const struct document *document, struct error *err)
 
 int document_read(const json_t *input, struct document *document, struct error *err)
 {
-    static const char *const known[] = {
-        "version", "egress", "tls_interception", EXEMPTIONS, "network_credential_rules",
-        "credential_rate_limit", NULL};
+    static const char *const known[] = {"version",
+                                        "egress",
+                                        "tls_interception",
+                                        EXEMPTIONS,
+                                        "network_credential_rules",
+                                        "credential_rate_limit",
+                                        NULL};
     if (check_members(input, "", known, err) < 0)
         return ERR_INVALID;
 

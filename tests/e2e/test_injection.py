@@ -220,7 +220,15 @@ def test_one_flag_gives_a_command_a_secret(stack, guest, origin, secret):
 def private_repository(standing_origins, tmp_path_factory):
     """A list, for tests to add to, of the passwords that the server accepts."""
     root, passwords = tmp_path_factory.mktemp("git"), []
-    git = ["git", "-C", root / "app.git", "-c", "user.name=Tests", "-c", "user.email=t@example.test"]
+    git = [
+        "git",
+        "-C",
+        root / "app.git",
+        "-c",
+        "user.name=Tests",
+        "-c",
+        "user.email=t@example.test",
+    ]
     (root / "app.git").mkdir()
     subprocess.run([*git, "init", "-q", "-b", "main"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Private work"], check=True)
@@ -277,7 +285,10 @@ def test_a_marker_is_stored_nowhere(stack, origin, private_repository):
         texts += [stack.redis("XRANGE", key, "-", "+") for key in stack.redis("KEYS", "*").split()]
         assert not [form for form in forms if form.decode() in "".join(texts)]
 
-        files = [*(stack.dir / "postgres/data/pg_wal").iterdir(), *stack.run_dir.glob("gateway/**/*")]
+        files = [
+            *(stack.dir / "postgres/data/pg_wal").iterdir(),
+            *stack.run_dir.glob("gateway/**/*"),
+        ]
         for path in [saved / "state", saved / "meta", *filter(lambda p: p.is_file(), files)]:
             assert not file_holds(path, *forms), path
         api.request("DELETE", f"/v1/snapshots/{snapshot}")

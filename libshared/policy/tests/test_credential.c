@@ -5,7 +5,7 @@
 #define ID "0190aaaa-bbbb-7ccc-8ddd-eeeeffff0000"
 #define POLICY(rules, more) \
     "{'egress':{'default_action':'allow'},'network_credential_rules':[" rules "]" more "}"
-#define RULE(id, destination, bindings, more)                                                 \
+#define RULE(id, destination, bindings, more)                                                     \
     "{'rule_id':'" id "','destination':{" destination "},'credential_header_bindings':[" bindings \
     "]" more "}"
 #define HOST "'exact_host':'a.test'"
@@ -50,7 +50,8 @@ static void an_error_names_its_place(UNUSED void **state)
         {POLICY(RULE("r", "'exact_host':'192.0.2.1'", "", ""), ""), ".exact_host: "},
         {POLICY(RULE("r", HOST ",'port':0", "", ""), ""), ".destination.port: "},
         {POLICY(RULE("r", HOST ",'path_prefix':'/a/..'", "", ""), ""), ".path_prefix: "},
-        {POLICY(RULE("r", HOST, HEADER("a", ""), ",'supported_http_methods':[]"), ""), "_methods: "},
+        {POLICY(RULE("r", HOST, HEADER("a", ""), ",'supported_http_methods':[]"), ""),
+         "_methods: "},
         {POLICY(RULE("r", HOST, HEADER("a", ""), ",'supported_http_methods':['TRACE']"), ""),
          "_methods[0]: TRACE"},
         {BINDING(""), ".credential_header_bindings: "},
@@ -96,11 +97,11 @@ static void a_host_gets_a_bounded_number_of_headers(UNUSED void **state)
 
 static void each_header_comes_from_the_first_rule_that_matches(UNUSED void **state)
 {
-    AUTO_JSON json_t *policy = parse(
-        POLICY(RULE("narrow", HOST ",'path_prefix':'/p'", HEADER("a", ""),
-                    ",'supported_http_methods':['GET']") "," RULE(
-                   "wide", HOST, HEADER("a", "") "," HEADER("b", ""), ""),
-               ""));
+    AUTO_JSON json_t *policy = parse(POLICY(
+        RULE("narrow", HOST ",'path_prefix':'/p'", HEADER("a", ""),
+             ",'supported_http_methods':['GET']") "," RULE("wide", HOST,
+                                                           HEADER("a", "") "," HEADER("b", ""), ""),
+        ""));
     AUTO(credentials_release) struct credentials *credentials = NULL;
     struct error err;
     assert_int_equal(credentials_read(policy, &credentials, &err), 0);

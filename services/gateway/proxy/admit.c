@@ -83,7 +83,8 @@ static int decide(struct session *session, const struct request *request, struct
 }
 
 int admit_request(struct session *session, const struct request *request,
-                  char ret[AUTHORITY_TEXT_SIZE], struct buf *target, struct injection **injection, struct refusal *refusal)
+                  char ret[AUTHORITY_TEXT_SIZE], struct buf *target, struct injection **injection,
+                  struct refusal *refusal)
 {
     if (session->doom.status) {
         *refusal = session->doom;
@@ -92,7 +93,8 @@ int admit_request(struct session *session, const struct request *request,
     struct authority claim = {0};
     struct verdict verdict = {0};
     if (decide(session, request, &claim, target, &verdict, refusal) < 0 ||
-        injection_begin(session, request, target->data ?: request->line.path, injection, refusal) < 0) {
+        injection_begin(session, request, target->data ?: request->line.path, injection, refusal) <
+            0) {
         session_report_refused(session, claim.host[0] ? claim.host : NULL, &request->line, refusal);
         return ERR_FORBIDDEN;
     }

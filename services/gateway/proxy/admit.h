@@ -14,9 +14,11 @@ struct request {
 
 /* Decides, reports the decision, and dials the origin for a connection's first request. On success
  * `ret` is the authority to send on; and under path rules `target`, which is otherwise left empty,
- * is the path and query to send. If the request gets secrets, the caller owns *injection. Fails with ERR_FORBIDDEN, having filled *refusal. Yields. */
+ * is the path and query to send. If the request gets secrets, the caller owns *injection. Fails
+ * with ERR_FORBIDDEN, having filled *refusal. Yields. */
 int admit_request(struct session *session, const struct request *request,
-                  char ret[AUTHORITY_TEXT_SIZE], struct buf *target, struct injection **injection, struct refusal *refusal);
+                  char ret[AUTHORITY_TEXT_SIZE], struct buf *target, struct injection **injection,
+                  struct refusal *refusal);
 
 /* The refusal of a CONNECT. */
 int refuse_tunnel(struct refusal *refusal);

@@ -77,7 +77,8 @@ void fields_mask(struct fields *fields, const struct mask *mask)
     mask_whole(mask, fields->text.data, fields->text.length);
 }
 
-nghttp2_nv *fields_list(const struct fields *fields, const char *authority, struct added_fields added, size_t *ret_count)
+nghttp2_nv *fields_list(const struct fields *fields, const char *authority,
+                        struct added_fields added, size_t *ret_count)
 {
     nghttp2_nv *list = xreallocarray(NULL, fields->count + added.count + 1, sizeof(*list));
     size_t count = 0;

@@ -27,4 +27,5 @@ void fields_mask(struct fields *fields, const struct mask *mask);
 
 /* Lists them for nghttp2, in an array that the caller frees. If `authority` is given, it takes the
  * place of any :authority and Host. The added fields are never put in a compression table. */
-nghttp2_nv *fields_list(const struct fields *fields, const char *authority, struct added_fields added, size_t *ret_count);
+nghttp2_nv *fields_list(const struct fields *fields, const char *authority,
+                        struct added_fields added, size_t *ret_count);

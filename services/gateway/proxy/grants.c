@@ -130,7 +130,7 @@ static void ask(const struct use *use, const char *path, uint32_t ahead, int64_t
 }
 
 static int hand_over(const struct use *use, const struct answer *grant, struct secret **ret,
-                  struct refusal *refusal)
+                     struct refusal *refusal)
 {
     if (grant->refusal.status) {
         *refusal = grant->refusal;

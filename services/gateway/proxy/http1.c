@@ -179,11 +179,13 @@ static int send_head(struct exchange *exchange)
     AUTO_FREE char *absolute = target.authority;
     exchange->line = (struct request_line){head->method, target.path};
 
-    struct request request = {exchange->line, http_head_get(head, "host"), absolute, next_name, head};
+    struct request request = {exchange->line, http_head_get(head, "host"), absolute, next_name,
+                              head};
     char authority[AUTHORITY_TEXT_SIZE];
     struct refusal refusal;
     AUTO_BUF struct buf normal = {0};
-    if (admit_request(exchange->session, &request, authority, &normal, &exchange->injection, &refusal) < 0) {
+    if (admit_request(exchange->session, &request, authority, &normal, &exchange->injection,
+                      &refusal) < 0) {
         http1_refuse(exchange->session, &refusal, exchange->is_head);
         return ERR_CLOSED;
     }
@@ -193,7 +195,7 @@ static int send_head(struct exchange *exchange)
                                     .is_old = head->minor_version == 0,
                                     .wants_websocket = forward_wants_websocket(head),
                                     .keep_alive = head->keep_alive,
- .mask = injection ? &injection->mask : NULL});
+                                    .mask = injection ? &injection->mask : NULL});
     AUTO_BUF struct buf out = {0};
     struct http_field fields[INJECTION_FIELDS_MAX];
     struct added_fields added = {fields, injection ? injection_fields(injection, fields) : 0};

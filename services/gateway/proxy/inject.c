@@ -219,7 +219,7 @@ static bool check_some(uint64_t first)
     LIST_FOREACH(injection, &injections.all, link)
         if (answered && injection->round == round && reply->reasons[injection->question][0])
             cut_off(injection, reply->reasons[injection->question],
-                   "the flow was closed because its secret may no longer be used");
+                    "the flow was closed because its secret may no longer be used");
     return answered && list.n_uses == QUESTIONS_MAX;
 }
 

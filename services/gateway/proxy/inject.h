@@ -1,7 +1,8 @@
 /* The secrets of one request, from its admission to the end of its reply.
  *
  * A request gets them only inside TLS that the gateway has verified. Its reply must be one that can
- * be masked. If a secret is revoked meanwhile, or its rule leaves the policy, the flow is closed. */
+ * be masked. If a secret is revoked meanwhile, or its rule leaves the policy, the flow is closed.
+ */
 #pragma once
 
 #include "http/parser.h"

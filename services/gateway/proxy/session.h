@@ -7,8 +7,8 @@
 
 /* Why a connection or a request gets nowhere. */
 struct refusal {
-    int status;     /* for HTTP; 0 if there is no refusal */
-    bool by_origin; /* the policy allows it, but the origin cannot be had */
+    int status;             /* for HTTP; 0 if there is no refusal */
+    bool by_origin;         /* the policy allows it, but the origin cannot be had */
     unsigned retry_after_s; /* 0 if there is no telling */
     char reason[48];
     char rule[VERDICT_RULE_SIZE]; /* "" if the cause is no rule */

@@ -28,7 +28,7 @@ struct half {
 
 struct stream {
     struct half halves[2];
-    size_t field_bytes; /* counted for life, since nghttp2 may be holding a copy */
+    size_t field_bytes;          /* counted for life, since nghttp2 may be holding a copy */
     struct injection *injection; /* or NULL */
     bool is_grpc;
     struct grpc_messages messages;
@@ -129,7 +129,8 @@ static ssize_t give_content(nghttp2_session *peer, int32_t id, uint8_t *out, siz
     *flags |= NGHTTP2_DATA_FLAG_EOF;
     if (half->fields.count > 0) {
         size_t count;
-        AUTO_FREE nghttp2_nv *trailers = fields_list(&half->fields, NULL, (struct added_fields){0}, &count);
+        AUTO_FREE nghttp2_nv *trailers =
+            fields_list(&half->fields, NULL, (struct added_fields){0}, &count);
         if (nghttp2_submit_trailer(peer, id, trailers, count) < 0)
             return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
@@ -196,7 +197,8 @@ static bool screen_reply(struct streams *streams, struct stream *stream, bool ha
         return false;
     }
     if (!half->has_head) {
-        const char *rest = text_after(fields_get(&half->fields, "content-type") ?: "", "application/grpc");
+        const char *rest =
+            text_after(fields_get(&half->fields, "content-type") ?: "", "application/grpc");
         stream->is_grpc = rest && *rest != '-';
     }
     if (has_fields)
@@ -234,14 +236,16 @@ static void pass_request(struct streams *streams, struct stream *stream)
     char authority[AUTHORITY_TEXT_SIZE];
     struct refusal refusal;
     AUTO_BUF struct buf normal = {0};
-    if (admit_request(streams->session, &request, authority, &normal, &stream->injection, &refusal) < 0) {
+    if (admit_request(streams->session, &request, authority, &normal, &stream->injection,
+                      &refusal) < 0) {
         respond_with_refusal(streams, stream, &refusal, text_equal(request.line.method, "HEAD"));
         return;
     }
 
     size_t count;
     struct http_field secrets[INJECTION_FIELDS_MAX];
-    struct added_fields added = {secrets, stream->injection ? injection_fields(stream->injection, secrets) : 0};
+    struct added_fields added = {
+        secrets, stream->injection ? injection_fields(stream->injection, secrets) : 0};
     AUTO_FREE nghttp2_nv *list = fields_list(fields, authority, added, &count);
     for (size_t i = 0; normal.data && i < count; i++) {
         if (text_equal((const char *)list[i].name, ":path")) {

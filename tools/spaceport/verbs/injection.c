@@ -42,8 +42,9 @@ static int parse_part(char *part, struct injection *injection, struct error *err
         json_object_update_new(binding,
                                json_pack("{s:s, s:s*}", "format", "basic", "username", part));
     else
-        return error_set(err, ERR_INVALID,
-                         "expected header=NAME, prefix=TEXT, basic[=USER] or host=NAME after a ','");
+        return error_set(
+            err, ERR_INVALID,
+            "expected header=NAME, prefix=TEXT, basic[=USER] or host=NAME after a ','");
     return 0;
 }
 
@@ -94,7 +95,8 @@ static int find_hosts(struct client *client, const char *sandbox_id, struct inje
 {
     const char *name = name_of(injection);
     bool is_id = uuid_is_valid(name);
-    AUTO_FREE char *path = xasprintf("/v1/credentials%s%s", is_id ? "" : "?name=", is_id ? "" : name);
+    AUTO_FREE char *path =
+        xasprintf("/v1/credentials%s%s", is_id ? "" : "?name=", is_id ? "" : name);
     AUTO_JSON json_t *secrets = NULL;
     if (client_list(client, path, &secrets, err) < 0)
         return error_failure(err->code);
@@ -116,7 +118,8 @@ static int find_hosts(struct client *client, const char *sandbox_id, struct inje
                                   json_pack("{s:s, s:i}", "exact_host", host, "port", HTTPS_PORT));
     }
     if (json_array_size(injection->destinations) == 0)
-        return error_set(err, ERR_INVALID, "%s names no exact host; write %s,host=NAME", name, name);
+        return error_set(err, ERR_INVALID, "%s names no exact host; write %s,host=NAME", name,
+                         name);
     return 0;
 }
 

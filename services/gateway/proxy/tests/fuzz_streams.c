@@ -1,11 +1,14 @@
 /* Plays both a guest and an origin against the pairing of HTTP/2 streams. No request for a denied
  * name may go out, and in whatever order streams end, all that they held must be given back.
  *
+ * Each input is played twice: the second time its requests get a secret.
+ *
  * The input is a list of frames, each a byte of side and type, and one each of flags, stream and
  * length, before its payload. */
 #include "proxy/streams.h"
 
 #include "base/text.h"
+#include "proxy/grants.h"
 
 #include <assert.h>
 #include <string.h>
@@ -55,19 +58,37 @@ void flow_unreserve(UNUSED struct flow *flow, UNUSED size_t bytes)
 {
 }
 
+static struct credentials *credentials;
+
+void grants_start(UNUSED struct rpc_channel *broker)
+{
+}
+
+void grants_stop(void)
+{
+}
+
+int grants_obtain(UNUSED struct flow *flow, const struct use *use, UNUSED const char *path,
+                  struct secret *ret[CREDENTIAL_HEADERS_MAX], UNUSED struct refusal *refusal)
+{
+    struct error err;
+    return secret_new(use->headers[0], "aba", 3, &ret[0], &err);
+}
+
+void grants_note_refusal(UNUSED struct flow *flow, UNUSED const struct use *use,
+                         UNUSED const char *path, UNUSED const struct refusal *refusal)
+{
+}
+
 const char *flow_sandbox_id(UNUSED const struct flow *flow)
 {
-    abort();
+    static const char id[UUID_SIZE];
+    return id;
 }
 
 struct credentials *flow_credentials(UNUSED const struct flow *flow)
 {
-    return NULL;
-}
-
-bool flow_itemize_use(UNUSED struct flow *flow)
-{
-    abort();
+    return credentials;
 }
 
 void flow_revoke(UNUSED struct flow *flow, UNUSED const char *name, UNUSED const char *rule,
@@ -148,6 +169,7 @@ static int run(void *arg)
 
     struct flow flow = {.name = ALLOWED, .port = 443};
     struct session session = {.flow = &flow, .name = ALLOWED, .protocol = "https"};
+    session.origin.tls = (SSL *)&flow; /* only compared with NULL */
     struct streams streams;
     streams_open(&streams, &session);
     play(&streams, *(struct input *)arg, witness);
@@ -159,5 +181,17 @@ static int run(void *arg)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    return loop_run(run, &(struct input){data, size});
+    loop_run(run, &(struct input){data, size});
+
+    AUTO_JSON json_t *policy =
+        json_pack("{s:[{s:s, s:{s:s}, s:[{s:s, s:s}]}]}", "network_credential_rules", "rule_id",
+                  "r", "destination", "exact_host", ALLOWED, "credential_header_bindings",
+                  "header_name", "key", "secret_name", "s");
+    struct error err;
+    if (credentials_read(policy, &credentials, &err) < 0)
+        abort();
+    loop_run(run, &(struct input){data, size});
+    assert(credentials->references == 1);
+    credentials_release(&credentials);
+    return 0;
 }
