@@ -54,7 +54,7 @@ int ledger_begin(struct ledger *ledger, const char *key, const char *request, bo
     struct ledger_entry *entry = find(ledger, key);
     bool is_bound = entry && !has_lapsed(entry, now_ms);
     if (is_bound && !text_equal(entry->request, request))
-        return error_reason(err, ERR_CONFLICT, "idempotency_conflict",
+        return error_reason(err, ERR_CONFLICT, "key_conflict",
                             "this Idempotency-Key was used for a different request");
     if (!is_bound || !replays || now_ms - entry->ended_ms >= LEDGER_REPLAY_MS) {
         entry = entry ?: make_room(ledger, now_ms);

@@ -1,5 +1,6 @@
 #include "core/transfer.h"
 
+#include "base/text.h"
 #include "core/idle.h"
 #include "guest/frame.h"
 #include "loop/loop.h"
@@ -42,6 +43,8 @@ static int explain(int code, struct error *err)
         return error_reason(err, ERR_UNAVAILABLE, "stalled",
                             "the sandbox's filesystem has not answered for %" PRId64 " s",
                             settings.api_transfer_stall_s);
+    if (code == ERR_CONFLICT && text_equal(err->reason, "key_conflict"))
+        text_copy(err->reason, sizeof(err->reason), REASON_KEY_CONFLICT);
     if (code == ERR_CLOSED)
         return error_set(err, ERR_UNAVAILABLE, "the sandbox broke off the transfer");
     return error_failure(code);
