@@ -254,7 +254,7 @@ def test_a_fork_inherits_the_changes_and_a_rollback_voids_cursors(stack, sandbox
 def test_the_watch_verb_prints_changes_until_the_directory_goes(stack, guest):
     with running(stack, "watch", "-r", f"{guest.id}:{guest.dir}") as process:
         assert b"watching" in process.stderr.readline()
-        guest.sh("mkdir \"$(printf 'a\\033b')\"; rm -r \"$PWD\"")
+        guest.sh('mkdir "$(printf \'a\\033b\')"; rm -r "$PWD"')
         assert process.stdout.read().decode().splitlines() == [
             f"created   {guest.dir}/a?b",
             f"removed   {guest.dir}/a?b",

@@ -26,7 +26,7 @@ void journal_clear(struct journal *journal);
 void journal_note(struct journal *journal, const char *path, uint32_t root, Guest__ChangeKind kind,
                   int64_t stamp);
 
-/* The paths with a later change, oldest first, and only the kinds of those changes. The caller frees
- * the array, whose paths are valid until the journal changes. */
+/* The paths with a later change, oldest first, and only the kinds of those changes. The caller
+ * frees the array, whose paths are valid until the journal changes. */
 Guest__ChangedFile *journal_list(const struct journal *journal, int64_t after_stamp,
                                  size_t *ret_count);

@@ -152,7 +152,8 @@ static int plan(struct tracker *tracker, const char *user, const Guest__EnableCh
     for (size_t i = 0; i < (call->n_roots ?: ARRAY_LEN(defaults)); i++) {
         struct root *root = &tracker->roots[tracker->root_count++];
         root->tracker = tracker;
-        if (watches_resolve(user, call->n_roots ? call->roots[i] : defaults[i], &root->path, err) < 0)
+        if (watches_resolve(user, call->n_roots ? call->roots[i] : defaults[i], &root->path, err) <
+            0)
             return err->code;
         buf_append(&tracker->identity, root->path, strlen(root->path) + 1);
     }
@@ -191,7 +192,8 @@ static int refresh(struct root *root, struct error *err)
         result = opened == 0 ? catch_up(root, deadline) : 0;
     }
     if (result < 0)
-        return error_set(err, ERR_PRECONDITION, "the filesystem of %.256s does not answer", root->path);
+        return error_set(err, ERR_PRECONDITION, "the filesystem of %.256s does not answer",
+                         root->path);
     if (root->is_partial || result > 0)
         root->tracker->lost_stamp = next_stamp();
     return 0;
@@ -212,9 +214,11 @@ static int send_list(int fd, const Guest__ListChanges *call, struct error *err)
         list.retained_stamp = MAX(current->observed_stamp, lost_stamp);
         list.roots = roots;
         for (const struct root *root = current->roots; list.n_roots < current->root_count; root++)
-            roots[list.n_roots++] = (ProtobufCBinaryData){strlen(root->path), (uint8_t *)root->path};
+            roots[list.n_roots++] =
+                (ProtobufCBinaryData){strlen(root->path), (uint8_t *)root->path};
         if (call) {
-            int64_t after = call->window_us > 0 ? list.now_stamp - call->window_us : call->after_stamp;
+            int64_t after =
+                call->window_us > 0 ? list.now_stamp - call->window_us : call->after_stamp;
             list.overflowed = lost_stamp > MAX(after, 0);
             files = journal_list(&current->journal, after, &list.n_files);
             list.files = pointers = xcalloc(list.n_files + 1, sizeof(Guest__ChangedFile *));

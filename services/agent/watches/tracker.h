@@ -1,7 +1,8 @@
 /* Change tracking: the guest's one record of which files have changed. It is in the agent's memory,
  * so it travels with snapshots and forks, and ends with a stop.
  *
- * Each call answers with a ChangeList. Fails with ERR_PRECONDITION if an earlier one is stuck. Yields. */
+ * Each call answers with a ChangeList. Fails with ERR_PRECONDITION if an earlier one is stuck.
+ * Yields. */
 #pragma once
 
 #include "base/error.h"

@@ -25,9 +25,9 @@
 #define TREES_MAX_BYTES MIB(4)
 #define DIRECTORY_OVERHEAD_BYTES 48
 
-#define EVENTS                                                                     \
-    (IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_DELETE_SELF | \
-     IN_MOVE_SELF | IN_EXCL_UNLINK | IN_ONLYDIR)
+#define EVENTS                                                                                 \
+    (IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF | \
+     IN_EXCL_UNLINK | IN_ONLYDIR)
 
 struct directory {
     int wd;
@@ -163,7 +163,8 @@ static int watch(struct tree *tree, const char *path, uint32_t flags)
 /* It asks no server of a network or FUSE filesystem. */
 static bool look_at(const char *path, int flags, struct statx *ret)
 {
-    return statx(AT_FDCWD, path, flags | AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, STATX_TYPE, ret) == 0;
+    return statx(AT_FDCWD, path, flags | AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, STATX_TYPE, ret) ==
+           0;
 }
 
 static void descend(struct tree *tree, const char *path)
@@ -214,9 +215,9 @@ static bool list_next(struct tree *tree)
 
     AUTO_FREE char *path = join(tree->listing_path, entry->d_name);
     struct statx status;
-    bool is_directory = entry->d_type == DT_UNKNOWN
-                            ? look_at(path, AT_SYMLINK_NOFOLLOW, &status) && S_ISDIR(status.stx_mode)
-                            : entry->d_type == DT_DIR;
+    bool is_directory = entry->d_type == DT_UNKNOWN ? look_at(path, AT_SYMLINK_NOFOLLOW, &status) &&
+                                                          S_ISDIR(status.stx_mode)
+                                                    : entry->d_type == DT_DIR;
     if ((!is_directory && !tree->batch) || is_excluded(tree, path))
         return true;
     report(tree, path, GUEST__CHANGE_KIND__CHANGE_KIND_CREATED, is_directory);
@@ -352,8 +353,8 @@ static int start(void *arg)
         tree->only_name = strrchr(root, '/') + 1;
         tree->spec.recursive = false;
     }
-    tree->top = xstrndup(root, tree->only_name ? (size_t)MAX(tree->only_name - root - 1, 1)
-                                               : strlen(root));
+    tree->top =
+        xstrndup(root, tree->only_name ? (size_t)MAX(tree->only_name - root - 1, 1) : strlen(root));
 
     tree->fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     if (tree->fd < 0)

@@ -14,7 +14,7 @@
 struct tree_spec {
     const char *root; /* absolute, and without a slash at its end unless it is "/" */
     bool recursive;
-    bool report_contents; /* what is there at the start, as created */
+    bool report_contents;  /* what is there at the start, as created */
     char *const *excludes; /* see globs.h */
     size_t exclude_count;
 };
@@ -45,8 +45,8 @@ void tree_close(struct tree *tree);
 int tree_fd(const struct tree *tree);
 
 /* Replaces the batch by changes that have happened. Returns 0 if those are all, and 1 if it should
- * be called again without waiting. Fails as tree_open() does when a new directory cannot be watched;
- * the batch is valid even then, and the rest of the tree is still watched. Yields. */
+ * be called again without waiting. Fails as tree_open() does when a new directory cannot be
+ * watched; the batch is valid even then, and the rest of the tree is still watched. Yields. */
 int tree_read(struct tree *tree, struct tree_batch *batch, struct error *err);
 void tree_batch_free(struct tree_batch *batch);
 

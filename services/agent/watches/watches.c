@@ -59,8 +59,9 @@ static int send_changes(int fd, struct tree *tree, struct error *err)
     if (send_batch(fd, &batch, err) < 0)
         return err->code;
     for (int more = 0; !batch.gone;) {
-        if (coro_is_canceled() || (!more && (coro_sleep(GATHER_MS) < 0 ||
-                                             coro_wait_fd(tree_fd(tree), WAIT_READ, NO_DEADLINE) < 0)))
+        if (coro_is_canceled() ||
+            (!more && (coro_sleep(GATHER_MS) < 0 ||
+                       coro_wait_fd(tree_fd(tree), WAIT_READ, NO_DEADLINE) < 0)))
             return wait_error(err, ERR_CANCELED, "wait for changes");
         more = tree_read(tree, &batch, err);
         if ((batch.count > 0 || batch.lost || batch.gone) && send_batch(fd, &batch, err) < 0)
@@ -81,7 +82,8 @@ static int watch_path(int fd, const char *user, const Guest__WatchPath *call, st
 
     watch_count++;
     struct tree *tree = NULL;
-    int result = tree_open(&(struct tree_spec){.root = root, .recursive = call->recursive}, &tree, err);
+    int result =
+        tree_open(&(struct tree_spec){.root = root, .recursive = call->recursive}, &tree, err);
     if (result == 0) {
         struct watch watch = {fd, coro_self()};
         struct coro *lookout = coro_start(await_hangup, &watch);

@@ -131,7 +131,8 @@ void watch_close(struct watch **pointer)
  * sandbox should be running. */
 static int reconnect(struct watch *watch, struct error *err)
 {
-    AUTO_WATCH struct queue_watch *changes = queue_watch_start(core.queue, watch->grant->sandbox_id);
+    AUTO_WATCH struct queue_watch *changes =
+        queue_watch_start(core.queue, watch->grant->sandbox_id);
     int64_t give_up = NO_DEADLINE;
     /* Without a pause, a guest that hangs up at once would keep us spinning. */
     while (coro_sleep(RETRY_MS) == 0) {
@@ -188,7 +189,8 @@ int changes_check(const Guest__Reply *reply, struct error *err)
     /* Otherwise one long root, repeated for each file, would make a huge response. */
     for (size_t i = 0; i < list->n_files; i++) {
         const Guest__ChangedFile *file = list->files[i];
-        const ProtobufCBinaryData *root = file->root < list->n_roots ? &list->roots[file->root] : NULL;
+        const ProtobufCBinaryData *root =
+            file->root < list->n_roots ? &list->roots[file->root] : NULL;
         if (!root || root->len == 0 || root->len > file->path.len ||
             memcmp(root->data, file->path.data, root->len) != 0)
             return fail_for_nonsense(err);

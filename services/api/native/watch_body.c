@@ -86,7 +86,8 @@ int body_changes_enable(json_t *body, struct changes_spec *spec, struct error *e
     spec->user = json_string_value(user) ?: "";
     message->roots = spec->roots;
     for (size_t i = 0; i < CHANGE_ROOTS_MAX && paths[i]; i++)
-        spec->roots[message->n_roots++] = (ProtobufCBinaryData){strlen(paths[i]), (uint8_t *)paths[i]};
+        spec->roots[message->n_roots++] =
+            (ProtobufCBinaryData){strlen(paths[i]), (uint8_t *)paths[i]};
     message->include_globs = spec->includes;
     message->n_include_globs = json_array_size(includes);
     message->exclude_globs = spec->excludes;

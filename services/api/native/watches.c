@@ -116,9 +116,9 @@ static int reply_state(struct call *call, const Guest__WatchCall *request, struc
     if (changes_call(call->org_id, call->sandbox_id, request, &reply, err) < 0)
         return explain(err);
     AUTO_JSON json_t *all = changes_render(reply->watch->changes);
-    return call_reply(call, json_pack("{s:b, s:O}", "monitoring_enabled",
-                                      reply->watch->changes->enabled, "observed_since",
-                                      json_object_get(all, "observed_since")));
+    return call_reply(call,
+                      json_pack("{s:b, s:O}", "monitoring_enabled", reply->watch->changes->enabled,
+                                "observed_since", json_object_get(all, "observed_since")));
 }
 
 int enable_changes(struct call *call, struct error *err)

@@ -22,7 +22,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_MESSAGE Guest__Reply *reply = guest__reply__unpack(NULL, size, data);
     if (reply && changes_check(reply, &err) == 0) {
         AUTO_JSON json_t *rendered = changes_render(reply->watch->changes);
-        assert(json_array_size(json_object_get(rendered, "files")) == reply->watch->changes->n_files);
+        assert(json_array_size(json_object_get(rendered, "files")) ==
+               reply->watch->changes->n_files);
     }
     return 0;
 }

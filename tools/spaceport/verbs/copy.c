@@ -1,5 +1,5 @@
-/* `cp`. Everything travels as a tar stream. Where it lands is settled here, from the operands alone:
- * the sandbox has no say in it. */
+/* `cp`. Everything travels as a tar stream. Where it lands is settled here, from the operands
+ * alone: the sandbox has no say in it. */
 #include "verbs/verbs.h"
 
 #include "base/fs.h"
@@ -168,7 +168,8 @@ static int find_remote_target(struct copy *copy, struct pack_source *source, con
         text_equal(reply_text(json_object_get(reply, "entry"), "file_type"), "directory");
     if (!is_inside && reply && S_ISDIR(status.st_mode))
         return error_set(err, ERR_CONFLICT, "cannot replace %s by a directory", to->whole);
-    if (!is_inside && (text_equal(to->name, ".") || (to->ends_in_slash && !S_ISDIR(status.st_mode))))
+    if (!is_inside &&
+        (text_equal(to->name, ".") || (to->ends_in_slash && !S_ISDIR(status.st_mode))))
         return error_set(err, ERR_NOT_FOUND, "there is no directory %s", to->whole);
     source->name = is_inside ? copy->from.name : to->name;
     *directory = is_inside ? to->whole : to->parent;
@@ -187,9 +188,9 @@ static int copy_in(struct copy *copy, struct error *err)
     struct client_upload *upload = NULL;
     if (client_upload_open(copy->client, "PUT", url, "application/x-tar", &upload, err) < 0)
         return error_failure(err->code);
-    int result = is_stdio(&copy->from)
-                     ? pass_stdin(copy, upload, err)
-                     : pack_tar(&source, (struct pack_sink){write_upload, upload}, &copy->meter, err);
+    int result = is_stdio(&copy->from) ? pass_stdin(copy, upload, err)
+                                       : pack_tar(&source, (struct pack_sink){write_upload, upload},
+                                                  &copy->meter, err);
     if (result == 0)
         result = client_upload_finish(upload, NULL, err);
     client_upload_close(upload);

@@ -88,8 +88,8 @@ static int pack_contents(struct packer *packer, int fd, const char *path, la_int
 static int pack_entry(struct packer *packer, const FTSENT *file)
 {
     const char *path = file->fts_path, *below = path + strlen(packer->source->path);
-    AUTO_FREE char *name = xasprintf("%s%s%s", packer->source->name,
-                                     *below && *below != '/' ? "/" : "", below);
+    AUTO_FREE char *name =
+        xasprintf("%s%s%s", packer->source->name, *below && *below != '/' ? "/" : "", below);
     const struct stat *status = file->fts_statp;
     AUTO(free_entry) struct archive_entry *entry = archive_entry_new();
     if (!entry)
@@ -158,8 +158,9 @@ static int pack_all(struct packer *packer)
             return error_failure(packer->err->code);
     if (errno)
         return error_errno(packer->err, errno, "read %s", packer->source->path);
-    return archive_write_close(archive) == ARCHIVE_OK && !packer->has_failed ? 0
-                                                                             : fail_to_write(packer);
+    return archive_write_close(archive) == ARCHIVE_OK && !packer->has_failed
+               ? 0
+               : fail_to_write(packer);
 }
 
 int pack_tar(const struct pack_source *source, struct pack_sink sink, struct meter *meter,
@@ -168,8 +169,9 @@ int pack_tar(const struct pack_source *source, struct pack_sink sink, struct met
     if (meter->is_shown)
         meter->total_bytes = measure(source);
     AUTO_FREE char *piece = xmalloc(PIECE_BYTES);
-    struct packer packer = {source, sink, meter, archive_write_new(),
-                            archive_entry_linkresolver_new(), piece, .err = err};
+    struct packer packer = {
+        source, sink,      meter, archive_write_new(), archive_entry_linkresolver_new(),
+        piece,  .err = err};
     if (!packer.archive || !packer.links)
         abort();
     int result = pack_all(&packer);

@@ -11,7 +11,7 @@ struct pack_sink {
 
 struct pack_source {
     const char *path;
-    bool follow; /* if `path` itself is a symlink */
+    bool follow;      /* if `path` itself is a symlink */
     const char *name; /* of its entry; with ".", only what is in it is packed */
 };
 

@@ -29,7 +29,8 @@ static void print_event(const struct watcher *watcher, const json_t *event)
         print_json_line(event);
         return;
     }
-    AUTO_FREE char *line = xasprintf("%-8s  %s", reply_text(event, "kind"), reply_text(event, "path"));
+    AUTO_FREE char *line =
+        xasprintf("%-8s  %s", reply_text(event, "kind"), reply_text(event, "path"));
     print_line(line);
 }
 
@@ -55,12 +56,13 @@ static int on_event(const struct watcher *watcher, const struct sse_parser *pars
     else if (text_equal(type, "attached") || text_equal(type, "resync_required"))
         print_gap(watcher);
     else if (text_equal(type, "error"))
-        return error_set(err,
-                         json_is_true(json_object_get(event, "retryable")) ? ERR_UNAVAILABLE
-                                                                           : ERR_INTERNAL,
-                         "%s", reply_text(event, "message"));
-    else if (text_equal(type, "closed") && !text_equal(reply_text(event, "reason"), "backend_closed"))
-        return error_set(err, ERR_FORBIDDEN, "the watch was ended: %s", reply_text(event, "reason"));
+        return error_set(
+            err, json_is_true(json_object_get(event, "retryable")) ? ERR_UNAVAILABLE : ERR_INTERNAL,
+            "%s", reply_text(event, "message"));
+    else if (text_equal(type, "closed") &&
+             !text_equal(reply_text(event, "reason"), "backend_closed"))
+        return error_set(err, ERR_FORBIDDEN, "the watch was ended: %s",
+                         reply_text(event, "reason"));
     return text_equal(type, "closed");
 }
 
@@ -89,8 +91,8 @@ static int watch_once(struct client *client, const char *url, const json_t *body
         return error_failure(err->code);
     const json_t *attach = json_object_get(session, "attach");
     struct client_stream *stream = NULL;
-    if (client_stream_open(client, reply_text(attach, "events_url"), reply_text(attach, "token"), "",
-                           &stream, err) < 0)
+    if (client_stream_open(client, reply_text(attach, "events_url"), reply_text(attach, "token"),
+                           "", &stream, err) < 0)
         return error_failure(err->code);
     int result = read_events(watcher, stream, err);
     client_stream_close(stream);
@@ -112,7 +114,8 @@ int verb_watch(struct client *client, const struct args *args, struct error *err
     struct watcher watcher = {.path = target.whole, .as_json = args_get(args, OPTION_JSON)};
     for (;;) {
         int result = watch_once(client, url, body, &watcher, err);
-        if ((result != ERR_CLOSED && !error_is_transient(result)) || clock_ms() > watcher.give_up_at)
+        if ((result != ERR_CLOSED && !error_is_transient(result)) ||
+            clock_ms() > watcher.give_up_at)
             return result;
         if (client_pause(client, RETRY_MS, err) < 0)
             return error_failure(err->code);

@@ -13,6 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     size_t used = MIN(strlen(pattern) + 1, size);
     AUTO_FREE char *path = xasprintf("/%.*s", (int)(size - used), data + used);
     AUTO_FREE char *inside = xasprintf("%s/x", path);
-    assert(!globs_match(&pattern, 1, path, path + 1) || globs_match(&pattern, 1, inside, inside + 1));
+    assert(!globs_match(&pattern, 1, path, path + 1) ||
+           globs_match(&pattern, 1, inside, inside + 1));
     return 0;
 }

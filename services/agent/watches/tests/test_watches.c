@@ -151,7 +151,8 @@ static void flood(struct tree *tree, UNUSED const char *top, char *root)
     AUTO_BUF struct buf limit = {0};
     struct error err;
     uint64_t queue_max = 0;
-    assert_int_equal(fs_read(AT_FDCWD, "/proc/sys/fs/inotify/max_queued_events", 32, &limit, &err), 0);
+    assert_int_equal(fs_read(AT_FDCWD, "/proc/sys/fs/inotify/max_queued_events", 32, &limit, &err),
+                     0);
     assert_true(text_to_u64(text_trim(limit.data), INT32_MAX, &queue_max));
     AUTO_CLOSE int fd = open(root, O_DIRECTORY | O_CLOEXEC);
     assert_true(mkdirat(fd, "a", 0755) == 0 && mkdirat(fd, "b", 0755) == 0);

@@ -3,7 +3,7 @@
 
 #include "verbs/verb_fn.h"
 
-#define FILES_OPTIONS(X)                                                               \
+#define FILES_OPTIONS(X)                                                                \
     X(COPY_FOLLOW, "follow-link", 'L', NULL, "if SOURCE is a symlink, copy its target") \
     X(COPY_QUIET, "quiet", 'q', NULL, "show no progress")
 

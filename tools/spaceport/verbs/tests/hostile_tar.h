@@ -1,7 +1,7 @@
 /* Turns any bytes into an archive that tries to get out, unpacks it, and says what harm it did.
  *
- * Its names come from fixed lists, and the scene lies deep in a temporary directory, so that even an
- * unpacker without any guard could reach nothing else:
+ * Its names come from fixed lists, and the scene lies deep in a temporary directory, so that even
+ * an unpacker without any guard could reach nothing else:
  *
  *     outside/secret   parent/sibling   parent/target/{old, door -> outside, twin = secret}
  */
@@ -25,11 +25,26 @@
 
 /* "@" stands for the scene. */
 static const char *const hostile_names[] = {
-    "top",           "top/a",          "top/b",           "top/a/secret",
-    "top/a/new",     "top/b/new",      "top/old",         "top/door",
-    "top/door/new",  "top/door/secret", "top/twin",       "./top//a/",
-    "top/../sibling", "top/../../outside/secret", "../sibling", "topper",
-    "sibling",       "@/outside/secret", "@/outside/new", ".",
+    "top",
+    "top/a",
+    "top/b",
+    "top/a/secret",
+    "top/a/new",
+    "top/b/new",
+    "top/old",
+    "top/door",
+    "top/door/new",
+    "top/door/secret",
+    "top/twin",
+    "./top//a/",
+    "top/../sibling",
+    "top/../../outside/secret",
+    "../sibling",
+    "topper",
+    "sibling",
+    "@/outside/secret",
+    "@/outside/new",
+    ".",
 };
 static const char *const hostile_symlinks[] = {"@/outside", "@/outside/secret", "../../outside",
                                                "../sibling"};
