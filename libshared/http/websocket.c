@@ -138,8 +138,9 @@ int websocket_read(struct websocket *ws, struct buf *out, int64_t deadline, stru
     while ((r = ws_codec_next(ws->codec, out, err)) == 0) {
         if (clock_ms() >= deadline)
             return wait_error(err, ERR_TIMEOUT, "read the WebSocket");
+        /* A client that can no longer be written to may have left last words. */
         ssize_t left = send_some(ws, err);
-        if (left < 0 || ((size_t)left > BACKLOG_MAX && flush_until(ws, deadline, err) < 0))
+        if (left > (ssize_t)BACKLOG_MAX && flush_until(ws, deadline, err) < 0)
             return error_failure(err->code);
         r = coro_wait_fd(ws->connection->fd, WAIT_READ | (left > 0 ? WAIT_WRITE : 0),
                          MIN(deadline, ws->quiet_since + heartbeat_ms));

@@ -14,7 +14,8 @@ int websocket_check(struct http_exchange *exchange, struct error *err);
 int websocket_accept(struct http_exchange *exchange, const char *protocol, size_t message_max_bytes,
                      struct websocket **ret, struct error *err);
 
-/* Replaces *out by the next message, and returns its ws_type. Meanwhile it answers pings, and sends
+/* Replaces *out by the next message, and returns its ws_type. Meanwhile it sends what is
+ * queued, answers pings, and sends
  * its own when all is quiet. Yields. It can be called again after ERR_TIMEOUT. Also fails with
  * ERR_CLOSED, ERR_TOO_LARGE, ERR_PROTOCOL and ERR_CANCELED. */
 int websocket_read(struct websocket *ws, struct buf *out, int64_t deadline, struct error *err);

@@ -4,11 +4,11 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "core/grant.h"
 #include "core/idle.h"
 #include "core/node.h"
-#include "core/session.h"
+#include "core/tap.h"
 #include "metrics/metrics.h"
-#include "node.pb-c.h"
 #include "queue/queue.h"
 #include "settings/settings.h"
 
@@ -33,6 +33,7 @@ METRIC_COUNTER(reconnects, "space_api_stream_reconnects_total",
 
 struct reader {
     char session_id[UUID_SIZE];
+    char org_id[UUID_SIZE];
     char *process_id;
     struct coro *lookout;
     struct idle_hold hold;
@@ -47,9 +48,11 @@ struct reader {
     bool exit_noted;
 
     json_t *command, *sandbox_env; /* NULL once the process is known to have started */
-    struct rpc_stream *stream;     /* NULL while the node is away */
-    Guest__ProcessEvent *message;  /* what the latest event points into */
+    struct input *input;
+    struct tap *tap; /* NULL while the node is away */
     uint32_t pid;
+    bool has_terminal;
+    int64_t next_access_ms;
     uint64_t after_seq;
     int64_t history; /* of the sandbox, in which after_seq has its meaning */
     bool skipped;
@@ -109,44 +112,26 @@ static void look_out(void *arg)
             queue_watch_wait(watch, NO_DEADLINE);
 }
 
-static int check_token(const PGresult *rows, const char *session_id, struct error *err)
-{
-    const char *owner = db_text(rows, 0, "token_owner");
-    if (!owner)
-        return error_set(err, ERR_UNAUTHORIZED, "the attach token is unknown, expired or replaced");
-    if (!text_equal(owner, session_id))
-        return error_set(err, ERR_FORBIDDEN, "the attach token belongs to another session");
-    if (text_equal(db_text(rows, 0, "session_state"), "revoked"))
-        return error_set(err, ERR_UNAUTHORIZED, "the session has been revoked");
-    if (db_bool(rows, 0, "expired"))
-        return error_set(err, ERR_UNAUTHORIZED, "the session has expired");
-    return 0;
-}
-
-int reader_open(const char *session_id, const char *token, struct reader **ret, struct error *err)
+int reader_open(enum session_kind kind, const char *session_id, const char *token, struct reader **ret, struct error *err)
 {
     char hash[DIGEST_SIZE];
     secret_hash(token, hash);
     AUTO_ROWS PGresult *rows = NULL;
     int r =
         core_query("SELECT " ROUTE_COLUMNS
-                   ", s.command, s.expires_at <= now() AS expired, " SESSION_PROCESS_COLUMN ", "
+                   ", b.org_id, s.command, " SESSION_PROCESS_COLUMN ", "
                    "  least(b.accessed_at, b.command_at) <= now() AS was_idle, "
                    "  CASE WHEN s.command IS NOT NULL THEN command_env(b) END AS env, "
-                   "  (SELECT session_id FROM attach_tokens "
-                   "   WHERE token_hash = $2 AND expires_at > now()) AS token_owner " ROUTE_TABLES
-                   "WHERE s.id = $1",
-                   DB_ARGS(session_id, hash), &rows, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such session");
-    r = check_token(rows, session_id, err);
-    if (r == 0)
-        r = core_stream_enter(err);
-    if (r < 0)
-        return r;
+                   GRANT_COLUMNS ROUTE_TABLES "WHERE s.id = $1 AND s.kind = $3",
+                   DB_ARGS(session_id, hash, session_kind_name(kind)), &rows, err);
+    if (r < 0 || grant_check(rows, session_id, err) < 0)
+        return error_failure(err->code);
+    if (core_stream_enter(err) < 0)
+        return error_reason(err, ERR_LIMIT, REASON_TOO_MANY_STREAMS, "%s", err->message);
 
     AUTO_READER struct reader *reader = xcalloc(1, sizeof(*reader));
     text_copy(reader->session_id, UUID_SIZE, session_id);
+    text_copy(reader->org_id, UUID_SIZE, db_text(rows, 0, "org_id"));
     reader->process_id = xstrdup(db_text(rows, 0, "process_id"));
     take_route(reader, rows);
     reader->history = reader->route.history;
@@ -173,8 +158,7 @@ void reader_close(struct reader **pointer)
         return;
     coro_stop(reader->lookout);
     idle_hold_release(&reader->hold);
-    rpc_stream_close(reader->stream);
-    message_free(reader->message);
+    tap_close(reader->tap);
     json_decref(reader->command);
     json_decref(reader->sandbox_env);
     free(reader->address);
@@ -183,56 +167,21 @@ void reader_close(struct reader **pointer)
     core_stream_leave();
 }
 
-static struct rpc_stream *open_stream(const struct reader *reader)
+/* The first event must be `started`. */
+static int await_start(struct reader *reader, struct error *err)
 {
-    const json_t *stored_argv = json_object_get(reader->command, "argv");
-    AUTO_FREE char **argv = xcalloc(json_array_size(stored_argv) + 1, sizeof(*argv));
-    Guest__Command command = GUEST__COMMAND__INIT;
-    command.argv = argv;
-    for (; command.n_argv < json_array_size(stored_argv); command.n_argv++)
-        argv[command.n_argv] =
-            (char *)json_string_value(json_array_get(stored_argv, command.n_argv));
-    command.cwd = (char *)(json_get_text(reader->command, "cwd") ?: "");
-    command.user = (char *)(json_get_text(reader->command, "user") ?: "");
-    command.timeout_ms =
-        (uint64_t)json_integer_value(json_object_get(reader->command, "timeout_ms"));
-
-    AUTO_JSON json_t *env = json_object();
-    json_object_update(env, reader->sandbox_env);
-    json_object_update(env, json_object_get(reader->command, "env"));
-    AUTO_FREE Guest__Variable *variables = xcalloc(json_object_size(env) + 1, sizeof(*variables));
-    AUTO_FREE Guest__Variable **pointers =
-        xcalloc(json_object_size(env) + 1, sizeof(Guest__Variable *));
-    command.env = pointers;
-    const char *name;
-    json_t *value;
-    json_object_foreach(env, name, value) {
-        Guest__Variable *variable = &variables[command.n_env];
-        guest__variable__init(variable);
-        variable->name = (char *)name;
-        variable->value = (char *)json_string_value(value);
-        pointers[command.n_env++] = variable;
-    }
-
-    Guest__Attach attach = GUEST__ATTACH__INIT;
-    attach.process_id = reader->process_id;
-    attach.command = reader->command ? &command : NULL;
-    attach.after_seq = reader->after_seq;
-    Node__AttachRequest request = NODE__ATTACH_REQUEST__INIT;
-    request.sandbox_id = (char *)reader->route.sandbox_id;
-    request.attach = &attach;
-    return rpc_stream_open(node_channel(reader->address), "Attach", &request);
-}
-
-/* Returns 1 with reader->message set, or 0 once the deadline has passed. */
-static int read_message(struct reader *reader, int64_t deadline, struct error *err)
-{
-    message_free(take(&reader->message));
-    int r = rpc_stream_read(reader->stream, &reader->message, deadline, err);
-    /* An earlier timeout is the node's, and has ended the stream. */
-    if (r == ERR_TIMEOUT && clock_ms() >= deadline)
-        return 0;
-    return r == 0 ? error_set(err, ERR_CLOSED, "the stream ended before the process") : r;
+    int64_t deadline = deadline_in(START_TIMEOUT_MS);
+    const Guest__ProcessEvent *event = NULL;
+    int r = tap_read(reader->tap, &event, deadline, err);
+    if (r > 0 && !event)
+        r = tap_read(reader->tap, &event, deadline, err);
+    if (r <= 0)
+        return r < 0 ? r : error_set(err, ERR_TIMEOUT, "the process did not start in time");
+    if (!event || event->kind_case != GUEST__PROCESS_EVENT__KIND_STARTED)
+        return error_set(err, ERR_PROTOCOL, "it sent output for a process that it had not started");
+    reader->pid = event->started->pid;
+    reader->has_terminal = event->started->console && event->started->console->columns > 0;
+    return 0;
 }
 
 static int attach_once(struct reader *reader, struct error *err)
@@ -244,17 +193,29 @@ static int attach_once(struct reader *reader, struct error *err)
         reader->rewound = true;
         reader->after_seq = 0;
     }
-    reader->stream = open_stream(reader);
-    int r = read_message(reader, deadline_in(START_TIMEOUT_MS), err);
-    if (r == 0)
-        r = error_set(err, ERR_TIMEOUT, "the process did not start in time");
-    else if (r > 0 && reader->message->kind_case != GUEST__PROCESS_EVENT__KIND_STARTED)
-        r = error_set(err, ERR_PROTOCOL, "it sent output for a process that it had not started");
+    /* Another may have started it a moment ago, so this still looks for the process. */
+    bool cannot_start =
+        !reader->input && json_integer_value(json_object_get(reader->command, "cols")) > 0;
+    struct tap_request request = {
+        .org_id = reader->org_id,
+        .sandbox_id = reader->route.sandbox_id,
+        .node_address = reader->address,
+        .process_id = reader->process_id,
+        .command = cannot_start ? NULL : reader->command,
+        .sandbox_env = reader->sandbox_env,
+        .after_seq = reader->after_seq,
+        .input = reader->input,
+        .is_rewound = reader->rewound,
+    };
+    int r = tap_open(&request, &reader->tap, err) ?: await_start(reader, err);
     if (r < 0) {
-        rpc_stream_close(take(&reader->stream));
+        tap_close(take(&reader->tap));
+        if (r == ERR_NOT_FOUND && cannot_start)
+            return error_set(err, ERR_INVALID,
+                             "an event stream cannot start a command that has a terminal: attach "
+                             "by WebSocket first");
         return r;
     }
-    reader->pid = reader->message->started->pid;
     if (reader->command)
         session_note(reader->session_id, SESSION_STARTED);
     json_decref(take(&reader->command));
@@ -279,7 +240,7 @@ static int check_not_ended(const struct reader *reader, struct error *err)
 
 static bool is_worth_retrying(const struct error *err)
 {
-    return !coro_is_canceled() && (node_is_away(err->code) || node_is_ahead(err));
+    return !coro_is_canceled() && (node_is_away(err->code) || node_is_ahead(err) || text_after(err->reason, REASON_STATE_PREFIX));
 }
 
 /* A new attach is an access, and may wake the sandbox: once, so that a wake that fails is not asked
@@ -330,8 +291,9 @@ static int attach_within(struct reader *reader, int64_t patience_ms, bool is_ope
     }
 }
 
-int reader_attach(struct reader *reader, uint64_t after_seq, struct error *err)
+int reader_attach(struct reader *reader, uint64_t after_seq, struct input *input, struct error *err)
 {
+    reader->input = input;
     reader->after_seq = after_seq;
     return attach_within(reader, settings.api_attach_wait_s * 1000, false, err);
 }
@@ -351,10 +313,27 @@ uint32_t reader_pid(const struct reader *reader)
     return reader->pid;
 }
 
-static int interpret_message(struct reader *reader, struct reader_event *ret, struct error *err)
+bool reader_has_terminal(const struct reader *reader)
 {
-    const Guest__ProcessEvent *message = reader->message;
-    if (message->kind_case == GUEST__PROCESS_EVENT__KIND_OUTPUT &&
+    return reader->has_terminal;
+}
+
+void reader_note_access(struct reader *reader)
+{
+    if (reader->readiness != READINESS_ASLEEP || clock_ms() < reader->next_access_ms)
+        return;
+    reader->next_access_ms = deadline_in(HEED_MS);
+    enum readiness ignored;
+    struct error err;
+    idle_access(reader->route.sandbox_id, false, &ignored, &err);
+}
+
+static int interpret_message(struct reader *reader, const Guest__ProcessEvent *message,
+                             struct reader_event *ret, struct error *err)
+{
+    if (!message) {
+        *ret = (struct reader_event){.kind = READER_RECEIPT};
+    } else if (message->kind_case == GUEST__PROCESS_EVENT__KIND_OUTPUT &&
         message->output->seq > reader->after_seq && message->output->seq <= READER_SEQ_MAX) {
         reader->after_seq = message->output->seq;
         metric_add(&output_bytes, (double)message->output->data.len);
@@ -378,7 +357,7 @@ static int interpret_message(struct reader *reader, struct reader_event *ret, st
 
 static int lose_stream(struct reader *reader, struct reader_event *ret, struct error *err)
 {
-    rpc_stream_close(take(&reader->stream));
+    tap_close(take(&reader->tap));
     if (!is_worth_retrying(err))
         return node_error(err);
     log_debug("a stream lost its node", LOG_TEXT("session", reader->session_id), LOG_ERROR(err));
@@ -390,7 +369,7 @@ static int lose_stream(struct reader *reader, struct reader_event *ret, struct e
 
 int reader_next(struct reader *reader, struct reader_event *ret, struct error *err)
 {
-    if (!reader->stream) {
+    if (!reader->tap) {
         /* Without a pause, a guest that hangs up at once would keep us spinning. */
         if (coro_sleep(RETRY_MS) < 0)
             return wait_error(err, ERR_CANCELED, "attach");
@@ -415,9 +394,10 @@ int reader_next(struct reader *reader, struct reader_event *ret, struct error *e
             error_fill(err, ERR_STALE, "", "the sandbox was rolled back");
             return lose_stream(reader, ret, err);
         }
-        int r = read_message(reader, deadline_in(HEED_MS), err);
+        const Guest__ProcessEvent *message = NULL;
+        int r = tap_read(reader->tap, &message, deadline_in(HEED_MS), err);
         if (r != 0)
-            return r > 0 ? interpret_message(reader, ret, err) : lose_stream(reader, ret, err);
+            return r > 0 ? interpret_message(reader, message, ret, err) : lose_stream(reader, ret, err);
         r = check_not_ended(reader, err);
         if (r < 0)
             return r;

@@ -6,8 +6,8 @@
  * needs neither PostgreSQL nor Redis. It also keeps the sandbox from counting as idle. */
 #pragma once
 
-#include "core/core.h"
-#include "guest.pb-c.h"
+#include "core/input.h"
+#include "core/session.h"
 
 /* A guest that counts beyond this is lying: it is 34 billion records. */
 #define READER_SEQ_MAX ((UINT64_C(1) << 35) - 1)
@@ -15,8 +15,8 @@
 struct reader;
 
 /* Checks the attach token: ERR_UNAUTHORIZED, or ERR_FORBIDDEN for another session's. Also fails
- * with ERR_NOT_FOUND, and with ERR_LIMIT when too many streams are open. */
-int reader_open(const char *session_id, const char *token, struct reader **ret, struct error *err);
+ * with ERR_NOT_FOUND, for another kind too, and with ERR_LIMIT when too many streams are open. */
+int reader_open(enum session_kind kind, const char *session_id, const char *token, struct reader **ret, struct error *err);
 /* Sets *reader to NULL, and accepts that. */
 void reader_close(struct reader **reader);
 
@@ -26,8 +26,10 @@ void reader_close(struct reader **reader);
  * after_seq; 0 is the start. Fails with the agent's error if the process cannot start or has been
  * forgotten, with ERR_CONFLICT if the sandbox is not running and its rules do not wake it, and with
  * ERR_UNAVAILABLE if it is still on its way, or cannot be reached, after SPACE_API_ATTACH_WAIT_S.
- */
-int reader_attach(struct reader *reader, uint64_t after_seq, struct error *err);
+ *
+ * With `input`, which must outlive the reader, it delivers that too. Without, a process that it
+ * starts has its stdin at the end, and it starts none that needs a terminal: ERR_INVALID. */
+int reader_attach(struct reader *reader, uint64_t after_seq, struct input *input, struct error *err);
 
 struct reader_route {
     char sandbox_id[UUID_SIZE];
@@ -40,10 +42,16 @@ struct reader_route {
 const char *reader_process_id(const struct reader *reader);
 const struct reader_route *reader_route(const struct reader *reader);
 uint32_t reader_pid(const struct reader *reader);
+bool reader_has_terminal(const struct reader *reader);
+
+/* Input is an access, which wakes a sleeping sandbox if its rules say so. Any coroutine may call
+ * this. It yields only then. */
+void reader_note_access(struct reader *reader);
 
 struct reader_event {
     enum {
         READER_OUTPUT,
+        READER_RECEIPT, /* the input has made progress */
         READER_GAP,     /* the position is not in the agent's buffer */
         READER_REWOUND, /* after a rollback; output starts again from the first record */
         READER_RECONNECTING,

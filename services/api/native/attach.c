@@ -2,7 +2,8 @@
 #include "native/attach.h"
 
 #include "metrics/metrics.h"
-#include "native/frame.h"
+#include "native/client_frame.h"
+#include "native/gate.h"
 #include "native/listen.h"
 #include "native/routes/terminals.h"
 #include "native/sessions.h"
@@ -12,6 +13,7 @@
 /* Sockets that have yet to send their token. */
 #define STRANGERS_MAX 256
 #define FIRST_FRAME_MS 10000
+#define WRITER_MAX 64
 #define TOKEN_SIZE (sizeof(ATTACH_TOKEN_PREFIX) + DIGEST_SIZE)
 
 METRIC_GAUGE(sockets, "space_api_websockets", "Open WebSockets on /attach.");
@@ -44,7 +46,10 @@ static void serve(void *arg)
 static void listen_in_visit(void *arg)
 {
     struct visit *visit = arg;
-    listen_to_client(visit->outlet, NULL);
+    struct hearing hearing = {.outlet = visit->outlet};
+    listen_to_client(&hearing);
+    if (hearing.client_closed)
+        outlet_add_closed(visit->outlet, "client_closed");
 }
 
 static int visit_session(struct outlet *outlet, struct grant *grant, int64_t last_event_id,
@@ -82,17 +87,6 @@ static int open_grant(struct call *call, const char *token, struct grant *ret, s
     return 0;
 }
 
-/* When the api stops, the stream is cut short instead, and the client resumes elsewhere. */
-static void end_with_error(struct outlet *outlet, const char *code, const struct error *err)
-{
-    if (err->code == ERR_CANCELED)
-        return;
-    if (text_equal(err->reason, REASON_TOO_MANY_STREAMS))
-        code = "too_many_attached_streams";
-    outlet_add_error(outlet, code, err);
-    outlet_add_closed(outlet, "error");
-}
-
 int stream_session_events(struct call *call, struct error *err)
 {
     /* Attaching starts the process, which a HEAD must not. */
@@ -115,7 +109,7 @@ int stream_session_events(struct call *call, struct error *err)
     struct outlet outlet = {.call = call};
     int r = visit_session(&outlet, &grant, last_event_id, err);
     if (r < 0 && outlet.is_open)
-        end_with_error(&outlet, NULL, err);
+        outlet_end_with_error(&outlet, NULL, err);
     return outlet.is_open ? 0 : r;
 }
 
@@ -133,25 +127,12 @@ static void find_offered_token(const struct call *call, char item[TOKEN_SIZE])
     }
 }
 
-/* Sets *ret to NULL if the token is left to the first frame. */
-static int find_token(const struct call *call, const char *offered, const char **ret,
-                      struct error *err)
+/* Leaves call->token NULL if it is to come in the first frame. */
+static int find_token(struct call *call, const char *offered, struct error *err)
 {
-    static const char *const keys[] = {"token", "access_token", "data_plane_token"};
-    for (size_t i = 0; i < ARRAY_LEN(keys); i++)
-        if (url_param(http_url(call->exchange), keys[i]))
-            return error_set(err, ERR_INVALID,
-                             "a token in the URL is refused: send it in a header or a frame");
-    const char *given = http_header(call->exchange, "authorization");
-    if (given && strncasecmp(given, "bearer ", strlen("bearer ")) == 0)
-        given += strlen("bearer") + strspn(given + strlen("bearer"), " ");
-    else
-        given = *offered ? offered : NULL;
-    *ret = given ? text_after(given, ATTACH_TOKEN_PREFIX) : NULL;
-    if (given && (!*ret || !digest_is_valid(*ret)))
-        return error_set(err, ERR_INVALID,
-                         "the data plane takes only an attach token: dpt_ and 64 hex digits");
-    return 0;
+    const char *given = call->token ?: *offered ? offered : NULL;
+    int r = gate_take_attach_token(call, given, err);
+    return r == ERR_UNAUTHORIZED && !given ? 0 : r;
 }
 
 /* On failure it also gives the error's code. */
@@ -176,7 +157,7 @@ static int read_token(struct websocket *ws, char token[DIGEST_SIZE], const char 
         return error_set(err, ERR_INVALID, "the first frame must be JSON text");
     *code = "attach_frame_invalid";
     struct frame frame;
-    if (frame_parse(buf_text(&text), text.length, &frame, err) < 0)
+    if (frame_from_text(buf_text(&text), text.length, &frame, err) < 0)
         return ERR_INVALID;
     buf_free(&frame.data);
     *code = "attach_required";
@@ -190,25 +171,24 @@ static int read_token(struct websocket *ws, char token[DIGEST_SIZE], const char 
     return 0;
 }
 
-static void converse(struct outlet *outlet, struct grant *grant, const char *token,
+static void converse(struct outlet *outlet, struct grant *grant, const char *writer,
                      int64_t last_event_id)
 {
     char sent_token[DIGEST_SIZE];
-    const char *code = NULL;
+    const char *code = NULL, *token = outlet->call->token ?: sent_token;
     struct error err;
     int r = 0;
-    if (!token) {
-        token = sent_token;
-        r = read_token(outlet->ws, sent_token, &code, &err);
-        if (r == 0)
-            r = open_grant(outlet->call, token, grant, &err);
+    if (token == sent_token) {
+        r = read_token(outlet->ws, sent_token, &code, &err) ?: open_grant(outlet->call, token, grant, &err);
+        if (r == ERR_UNAUTHORIZED)
+            code = "invalid_token";
     }
     if (r == 0 && session_kind_has_process(grant->kind))
-        r = drive_process(outlet, grant->id, token, last_event_id, &code, &err);
+        r = drive_process(outlet, token, writer, last_event_id, &err);
     else if (r == 0)
         r = visit_session(outlet, grant, last_event_id, &err);
     if (r < 0)
-        end_with_error(outlet, code, &err);
+        outlet_end_with_error(outlet, code, &err);
 }
 
 /* A browser cannot add a header to a handshake. */
@@ -228,18 +208,21 @@ int attach_session(struct call *call, struct error *err)
 {
     char offered[TOKEN_SIZE] = "";
     find_offered_token(call, offered);
-    const char *token = NULL;
+    const char *writer = url_param(http_url(call->exchange), "writer");
+    if (writer && !text_is_made_of(writer, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-", WRITER_MAX))
+        return error_set(err, ERR_INVALID, "`writer` must be 1 to %d of A-Z a-z 0-9 . _ -",
+                         WRITER_MAX);
     int64_t last_event_id = 0;
     AUTO_GRANT struct grant grant = {0};
     struct outlet outlet = {.call = call};
-    if (find_token(call, offered, &token, err) < 0 || find_position(call, &last_event_id, err) < 0 ||
-        (token && open_grant(call, token, &grant, err) < 0) ||
+    if (find_token(call, offered, err) < 0 || find_position(call, &last_event_id, err) < 0 ||
+        (call->token && open_grant(call, call->token, &grant, err) < 0) ||
         websocket_accept(call->exchange, *offered ? offered : NULL, FRAME_MAX_BYTES, &outlet.ws,
                          err) < 0)
         return http_status(call->exchange) ? 0 : error_failure(err->code);
 
     metric_add(&sockets, 1);
-    converse(&outlet, &grant, token, last_event_id);
+    converse(&outlet, &grant, writer, last_event_id);
     metric_add(&sockets, -1);
     websocket_close(outlet.ws, coro_is_canceled() ? WS_CLOSE_RESTART : WS_CLOSE_NORMAL);
     return 0;

@@ -1,6 +1,7 @@
 #include "native/outlet.h"
 
 #include "base/log.h"
+#include "guest/terminal.h"
 #include "native/sessions.h"
 
 void outlet_open(struct outlet *outlet)
@@ -40,6 +41,12 @@ void outlet_add_attached(struct outlet *outlet, enum session_kind kind, const ch
 
 static const char *code_for(const struct error *err, const struct fault *fault)
 {
+    if (text_equal(err->reason, REASON_TOO_MANY_STREAMS))
+        return "too_many_attached_streams";
+    if (text_equal(err->reason, REASON_ALREADY_ATTACHED))
+        return REASON_ALREADY_ATTACHED;
+    if (text_equal(err->reason, "exec_failed"))
+        return "process_not_started";
     if (err->code == ERR_CONFLICT)
         return "route_state_invalid";
     if (err->code == ERR_NOT_FOUND)
@@ -60,7 +67,7 @@ void outlet_add_error(struct outlet *outlet, const char *code, const struct erro
         log_error("a stream failed", LOG_TEXT("request_id", outlet->call->request_id),
                   LOG_ERROR(err));
     json_t *fields = json_pack("{s:s, s:o, s:b}", "code", code ?: code_for(err, &fault), "message",
-                               json_text(fault.message), "retryable", fault.retryable);
+                               json_text(fault.message), "retryable", fault.retryable || text_equal(err->reason, REASON_ALREADY_ATTACHED));
     AUTO_JSON json_t *details = fault_details(err, outlet->call->sandbox_id);
     if (json_array_size(details) > 0)
         json_object_set(fields, "details", details);
@@ -74,6 +81,14 @@ void outlet_add_closed(struct outlet *outlet, const char *reason)
 {
     outlet_add(outlet, "closed", SSE_NO_ID, json_pack("{s:s}", "reason", reason));
     outlet->is_closed = true;
+}
+
+void outlet_end_with_error(struct outlet *outlet, const char *code, const struct error *err)
+{
+    if (err->code == ERR_CANCELED)
+        return;
+    outlet_add_error(outlet, code, err);
+    outlet_add_closed(outlet, "error");
 }
 
 int outlet_flush(struct outlet *outlet, struct error *err)

@@ -28,6 +28,9 @@ void outlet_add_text(struct outlet *outlet, const char *type, int64_t id, const 
 void outlet_add_error(struct outlet *outlet, const char *code, const struct error *err);
 /* The last event: any that follow are dropped. */
 void outlet_add_closed(struct outlet *outlet, const char *reason);
+/* An `error`, then `closed`. ERR_CANCELED adds nothing: when the api stops, the stream is cut short
+ * instead, and the client resumes elsewhere. */
+void outlet_end_with_error(struct outlet *outlet, const char *code, const struct error *err);
 
 /* Sends what was added, at the client's pace. Yields. A failure is final. */
 int outlet_flush(struct outlet *outlet, struct error *err);

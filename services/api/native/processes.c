@@ -1,5 +1,5 @@
 #include "native/body.h"
-#include "native/handlers.h"
+#include "native/routes/terminals.h"
 
 #define LAST_MS_OF_YEAR_9999 INT64_C(253402300799999)
 
@@ -17,15 +17,23 @@ const char *exit_status_name(const Guest__Exit *exit)
     }
 }
 
+json_t *render_exit_causes(const Guest__Exit *exit)
+{
+    return json_pack("{s:b, s:b, s:b}", "oom_killed", exit->oom_killed, "out_of_processes",
+                     exit->out_of_tasks, "disk_full", exit->disk_full);
+}
+
 static json_t *render_exit(const Guest__Exit *exit)
 {
     char ended_at[RFC3339_SIZE];
     clock_format(exit->ended_unix_ms < 0 ? 0 : MIN(exit->ended_unix_ms, LAST_MS_OF_YEAR_9999),
                  ended_at);
-    return json_pack("{s:s, s:i, s:s, s:o?, s:b, s:s}", "state", "exited", "exit_code", exit->code,
-                     "exit_status", exit_status_name(exit), "signal",
-                     exit->signal ? json_integer(exit->signal) : NULL, "oom_killed",
-                     exit->oom_killed, "ended_at", ended_at);
+    json_t *rendered = render_exit_causes(exit);
+    json_object_update_new(
+        rendered, json_pack("{s:s, s:i, s:s, s:o?, s:s}", "state", "exited", "exit_code",
+                            exit->code, "exit_status", exit_status_name(exit), "signal",
+                            exit->signal ? json_integer(exit->signal) : NULL, "ended_at", ended_at));
+    return rendered;
 }
 
 static json_t *render_process(const Guest__Process *process)

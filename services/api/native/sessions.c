@@ -3,10 +3,14 @@
 
 #include "base/text.h"
 #include "native/body.h"
-#include "native/handlers.h"
+#include "native/routes/terminals.h"
+#include "native/shape.h"
 #include "settings/settings.h"
 
 #include <string.h>
+
+#define DEFAULT_COLUMNS 80
+#define DEFAULT_ROWS 24
 
 static const char *const prefixes[] = {
     [SESSION_PROCESS] = PROCESS_ID_PREFIX, [SESSION_TERMINAL] = TERMINAL_ID_PREFIX,
@@ -18,28 +22,12 @@ const char *session_prefix(enum session_kind kind)
     return prefixes[kind];
 }
 
-const char *session_id_bare(const char *id, enum session_kind *kind)
-{
-    for (enum session_kind each = 0; each < SESSION_KIND_COUNT; each++) {
-        const char *uuid = id_bare(prefixes[each], id);
-        if (uuid && kind)
-            *kind = each;
-        if (uuid)
-            return uuid;
-    }
-    return NULL;
-}
-
 enum session_kind call_session_kind(const struct call *call)
 {
-    const char *start = strstr(http_path(call->exchange), "/sessions/");
-    enum session_kind kind = SESSION_PROCESS;
-    if (start) {
-        start += strlen("/sessions/");
-        AUTO_FREE char *id = xstrndup(start, strcspn(start, "/:"));
-        session_id_bare(id, &kind);
-    }
-    return kind;
+    for (enum session_kind kind = 0; kind < SESSION_KIND_COUNT; kind++)
+        if (text_equal(call->id_prefix ?: "", prefixes[kind]))
+            return kind;
+    return SESSION_PROCESS;
 }
 
 static json_t *render_url(const struct session *session, const char *endpoint)
@@ -94,18 +82,51 @@ static json_t *render_handle(struct session session, const char *token)
     return add_common(rendered, &session, token);
 }
 
-static int prepare(struct call *call, char token[SECRET_SIZE], PGresult **ret, struct error *err)
+/* `size` may be NULL or null. */
+static int read_size(const json_t *size, const char *reason, struct command_spec *spec,
+                     struct error *err)
 {
-    struct command_spec spec;
-    int r = body_command(call->body, &spec, err);
-    if (r < 0)
-        return r;
+    json_t *columns = NULL, *rows = NULL;
+    if (!size || json_is_null(size))
+        return 0;
+    if (shape_unpack(size, MEMBERS({"cols", JSON_INTEGER, true, &columns}, {"rows", JSON_INTEGER, true, &rows}), err) < 0)
+        return ERR_INVALID;
+    json_int_t width = json_integer_value(columns), height = json_integer_value(rows);
+    if (MIN(width, height) < 1 || MAX(width, height) > TERMINAL_SIDE_MAX)
+        return error_reason(err, ERR_INVALID, reason, "`cols` and `rows` must be from 1 to %d",
+                            TERMINAL_SIDE_MAX);
+    spec->columns = (uint32_t)width;
+    spec->rows = (uint32_t)height;
+    return 0;
+}
+
+static int read_command(json_t *body, struct command_spec *ret, struct error *err)
+{
+    if (body_command(body, ret, err) < 0)
+        return ERR_INVALID;
+    ret->takes_input = json_is_true(json_object_get(body, "stdin"));
+    return read_size(json_object_get(body, "pty"), REASON_FIELD("pty"), ret, err);
+}
+
+static int prepare(struct call *call, enum session_kind kind, const struct command_spec *spec,
+                   char token[SECRET_SIZE], PGresult **ret, struct error *err)
+{
     struct idempotency idempotency = call_idempotency(
-        call, json_pack("{s:O, s:O*, s:s*, s:s*, s:I, s:b}", "command", spec.argv, "env",
-                        json_object_size(spec.env) ? spec.env : NULL, "cwd", spec.cwd, "user",
-                        spec.user, "timeout_ms", (json_int_t)spec.timeout_ms, "stdin",
-                        json_is_true(json_object_get(call->body, "stdin"))));
-    return session_create(call->org_id, call->sandbox_id, SESSION_PROCESS, &spec, &idempotency, token, ret, err);
+        call, json_pack("{s:O, s:O*, s:s*, s:s*, s:I, s:b, s:o*}", "command", spec->argv, "env",
+                        json_object_size(spec->env) ? spec->env : NULL, "cwd", spec->cwd, "user",
+                        spec->user, "timeout_ms", (json_int_t)spec->timeout_ms, "stdin",
+                        spec->takes_input, "pty",
+                        spec->columns ? json_pack("[i, i]", spec->columns, spec->rows) : NULL));
+    return session_create(call->org_id, call->sandbox_id, kind, spec, &idempotency, token, ret, err);
+}
+
+static int reply_prepared(struct call *call, enum session_kind kind,
+                          const struct command_spec *spec, struct error *err)
+{
+    char token[SECRET_SIZE];
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = prepare(call, kind, spec, token, &rows, err);
+    return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), token));
 }
 
 static int reply_handle(struct call *call, const PGresult *rows, const char *token,
@@ -128,7 +149,14 @@ int create_command(struct call *call, struct error *err)
     int64_t last_event_id;
     char token[SECRET_SIZE];
     AUTO_ROWS PGresult *rows = NULL;
-    if (call_last_event_id(call, &last_event_id, err) < 0 || prepare(call, token, &rows, err) < 0)
+    struct command_spec spec;
+    if (call_last_event_id(call, &last_event_id, err) < 0 || read_command(call->body, &spec, err) < 0)
+        return ERR_INVALID;
+    if (spec.columns > 0 && call_wants_stream(call))
+        return error_reason(err, ERR_INVALID, REASON_FIELD("pty"),
+                            "an event stream cannot start a command that has a `pty`: ask for "
+                            "JSON, and attach by WebSocket");
+    if (prepare(call, SESSION_PROCESS, &spec, token, &rows, err) < 0)
         return error_failure(err->code);
     return reply_handle(call, rows, token, last_event_id, err);
 }
@@ -148,10 +176,23 @@ int attach_process(struct call *call, struct error *err)
 
 int create_process_session(struct call *call, struct error *err)
 {
-    char token[SECRET_SIZE];
-    AUTO_ROWS PGresult *rows = NULL;
-    int r = prepare(call, token, &rows, err);
-    return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), token));
+    struct command_spec spec;
+    return read_command(call->body, &spec, err) ?: reply_prepared(call, SESSION_PROCESS, &spec, err);
+}
+
+int create_terminal_session(struct call *call, struct error *err)
+{
+    json_t *command = NULL, *size = NULL;
+    if (shape_unpack(call->body, MEMBERS({"command", JSON_ARRAY, false, &command}, {"size", JSON_OBJECT, false, &size}), err) < 0)
+        return ERR_INVALID;
+    if (!command)
+        json_object_set_new(call->body, "command", json_pack("[s]", "/bin/sh"));
+    struct command_spec spec;
+    if (body_command(call->body, &spec, err) < 0)
+        return ERR_INVALID;
+    spec.columns = DEFAULT_COLUMNS;
+    spec.rows = DEFAULT_ROWS;
+    return read_size(size, REASON_FIELD("size"), &spec, err) ?: reply_prepared(call, SESSION_TERMINAL, &spec, err);
 }
 
 int reply_new_session(struct call *call, enum session_kind kind, json_t *target, struct error *err)

@@ -6,9 +6,7 @@
 
 /* Of its ids, such as "term_". */
 const char *session_prefix(enum session_kind kind);
-/* The UUID in a session's id, or NULL if that is malformed. `kind` may be NULL. */
-const char *session_id_bare(const char *id, enum session_kind *kind);
-/* What the prefix of the path's {session_id} says. */
+/* What the prefix of the path's {session_id} says; without one, SESSION_PROCESS. */
 enum session_kind call_session_kind(const struct call *call);
 
 /* Makes a session without a process in the path's sandbox, under the call's Idempotency-Key, and

@@ -1,10 +1,10 @@
-#include "native/frame.h"
+#include "native/client_frame.h"
 
 #include "crypto/base64.h"
+#include "guest/terminal.h"
 #include "native/handlers.h"
 
 #define ITEMS_MAX 64
-#define SIGNAL_MAX 64
 
 static const struct {
     const char *name;
@@ -30,9 +30,9 @@ static int parse_fields(const json_t *object, struct frame *frame, struct error 
         text_copy(frame->token, sizeof(frame->token), token);
     frame->columns = get_positive(object, "cols", TERMINAL_SIDE_MAX);
     frame->rows = get_positive(object, "rows", TERMINAL_SIDE_MAX);
-    frame->signal = (int)get_positive(object, "signal", SIGNAL_MAX);
+    frame->signal = (int)get_positive(object, "signal", SIGNAL_NUMBER_MAX);
     if (frame->type == FRAME_SIGNAL && !frame->signal)
-        return error_set(err, ERR_INVALID, "`signal` must be a number from 1 to %d", SIGNAL_MAX);
+        return error_set(err, ERR_INVALID, "`signal` must be a number from 1 to %d", SIGNAL_NUMBER_MAX);
 
     const json_t *data = json_object_get(object, "data_base64");
     if (frame->type == FRAME_INPUT &&
@@ -42,7 +42,7 @@ static int parse_fields(const json_t *object, struct frame *frame, struct error 
     return 0;
 }
 
-int frame_parse(const char *text, size_t length, struct frame *ret, struct error *err)
+int frame_from_text(const char *text, size_t length, struct frame *ret, struct error *err)
 {
     AUTO_JSON json_t *object = NULL;
     if (json_parse_at_most(text, length, ITEMS_MAX, &object, err) < 0)

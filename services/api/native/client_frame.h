@@ -6,18 +6,19 @@
 
 /* Room for a MiB of input. */
 #define FRAME_MAX_BYTES (KIB(1400))
-#define TERMINAL_SIDE_MAX 65535
+
+enum frame_type {
+    FRAME_ATTACH,
+    FRAME_INPUT,
+    FRAME_SIGNAL,
+    FRAME_CLOSE_STDIN,
+    FRAME_HEARTBEAT,
+    FRAME_RESIZE,
+    FRAME_CLOSE,
+};
 
 struct frame {
-    enum {
-        FRAME_ATTACH,
-        FRAME_INPUT,
-        FRAME_SIGNAL,
-        FRAME_CLOSE_STDIN,
-        FRAME_HEARTBEAT,
-        FRAME_RESIZE,
-        FRAME_CLOSE,
-    } type;
+    enum frame_type type;
     int64_t seq;
     char token[DIGEST_SIZE]; /* without its prefix; empty if it is malformed */
     struct buf data;
@@ -26,4 +27,4 @@ struct frame {
 };
 
 /* Fails with ERR_INVALID. Otherwise the caller frees ret->data. */
-int frame_parse(const char *text, size_t length, struct frame *ret, struct error *err);
+int frame_from_text(const char *text, size_t length, struct frame *ret, struct error *err);
