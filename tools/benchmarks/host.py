@@ -54,11 +54,14 @@ def enter_closed_network() -> None:
 
 
 class Network:
-    """Another such namespace."""
+    """Another such namespace, or one that exists."""
 
-    def __init__(self) -> None:
+    def __init__(self, existing: Path | None = None) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
         self.outer_fd = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+        if existing:
+            self._inner = os.open(existing, os.O_RDONLY)
+            return
         try:
             enter_closed_network()
             self._inner = os.open("/proc/thread-self/ns/net", os.O_RDONLY)

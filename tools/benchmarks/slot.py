@@ -1,5 +1,6 @@
 """Lets programs on the host take a guest's place in a network slot."""
 
+import contextlib
 from pathlib import Path
 
 from benchmarks import host
@@ -7,6 +8,15 @@ from benchmarks import host
 # As in libshared/guest/link.h and services/gateway/helper/links.c.
 TAP, DIVERT_TABLE = "tap-data", 100
 HOST_IP, GUEST_IP = "10.11.0.1", "10.11.0.2"
+
+
+def in_use(run_dir: Path) -> Path:
+    """The namespace of a stack's only VM."""
+    for path in run_dir.glob("slots/[0-9]*"):
+        with contextlib.suppress(host.BenchError):  # It is being made, or has just gone.
+            if "LOWER_UP" in host.run("nsenter", f"--net={path}", "ip", "link", "show", TAP):
+                return path
+    raise host.BenchError("no slot has a VM")
 
 
 def take_over(slot: Path, network: host.Network) -> None:

@@ -29,6 +29,7 @@ class Stack:
         self.cgroup: str = status["cgroup"]
         access = json.loads((directory / "access.json").read_text())
         self.client = Client(access["api_url"], access["token"])
+        self.access: Mapping[str, str] = access
 
     def wait_for_full_pool(self) -> None:
         host.wait_until(

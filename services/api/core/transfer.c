@@ -55,6 +55,15 @@ static int nonsense(struct error *err)
     return error_set(err, ERR_PROTOCOL, "the sandbox's agent sent a malformed answer about files");
 }
 
+bool transfer_entry_is_sound(const Guest__FileEntry *entry)
+{
+    return entry->modified && entry->modified->nanoseconds <= NANOSECONDS_MAX && *entry->path &&
+           strlen(entry->path) <= FILE_PATH_MAX && strlen(entry->symlink_target) <= FILE_PATH_MAX &&
+           strlen(entry->hardlink_target) <= FILE_PATH_MAX && entry->size_bytes <= INT64_MAX &&
+           entry->offset <= entry->size_bytes &&
+           entry->data_bytes <= entry->size_bytes - entry->offset;
+}
+
 /* Returns 1 for an entry, and 0 for the end. */
 static int receive(struct transfer *transfer, int64_t deadline, struct error *err)
 {
@@ -67,16 +76,9 @@ static int receive(struct transfer *transfer, int64_t deadline, struct error *er
     const Guest__FileReply *file = transfer->reply->file;
     if (file->kind_case == GUEST__FILE_REPLY__KIND_DONE)
         return 0;
-    if (file->kind_case != GUEST__FILE_REPLY__KIND_ENTRY)
+    if (file->kind_case != GUEST__FILE_REPLY__KIND_ENTRY || !transfer_entry_is_sound(file->entry))
         return nonsense(err);
-
-    const Guest__FileEntry *entry = file->entry;
-    if (!entry->modified || entry->modified->nanoseconds > NANOSECONDS_MAX || !*entry->path ||
-        strlen(entry->path) > FILE_PATH_MAX || strlen(entry->symlink_target) > FILE_PATH_MAX ||
-        strlen(entry->hardlink_target) > FILE_PATH_MAX || entry->size_bytes > INT64_MAX ||
-        entry->offset > entry->size_bytes || entry->data_bytes > entry->size_bytes - entry->offset)
-        return nonsense(err);
-    transfer->left_bytes = entry->data_bytes;
+    transfer->left_bytes = file->entry->data_bytes;
     return 1;
 }
 

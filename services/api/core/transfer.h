@@ -20,7 +20,10 @@ void transfer_close(struct transfer **transfer);
 
 #define AUTO_TRANSFER AUTO(transfer_close)
 
-/* Returns 1 and an entry, which has a time and lives until the next one, or 0 after the last. The
+/* What every entry that is returned here has been checked for. Does not yield. */
+bool transfer_entry_is_sound(const Guest__FileEntry *entry);
+
+/* Returns 1 and an entry, which lives until the next one, or 0 after the last. The
  * bytes of the one before must have been read. */
 int transfer_next(struct transfer *transfer, const Guest__FileEntry **ret, struct error *err);
 /* The same where there must be one. Returns 0. */
