@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "certificate.h"
 #include "crypto/base64.h"
+#include "custody.h"
 #include "metrics/metrics.h"
 
 #include <string.h>
@@ -31,18 +32,18 @@ METRIC_GAUGE(expiry, "space_ca_expiry_seconds",
 
 struct authority {
     struct db *db;
-    const struct master_key *master_key;
+    const struct keyring *ring;
     PGresult *rows; /* newest first; the first is in use */
     /* The last one that was opened. */
     char issuer_id[UUID_SIZE];
     struct issuer issuer;
 };
 
-struct authority *authority_new(struct db *db, const struct master_key *master_key)
+struct authority *authority_new(struct db *db, const struct keyring *ring)
 {
     struct authority *authority = xcalloc(1, sizeof(*authority));
     authority->db = db;
-    authority->master_key = master_key;
+    authority->ring = ring;
     return authority;
 }
 
@@ -86,11 +87,6 @@ static int decode(const PGresult *rows, int row, const char *column, struct buf 
     return 0;
 }
 
-static char *context_of(const char *id)
-{
-    return xasprintf("authorities.sealed_key %s", id);
-}
-
 /* Puts the first row's CA in authority->issuer. Does not yield. */
 static int open_issuer(struct authority *authority, const PGresult *rows, struct error *err)
 {
@@ -101,11 +97,11 @@ static int open_issuer(struct authority *authority, const PGresult *rows, struct
     authority->issuer_id[0] = '\0';
     metric_set(&expiry, 0);
 
-    AUTO_FREE char *context = context_of(id);
+    AUTO_FREE char *context = custody_ca_context(id);
     AUTO_BUF struct buf certificate = {0};
     AUTO_SECRET struct buf key = {0};
     if (decode(rows, 0, "certificate", &certificate, err) < 0 ||
-        unseal(authority->master_key, context, sealed, &key, err) < 0 ||
+        keyring_unseal(authority->ring, context, sealed, &key, err) < 0 ||
         issuer_import(&certificate, &key, &authority->issuer, err) < 0)
         return error_wrap(err, "cannot open the interception CA's key");
     text_copy(authority->issuer_id, sizeof(authority->issuer_id), id);
@@ -124,7 +120,7 @@ static char *encode(const struct buf *der)
 }
 
 /* `predecessor` is NULL, or is used before the first yield. */
-static int add_ca(struct authority *authority, struct db *transaction, const char *id,
+static int add_ca(const struct master_key *master_key, struct db *transaction, const char *id,
                   const struct issuer *predecessor, struct error *err)
 {
     AUTO_ISSUER struct issuer issuer = {0};
@@ -135,8 +131,8 @@ static int add_ca(struct authority *authority, struct db *transaction, const cha
         return error_failure(err->code);
     issuer_export(&issuer, &certificate, &key);
 
-    AUTO_FREE char *context = context_of(id);
-    AUTO_FREE char *sealed = seal(authority->master_key, context, key.data, key.length);
+    AUTO_FREE char *context = custody_ca_context(id);
+    AUTO_FREE char *sealed = seal(&master_key->key, context, key.data, key.length);
     AUTO_FREE char *certificate_text = encode(&certificate);
     AUTO_FREE char *cross_text = predecessor ? encode(&cross) : NULL;
     if (db_query(transaction,
@@ -153,7 +149,7 @@ static int add_ca(struct authority *authority, struct db *transaction, const cha
 enum occasion {
     IF_DUE,
     ALWAYS,
-    AFRESH, /* the old key is lost, or has leaked */
+    AFRESH, /* the old key has leaked */
 };
 
 static bool is_near_its_end(const struct issuer *issuer)
@@ -167,10 +163,10 @@ static int rotate(struct authority *authority, const char *id, enum occasion occ
 {
     AUTO_ROLLBACK struct db *transaction = NULL;
     AUTO_ROWS PGresult *rows = NULL;
+    const struct master_key *master_key;
     int count, repeated;
-    if (db_begin(authority->db, &transaction, err) < 0 ||
-        db_query(transaction, "SELECT pg_advisory_xact_lock(hashtext('spaceport authorities'))",
-                 DB_NO_ARGS, NULL, err) < 0 ||
+    if (db_begin(authority->db, &transaction, err) < 0 || custody_lock(transaction, err) < 0 ||
+        custody_key_in_use(transaction, authority->ring, &master_key, err) < 0 ||
         (repeated = db_query(transaction, "SELECT FROM authorities WHERE id = $1", DB_ARGS(id),
                              NULL, err)) < 0 ||
         (count = read_rows(transaction, &rows, err)) < 0)
@@ -184,7 +180,7 @@ static int rotate(struct authority *authority, const char *id, enum occasion occ
     if (linked && occasion == IF_DUE && !is_near_its_end(&authority->issuer))
         return 0;
 
-    if (add_ca(authority, transaction, id, linked ? &authority->issuer : NULL, err) < 0 ||
+    if (add_ca(master_key, transaction, id, linked ? &authority->issuer : NULL, err) < 0 ||
         db_commit(&transaction, err) < 0)
         return error_wrap(err, "make an interception CA");
     metric_add(&rotations, 1);

@@ -4,12 +4,12 @@
 
 #include "broker.pb-c.h"
 #include "db/db.h"
-#include "seal.h"
+#include "keyring.h"
 
 struct authority;
 
 /* Both arguments must outlive the result. */
-struct authority *authority_new(struct db *db, const struct master_key *master_key);
+struct authority *authority_new(struct db *db, const struct keyring *ring);
 void authority_free(struct authority *authority);
 
 /* Makes the first CA, or replaces one that is near its end. Fails if its key cannot be opened. */

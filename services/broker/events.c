@@ -1,33 +1,16 @@
 #include "events.h"
 
 #include "base/id.h"
-#include "base/text.h"
+#include "clean.h"
 #include "metrics/metrics.h"
 #include "policy/policy.h"
 #include "settings/settings.h"
 
-#define TOKEN_SIZE 64
-#define TEXT_SIZE 513
-#define CLOCK_SKEW_MAX_MS (24 * 60 * 60 * 1000)
-
 METRIC_COUNTER(recorded, "space_egress_events_recorded_total", "Egress events that were stored.");
 
-/* The guest chose it, and it will be shown in terminals. */
-static json_t *clean_text(const char *text, size_t size)
+static json_t *to_row(const Broker__Event *event)
 {
-    char copy[TEXT_SIZE];
-    text_copy(copy, MIN(size, sizeof(copy)), text);
-    text_sanitize(copy);
-    return json_string(copy);
-}
-
-static json_t *to_row(const Broker__Event *event, int64_t now_ms)
-{
-    bool plausible = event->unix_ms > 0 && event->unix_ms < now_ms + CLOCK_SKEW_MAX_MS;
-    char at[RFC3339_SIZE];
-    clock_format(plausible ? event->unix_ms : now_ms, at);
-
-    json_t *row = json_pack("{ss sb si si}", "at", at, "allowed", event->allowed, "port",
+    json_t *row = json_pack("{so sb si si}", "at", clean_time(event->unix_ms), "allowed", event->allowed, "port",
                             (int)MIN(event->port, UINT16_MAX), "count",
                             (int)MIN(MAX(event->count, 1), INT32_MAX));
     json_object_set_new(row, "protocol", clean_text(event->protocol, TOKEN_SIZE));
@@ -46,7 +29,6 @@ int events_record(struct db *db, struct queue *queue, const Broker__EventList *l
     if (!uuid_is_valid(list->batch_id))
         return error_set(err, ERR_INVALID, "batch_id must be a UUID");
 
-    int64_t now_ms = clock_unix_ms();
     AUTO_JSON json_t *by_sandbox = json_object();
     for (size_t i = 0; i < list->n_events; i++) {
         const char *id = list->events[i]->sandbox_id;
@@ -54,7 +36,7 @@ int events_record(struct db *db, struct queue *queue, const Broker__EventList *l
             return error_set(err, ERR_INVALID, "events[%zu].sandbox_id must be a UUID", i);
         if (!json_object_get(by_sandbox, id))
             json_object_set_new(by_sandbox, id, json_array());
-        json_array_append_new(json_object_get(by_sandbox, id), to_row(list->events[i], now_ms));
+        json_array_append_new(json_object_get(by_sandbox, id), to_row(list->events[i]));
     }
 
     /* One transaction for each sandbox: holding one's row while waiting for another's could

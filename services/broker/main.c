@@ -1,6 +1,10 @@
 /* The broker: serves protos/broker.proto. */
 #include "authority.h"
+#include "custody.h"
+#include "envelope.h"
 #include "events.h"
+#include "outside.h"
+#include "uses.h"
 
 #include "base/log.h"
 #include "metrics/metrics.h"
@@ -8,6 +12,7 @@
 #include "service/service.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -17,7 +22,7 @@
 METRIC_COUNTER(leaves, "space_certificates_total", "Requests for a leaf certificate, by result.",
                "result");
 
-static struct master_key master_key;
+static struct keyring ring;
 static struct db *db;
 static struct queue *queue;
 static struct authority *authority;
@@ -50,13 +55,64 @@ static int record_events(UNUSED struct rpc_exchange *exchange, const void *reque
     return events_record(db, queue, request, err);
 }
 
+static int use_secrets(struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    AUTO(grant_free) Broker__Grant *grant = NULL;
+    int result = uses_grant(db, &ring, request, &grant, err);
+    return result < 0 ? result : rpc_reply(exchange, grant);
+}
+
+static int report_uses(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    return uses_report(db, request, err);
+}
+
+static int seal_secret(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Broker__SealRequest *request = message;
+    const struct master_key *key;
+    if (!uuid_is_valid(request->org_id) || !uuid_is_valid(request->id))
+        return error_set(err, ERR_INVALID, "org_id and id must be UUIDs");
+    if (value_check(request->value.data, request->value.len, err) < 0 ||
+        custody_key_in_use(db, &ring, &key, err) < 0)
+        return error_failure(err->code);
+
+    AUTO_FREE char *sealed_key = NULL, *sealed_value = NULL;
+    envelope_seal(&key->key, (struct owner){request->org_id, request->id}, request->value.data,
+                  request->value.len, &sealed_key, &sealed_value);
+    explicit_bzero(request->value.data, request->value.len);
+    Broker__SealedSecret reply = BROKER__SEALED_SECRET__INIT;
+    reply.key_id = (char *)key->id;
+    reply.sealed_key = sealed_key;
+    reply.sealed_value = sealed_value;
+    return rpc_reply(exchange, &reply);
+}
+
+static int check_locator(UNUSED struct rpc_exchange *exchange, const void *message,
+                         struct error *err)
+{
+    const Broker__Locator *request = message;
+    return outside_check(request->org_id, request->provider, request->locator, err);
+}
+
 static const struct rpc_method methods[] = {
     {.name = "GetTrust", .handle = get_trust},
     {.name = "SignCertificate", .handle = sign_certificate},
     {.name = "Rotate", .handle = rotate},
     {.name = "RecordEvents", .handle = record_events},
+    {.name = "UseSecrets", .handle = use_secrets},
+    {.name = "ReportUses", .handle = report_uses},
+    {.name = "SealSecret", .handle = seal_secret},
+    {.name = "CheckLocator", .handle = check_locator},
     {0},
 };
+
+static void wipe_and_free(void *memory)
+{
+    if (memory)
+        explicit_bzero(memory, malloc_usable_size(memory));
+    free(memory);
+}
 
 static int prepare(struct error *err)
 {
@@ -65,23 +121,35 @@ static int prepare(struct error *err)
     /* A core file would hold the keys. */
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0)
         return error_errno(err, errno, "turn core files off");
-    if (master_key_load(settings.broker_key_file, &master_key, err) < 0)
+    if (keyring_load(settings.broker_key_file, &ring, err) < 0)
         return error_wrap(err, "SPACE_BROKER_KEY_FILE");
-    return 0;
+    /* Outside stores send their secrets as JSON. */
+    json_set_alloc_funcs(malloc, wipe_and_free);
+    return outside_prepare(err);
 }
 
-/* Returns how long to wait before the next time. A key that cannot be opened does not stop the
- * broker: events still get through, and a forced rotation is a way out. */
+/* Returns how long to wait before the next time. A damaged CA does not stop the broker: events
+ * still get through, and a forced rotation is a way out. */
 static int64_t maintain(void)
 {
     struct error err;
-    if (authority_maintain(authority, &err) == 0 || coro_is_canceled())
+    if ((uses_sweep(db, &err) == 0 && authority_maintain(authority, &err) == 0) ||
+        coro_is_canceled())
         return UPKEEP_PERIOD_MS;
     if (error_is_transient(err.code))
         return UPKEEP_RETRY_MS;
     log_error("TLS cannot be intercepted: restore the master key, or force a rotation of the CA",
               LOG_ERROR(&err));
     return UPKEEP_PERIOD_MS;
+}
+
+static int open_database(struct error *err)
+{
+    int result;
+    do
+        result = db_migrate(db, err) ?: custody_take(db, &ring, settings.broker_lost_key, err);
+    while (result == ERR_UNAVAILABLE && coro_sleep(UPKEEP_RETRY_MS) == 0);
+    return coro_is_canceled() ? wait_error(err, ERR_CANCELED, "start") : result;
 }
 
 static int serve(struct error *err)
@@ -100,16 +168,18 @@ static int run(struct error *err)
 {
     if (db_open(settings.database_url, settings.database_connections, &db, err) < 0)
         return error_wrap(err, "SPACE_DATABASE_URL");
-    int result = db_migrate(db, err);
+    int result = open_database(err);
     if (result == 0) {
         queue = queue_open(settings.redis_address, settings.redis_password);
-        authority = authority_new(db, &master_key);
+        authority = authority_new(db, &ring);
+        outside_start();
         result = serve(err);
+        outside_stop();
         authority_free(take(&authority));
         queue_close(take(&queue));
     }
     db_close(take(&db));
-    explicit_bzero(&master_key, sizeof(master_key));
+    explicit_bzero(&ring, sizeof(ring));
     return result;
 }
 
@@ -117,7 +187,7 @@ int main(int argc, char **argv)
 {
     static const struct service service = {
         .name = "broker",
-        .summary = "Keeps the CA that intercepts sandboxes' TLS, and records egress events.",
+        .summary = "Keeps secrets and the CA that intercepts TLS, and records egress events.",
         .settings = FOR_BROKER,
         .prepare = prepare,
         .run = run,

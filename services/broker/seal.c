@@ -1,25 +1,16 @@
 #include "seal.h"
 
-#include "base/fs.h"
 #include "base/id.h"
-#include "base/log.h"
-#include "base/text.h"
 #include "crypto/base64.h"
 
 #include <assert.h>
-#include <errno.h>
-#include <libgen.h>
 #include <openssl/evp.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define VERSION 1
 #define NONCE_BYTES 12
 #define TAG_BYTES 16
 #define HEAD_BYTES (1 + NONCE_BYTES)
-#define KEY_DIGITS (2 * sizeof(struct master_key))
-#define KEY_FILE_MAX_BYTES 1024
 
 void secret_free(struct buf *secret)
 {
@@ -28,52 +19,8 @@ void secret_free(struct buf *secret)
     buf_free(secret);
 }
 
-/* link() never replaces a file, so of two brokers that start together both get the same key. */
-static int make_key_file(const char *path, struct error *err)
-{
-    AUTO_SECRET struct buf key = {0}, text = {0};
-    random_bytes(buf_reserve(&key, KEY_DIGITS / 2), KEY_DIGITS / 2);
-    text_hex(buf_reserve(&text, KEY_DIGITS + 1), key.data, KEY_DIGITS / 2);
-    buf_commit(&text, KEY_DIGITS);
-    buf_puts(&text, "\n");
-
-    AUTO_FREE char *copy = xstrdup(path);
-    AUTO_FREE char *draft = xasprintf("%s.%d", path, getpid());
-    const char *directory = dirname(copy);
-    if (fs_make_dirs(AT_FDCWD, directory, 0755, err) < 0 ||
-        fs_replace(AT_FDCWD, draft, text.data, text.length, 0600, FS_SYNCED, err) < 0)
-        return error_failure(err->code);
-    int problem = link(draft, path) < 0 ? errno : 0;
-    unlink(draft);
-    if (problem && problem != EEXIST)
-        return error_errno(err, problem, "make %s", path);
-    if (!problem)
-        log_info("made a master key; back it up with the database", LOG_TEXT("path", path));
-    return fs_sync(AT_FDCWD, directory, err);
-}
-
-int master_key_load(const char *path, struct master_key *ret, struct error *err)
-{
-    if (access(path, F_OK) < 0 && errno == ENOENT && make_key_file(path, err) < 0)
-        return error_failure(err->code);
-
-    AUTO_SECRET struct buf text = {0};
-    if (fs_read(AT_FDCWD, path, KEY_FILE_MAX_BYTES, &text, err) < 0)
-        return error_failure(err->code);
-    const char *digits = text.data ? text_trim(text.data) : "";
-    if (strlen(digits) != KEY_DIGITS || !text_is_made_of(digits, TEXT_HEX "ABCDEF", KEY_DIGITS))
-        return error_set(err, ERR_INVALID, "%s must hold %zu hex digits", path, KEY_DIGITS);
-
-    struct stat status;
-    if (stat(path, &status) == 0 && (status.st_mode & S_IROTH))
-        log_warn("every user can read the master key", LOG_TEXT("path", path));
-    int decoded = OPENSSL_hexstr2buf_ex(ret->bytes, sizeof(ret->bytes), NULL, digits, '\0');
-    assert(decoded);
-    return 0;
-}
-
 /* Encrypts and writes the tag, or decrypts and checks it. */
-static bool run_cipher(const struct master_key *key, bool encrypt, const uint8_t head[HEAD_BYTES],
+static bool run_cipher(const struct seal_key *key, bool encrypt, const uint8_t head[HEAD_BYTES],
                        const char *context, const uint8_t *in, size_t length, uint8_t *out,
                        uint8_t tag[TAG_BYTES])
 {
@@ -92,7 +39,7 @@ static bool run_cipher(const struct master_key *key, bool encrypt, const uint8_t
     return done;
 }
 
-char *seal(const struct master_key *key, const char *context, const void *secret, size_t length)
+char *seal(const struct seal_key *key, const char *context, const void *secret, size_t length)
 {
     AUTO_FREE uint8_t *bytes = xmalloc(HEAD_BYTES + length + TAG_BYTES);
     bytes[0] = VERSION;
@@ -106,7 +53,7 @@ char *seal(const struct master_key *key, const char *context, const void *secret
     return buf_take(&text);
 }
 
-int unseal(const struct master_key *key, const char *context, const char *sealed, struct buf *ret,
+int unseal(const struct seal_key *key, const char *context, const char *sealed, struct buf *ret,
            struct error *err)
 {
     AUTO_BUF struct buf decoded = {0};

@@ -1,6 +1,6 @@
-/* The input as a sealed value, as a name to sign, and as a public key. */
+/* The input as a sealed value, a name to sign, a public key and a key file. */
 #include "certificate.h"
-#include "seal.h"
+#include "keyring.h"
 
 #include <assert.h>
 #include <openssl/x509v3.h>
@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     AUTO_FREE char *text = xstrndup((const char *)data, size);
     AUTO_SECRET struct buf secret = {0};
-    int result = unseal(&(struct master_key){0}, "fuzz", text, &secret, &err);
+    int result = unseal(&(struct seal_key){0}, "fuzz", text, &secret, &err);
     assert(result == ERR_PRECONDITION);
 
     AUTO_BUF struct buf leaf = {0};
@@ -32,5 +32,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         X509_free(certificate);
     }
     issuer_sign_leaf(&ca, "a.test", data, size, &leaf, &err);
+
+    struct keyring ring;
+    keyring_parse(text, &ring);
     return 0;
 }

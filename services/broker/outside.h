@@ -1,0 +1,24 @@
+/* Secrets in outside stores, behind the operator's list and a short cache. */
+#pragma once
+
+#include "base/buf.h"
+
+struct reference {
+    const char *org_id, *id;
+    const char *version; /* a new one empties the cache */
+    const char *provider, *locator;
+    const char *field; /* may be NULL */
+};
+
+/* Checks the settings. Call it before the loop runs. */
+int outside_prepare(struct error *err);
+/* Bracket all use of outside_get(). */
+void outside_start(void);
+void outside_stop(void);
+
+/* Fails with ERR_INVALID or ERR_FORBIDDEN. Does not yield. */
+int outside_check(const char *org_id, const char *provider, const char *locator, struct error *err);
+
+/* Fills an empty buffer, to be freed with secret_free(). Returns 1 if it had to wait for the store,
+ * else 0. Fails as outside_check() and store_reply_read() do, having logged the cause. Yields. */
+int outside_get(const struct reference *reference, struct buf *ret, struct error *err);

@@ -1,0 +1,17 @@
+/* Deciding a gateway's requests for secrets, and recording them. Both as in protos/broker.proto.
+ * Every call but grant_free() yields. */
+#pragma once
+
+#include "broker.pb-c.h"
+#include "db/db.h"
+#include "keyring.h"
+
+int uses_grant(struct db *db, const struct keyring *ring, const Broker__UseRequest *request,
+               Broker__Grant **ret, struct error *err);
+/* Wipes the values. */
+void grant_free(Broker__Grant **grant);
+
+int uses_report(struct db *db, const Broker__UseReportList *list, struct error *err);
+
+/* Removes idle rate limits, and the ids of old reports. */
+int uses_sweep(struct db *db, struct error *err);
