@@ -67,6 +67,13 @@ static int report_uses(UNUSED struct rpc_exchange *exchange, const void *request
     return uses_report(db, request, err);
 }
 
+static int check_uses(struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    AUTO_MESSAGE Broker__UseVerdicts *verdicts = NULL;
+    int result = uses_check(db, request, &verdicts, err);
+    return result < 0 ? result : rpc_reply(exchange, verdicts);
+}
+
 static int seal_secret(struct rpc_exchange *exchange, const void *message, struct error *err)
 {
     const Broker__SealRequest *request = message;
@@ -102,6 +109,7 @@ static const struct rpc_method methods[] = {
     {.name = "RecordEvents", .handle = record_events},
     {.name = "UseSecrets", .handle = use_secrets},
     {.name = "ReportUses", .handle = report_uses},
+    {.name = "CheckUses", .handle = check_uses},
     {.name = "SealSecret", .handle = seal_secret},
     {.name = "CheckLocator", .handle = check_locator},
     {0},

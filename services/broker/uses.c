@@ -261,6 +261,37 @@ int uses_report(struct db *db, const Broker__UseReportList *list, struct error *
     return 0;
 }
 
+int uses_check(struct db *db, const Broker__UseList *list, Broker__UseVerdicts **ret,
+               struct error *err)
+{
+    if (list->n_uses > REPORTS_MAX)
+        return error_set(err, ERR_INVALID, "a list may have at most %d uses", REPORTS_MAX);
+    AUTO_JSON json_t *uses = json_array();
+    for (size_t i = 0; i < list->n_uses; i++) {
+        json_t *use = NULL;
+        if (describe_use(list->uses[i], &use, err) < 0)
+            return error_wrap(err, "uses[%zu]", i);
+        json_array_append_new(uses, use);
+    }
+    AUTO_FREE char *text = json_format(uses);
+    AUTO_ROWS PGresult *rows = NULL;
+    int count = db_query(db,
+                         "SELECT (SELECT refusal FROM find_secrets(item) WHERE refusal IS NOT NULL"
+                         "  LIMIT 1) AS reason"
+                         " FROM jsonb_array_elements($1) WITH ORDINALITY AS u (item, n) ORDER BY n",
+                         DB_ARGS(text), &rows, err);
+    if (count < 0)
+        return error_wrap(err, "check the uses of secrets");
+
+    Broker__UseVerdicts *verdicts = xmalloc(sizeof(*verdicts));
+    broker__use_verdicts__init(verdicts);
+    verdicts->reasons = xcalloc((size_t)count + 1, sizeof(*verdicts->reasons));
+    for (int row = 0; row < count; row++)
+        verdicts->reasons[verdicts->n_reasons++] = xstrdup(db_text(rows, row, "reason") ?: "");
+    *ret = verdicts;
+    return 0;
+}
+
 int uses_sweep(struct db *db, struct error *err)
 {
     int result = db_query(db,

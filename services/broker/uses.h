@@ -1,4 +1,4 @@
-/* Deciding a gateway's requests for secrets, and recording them. Both as in protos/broker.proto.
+/* Deciding a gateway's requests for secrets, and recording them. As in protos/broker.proto.
  * Every call but grant_free() yields. */
 #pragma once
 
@@ -12,6 +12,8 @@ int uses_grant(struct db *db, const struct keyring *ring, const Broker__UseReque
 void grant_free(Broker__Grant **grant);
 
 int uses_report(struct db *db, const Broker__UseReportList *list, struct error *err);
+int uses_check(struct db *db, const Broker__UseList *list, Broker__UseVerdicts **ret,
+               struct error *err);
 
 /* Removes idle rate limits, and the ids of old reports. */
 int uses_sweep(struct db *db, struct error *err);
