@@ -6,7 +6,9 @@
 #include "outside.h"
 #include "uses.h"
 
+#include "base/id.h"
 #include "base/log.h"
+#include "json/json.h"
 #include "metrics/metrics.h"
 #include "rpc/rpc.h"
 #include "service/service.h"
