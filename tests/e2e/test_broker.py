@@ -140,7 +140,7 @@ def test_the_key_is_stored_only_under_the_master_key(stack):
     assert seen_sealed
 
 
-def test_rotation_and_a_lost_master_key(new_stack, tmp_path):
+def test_rotation_of_the_ca(new_stack, tmp_path):
     stack = new_stack({"SPACE_WARM_POOL_SIZE": 0})
     broker = Broker(stack)
     [first] = broker.trust()
@@ -170,24 +170,6 @@ def test_rotation_and_a_lost_master_key(new_stack, tmp_path):
     *_, leaked, fresh = broker.rotate(force=True)
     assert not verifies(tmp_path, broker.sign(), leaked)
     assert an_hour_later() == [fresh]
-
-    key_file = stack.dir / "broker.key"
-    master_key, trust = key_file.read_text(), broker.trust()
-    key_file.unlink()
-    broker.restart()
-    assert "restore the master key" in stack.log("broker")
-    for refused in (broker.sign, broker.rotate):
-        with pytest.raises(RpcError, match="wrong_master_key"):
-            refused()
-    key_file.write_text(master_key)
-    broker.restart()
-    assert broker.trust() == trust
-    assert verifies(tmp_path, broker.sign(), trust[-1])
-
-    key_file.unlink()
-    broker.restart()
-    fresh = broker.rotate(force=True)[-1]
-    assert verifies(tmp_path, broker.sign(), fresh)
 
 
 def test_a_ca_near_its_end_is_replaced_and_signs_without_postgres(new_stack, tmp_path):

@@ -45,7 +45,7 @@ static void check_broker_key(const struct stack *stack, struct findings *out)
                      errno == ENOENT ? "does not exist yet" : "cannot be examined by this user");
     else if (status.st_mode & 077)
         findings_add(out, "broker-key", VERDICT_WARN,
-                     "Run `chmod 600` on it. With the database, it opens the interception CA.",
+                     "Run `chmod 600` on it. With the database, it opens every secret and the CA.",
                      "%s is open to other users", path);
     else
         findings_add(out, "broker-key", VERDICT_OK, NULL, "%s", path);

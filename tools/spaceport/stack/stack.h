@@ -11,6 +11,7 @@ int stack_down(int argc, char **argv);
 int stack_status(int argc, char **argv);
 int stack_env(int argc, char **argv);
 int stack_doctor(int argc, char **argv);
+int stack_rekey(int argc, char **argv);
 
 struct stack_access {
     char api_url[320], data_plane_url[320], token[128];
