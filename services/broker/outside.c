@@ -23,14 +23,14 @@
 METRIC_HISTOGRAM(reads, "space_secret_store_seconds", "Reads from outside stores of secrets.",
                  "provider", "result");
 
-struct entry {
+struct cached {
     char *key;
     size_t users;
     struct lock reading;
     int64_t expires_at;
     struct buf value;
     struct error failure; /* its code is 0 if there is a value */
-    LIST_ENTRY(entry) link;
+    LIST_ENTRY(cached) link;
 };
 
 struct store {
@@ -39,18 +39,18 @@ struct store {
 };
 
 static struct store aws, vault;
-static LIST_HEAD(, entry) entries;
+static LIST_HEAD(, cached) entries;
 static void *by_key;
 static struct coro *sweeper;
 
 static int compare_entries(const void *a, const void *b)
 {
-    return strcmp(((const struct entry *)a)->key, ((const struct entry *)b)->key);
+    return strcmp(((const struct cached *)a)->key, ((const struct cached *)b)->key);
 }
 
 static void forget_entries(int64_t until)
 {
-    for (struct entry *next, *entry = LIST_FIRST(&entries); entry; entry = next) {
+    for (struct cached *next, *entry = LIST_FIRST(&entries); entry; entry = next) {
         next = LIST_NEXT(entry, link);
         if (entry->users > 0 || entry->expires_at > until)
             continue;
@@ -100,13 +100,13 @@ int outside_check(const char *org_id, const char *provider, const char *locator,
     return 0;
 }
 
-static struct entry *find_entry(const struct reference *reference)
+static struct cached *find_entry(const struct reference *reference)
 {
     AUTO_FREE char *key = xasprintf("%s %s", reference->id, reference->version);
-    struct entry **found = tfind(&(struct entry){.key = key}, &by_key, compare_entries);
+    struct cached **found = tfind(&(struct cached){.key = key}, &by_key, compare_entries);
     if (found)
         return *found;
-    struct entry *entry = xcalloc(1, sizeof(*entry));
+    struct cached *entry = xcalloc(1, sizeof(*entry));
     entry->key = take(&key);
     if (!tsearch(entry, &by_key, compare_entries))
         abort();
@@ -116,7 +116,7 @@ static struct entry *find_entry(const struct reference *reference)
 
 struct job {
     const struct reference *reference;
-    struct entry *entry;
+    struct cached *entry;
 };
 
 static int run_job(void *arg)
@@ -126,7 +126,7 @@ static int run_job(void *arg)
                           &job->entry->value, &job->entry->failure);
 }
 
-static int read_store(const struct reference *reference, struct entry *entry, int64_t deadline)
+static int read_store(const struct reference *reference, struct cached *entry, int64_t deadline)
 {
     struct store *store = text_equal(reference->provider, PROVIDER_VAULT) ? &vault : &aws;
     while (store->reads == READS_PER_STORE)
@@ -139,7 +139,7 @@ static int read_store(const struct reference *reference, struct entry *entry, in
     return result;
 }
 
-static void refresh(const struct reference *reference, struct entry *entry, int64_t deadline)
+static void refresh(const struct reference *reference, struct cached *entry, int64_t deadline)
 {
     int64_t start_us = clock_us();
     secret_free(&entry->value);
@@ -156,7 +156,7 @@ int outside_get(const struct reference *reference, struct buf *ret, struct error
     if (outside_check(reference->org_id, reference->provider, reference->locator, err) < 0)
         return error_failure(err->code);
 
-    struct entry *entry = find_entry(reference);
+    struct cached *entry = find_entry(reference);
     bool waits = entry->reading.held || entry->expires_at <= clock_ms();
     if (waits) {
         int64_t deadline = deadline_in(STORE_TIMEOUT_MS);
