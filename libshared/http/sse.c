@@ -32,10 +32,11 @@ static int send_events(struct http_exchange *exchange, bool is_last, struct erro
     }
     if (sse->has_body && sse->chunked && is_last)
         buf_puts(&sse->wire, "0\r\n\r\n");
-    buf_clear(&sse->events);
+    /* An idle stream holds no buffer. */
+    buf_free(&sse->events);
 
     r = connection_write(exchange->connection, sse->wire.data, sse->wire.length, err);
-    buf_clear(&sse->wire);
+    buf_free(&sse->wire);
     sse->quiet_since = clock_ms();
     lock_release(&sse->sending);
     return r;
@@ -84,6 +85,8 @@ void sse_start(struct http_exchange *exchange, int status)
     exchange_start_head(exchange, status, "text/event-stream", &sse->wire);
     buf_puts(&sse->wire, sse->chunked ? "Transfer-Encoding: chunked\r\n\r\n" : "\r\n");
 
+    if (exchange->connection->input.length == 0)
+        buf_free(&exchange->connection->input);
     connection_limit_unsent(exchange->connection);
     exchange->sse = sse;
     sse->minder = coro_start(mind_client, exchange);

@@ -13,6 +13,7 @@
 
 /* Most commands are over sooner, and are spared a coroutine to watch their connection. */
 #define WATCH_DELAY_MS 250
+#define IDLE_BUFFER_MAX_BYTES KIB(4)
 
 struct stream {
     int fd;
@@ -80,6 +81,8 @@ static void watch_connection(void *arg)
 
 static int wait_for_news(struct stream *stream, int64_t deadline, struct error *err)
 {
+    if (stream->frames.capacity > IDLE_BUFFER_MAX_BYTES)
+        buf_free(&stream->frames);
     if (!stream->writer && !stream->watcher)
         deadline = deadline_in(WATCH_DELAY_MS);
     int waited = waitq_wait(&stream->process->news, deadline);

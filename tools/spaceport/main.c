@@ -63,7 +63,7 @@ static const char *suggest_verb(const char *word)
         {"delete", "rm"},
         {"remove", "rm"},
         {"logs", "output"},
-        {"attach", "output"},
+        {"ssh", "shell"},
         {"keys", "key ls"},
         {"restore", "wake"},
         {"unpause", "resume"},
@@ -81,24 +81,30 @@ static const char *suggest_verb(const char *word)
     return NULL;
 }
 
-/* Words for which the nearest verb would mislead. */
-static const char *explain_verb(const char *word)
+/* Words for which the nearest verb would mislead. The caller frees the result, which may be NULL. */
+static char *explain_verb(const char *word)
 {
-    static const char *const explanations[][2] = {
-        {"key", "`key` is followed by create, ls or rm"},
-        {"snapshot", "`snapshot` is followed by create, ls, rm or schedule"},
-        {"egress", "`egress` is followed by log, check, suggest or policy"},
-        {"restart", "there is no `restart`: use `stop`, then `start`"},
-    };
-    for (size_t i = 0; i < ARRAY_LEN(explanations); i++)
-        if (text_equal(word, explanations[i][0]))
-            return explanations[i][1];
-    return NULL;
+    if (text_equal(word, "restart"))
+        return xstrdup("there is no `restart`: use `stop`, then `start`");
+
+    AUTO_FREE char *group = xasprintf("%s ", word);
+    AUTO_BUF struct buf others = {0};
+    const char *last = NULL;
+    for (const struct verb *verb = verbs; verb->name; verb++) {
+        const char *second = text_after(verb->name, group);
+        if (second && last)
+            buf_printf(&others, "%s%s", others.length > 0 ? ", " : "", last);
+        last = second ?: last;
+    }
+    return last ? xasprintf("`%s` is followed by %s%s%s", word, buf_text(&others),
+                            others.length > 0 ? " or " : "", last)
+                : NULL;
 }
 
 static int refuse_verb(const char *word)
 {
-    const char *explanation = explain_verb(word), *suggestion = suggest_verb(word);
+    AUTO_FREE char *explanation = explain_verb(word);
+    const char *suggestion = suggest_verb(word);
     if (explanation)
         print_notice("%s", explanation);
     else if (word[0] == '-')

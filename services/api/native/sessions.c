@@ -89,7 +89,7 @@ static int read_size(const json_t *size, const char *reason, struct command_spec
     json_t *columns = NULL, *rows = NULL;
     if (!size || json_is_null(size))
         return 0;
-    if (shape_unpack(size, MEMBERS({"cols", JSON_INTEGER, true, &columns}, {"rows", JSON_INTEGER, true, &rows}), err) < 0)
+    if (shape_unpack(size, MEMBERS({"cols", JSON_INTEGER, false, &columns}, {"rows", JSON_INTEGER, false, &rows}), err) < 0)
         return ERR_INVALID;
     json_int_t width = json_integer_value(columns), height = json_integer_value(rows);
     if (MIN(width, height) < 1 || MAX(width, height) > TERMINAL_SIDE_MAX)

@@ -60,8 +60,14 @@ struct client *client_copy(const struct client *client)
 {
     struct client *copy = client_new(client->api_url, client->data_plane_url, client->token);
     copy->patience_ms = client->patience_ms;
+    copy->project = client->project;
     copy->answered = client->answered;
     return copy;
+}
+
+void client_set_project(struct client *client, const char *project)
+{
+    client->project = project;
 }
 
 void client_set_retry(struct client *client, int64_t patience_ms)
@@ -105,6 +111,8 @@ static int attempt(struct client *client, struct call *call, json_t **ret, struc
     transfer_add_header(&transfer, "Accept", "application/json");
     if (!text_equal(call->method, "GET"))
         transfer_add_header(&transfer, "Idempotency-Key", call->key);
+    if (client->project && *client->project)
+        transfer_add_header(&transfer, "X-Space-Project", client->project);
     if (*call->value)
         transfer_add_header(&transfer, call->header, call->value);
     if (call->body) {

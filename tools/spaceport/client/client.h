@@ -24,6 +24,9 @@ static inline void client_free_pointer(struct client **client)
 
 #define AUTO_CLIENT AUTO(client_free_pointer)
 
+/* Sends X-Space-Project with each call of the management API. Borrows it. */
+void client_set_project(struct client *client, const char *project);
+
 /* Repeats a call that failed for a passing cause, with the same Idempotency-Key, for up to
  * patience_ms; 0, the default, never repeats. A server that has not answered this client yet gets
  * three seconds at most, since it is more likely stopped than restarting. */

@@ -46,9 +46,6 @@ static int refuse_option(const struct syntax *syntax, const char *word, struct e
     if (known >= 0)
         return error_set(err, ERR_INVALID, "--%s %s", options[known].name,
                          options[known].value ? "needs a value" : "takes no value");
-    if (syntax->has_command && (optopt == 'i' || optopt == 't'))
-        return error_set(err, ERR_INVALID, "-%c is not offered: commands get no stdin or terminal",
-                         optopt);
     if (optopt)
         return error_set(err, ERR_INVALID, "unknown option -%c", optopt);
 

@@ -2,17 +2,53 @@
 
 #include "base/text.h"
 #include "client/reply.h"
-#include "verbs/follow.h"
+#include "verbs/dialogue.h"
 #include "verbs/print.h"
 #include "verbs/request.h"
 #include "verbs/signals.h"
+#include "verbs/tty.h"
 #include "verbs/units.h"
 #include "json/json.h"
 
+#include <unistd.h>
+
 #define COMMAND_SHOWN_BYTES 100
 
+/* The sandbox's templates have the terminfo of the usual terminals, but not of every one. */
+static void pass_terminal_type(json_t *body)
+{
+    static const char *const known[] = {"xterm", "xterm-256color", "screen", "screen-256color",
+                                        "tmux", "tmux-256color", "linux", "vt100", "dumb"};
+    if (!json_object_get(body, "env"))
+        json_object_set_new(body, "env", json_object());
+    json_t *env = json_object_get(body, "env");
+    for (size_t i = 0; i < ARRAY_LEN(known) && !json_object_get(env, "TERM"); i++)
+        if (text_equal(getenv("TERM") ?: "", known[i]))
+            json_object_set_new(env, "TERM", json_string(known[i]));
+}
+
+static void add_console(json_t *body, bool has_input, bool has_terminal)
+{
+    if (has_input)
+        json_object_set_new(body, "stdin", json_true());
+    if (!has_terminal)
+        return;
+    int columns = 80, rows = 24;
+    tty_size(&columns, &rows);
+    json_object_set_new(body, "pty", json_pack("{s:i, s:i}", "cols", columns, "rows", rows));
+    pass_terminal_type(body);
+}
+
+static int read_command(const struct args *args, json_t **ret, struct error *err)
+{
+    if (request_command(args, ret, err) < 0)
+        return error_failure(err->code);
+    add_console(*ret, args_get(args, OPTION_INTERACTIVE), args_get(args, OPTION_TTY));
+    return 0;
+}
+
 static int execute(struct client *client, const char *sandbox_id, const json_t *body,
-                   enum follow_mode mode, struct error *err)
+                   enum follow_mode mode, bool may_detach, struct error *err)
 {
     AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/commands", sandbox_id);
     AUTO_JSON json_t *handle = NULL;
@@ -22,8 +58,11 @@ static int execute(struct client *client, const char *sandbox_id, const json_t *
     if (!process_id)
         return error_set(err, ERR_PROTOCOL, "the server's reply names no process");
 
-    int result =
-        follow(client, sandbox_id, process_id, json_object_get(handle, "attach"), mode, err);
+    const json_t *attach = json_object_get(handle, "attach");
+    struct dialogue_options options = {json_object_get(body, "stdin"), may_detach};
+    int result = options.sends_input || json_object_get(body, "pty")
+                     ? dialogue_run(client, sandbox_id, process_id, attach, mode, options, err)
+                     : follow(client, sandbox_id, process_id, attach, mode, err);
     if (result == 0 && mode == FOLLOW_START)
         print_line(process_id);
     return result;
@@ -34,11 +73,11 @@ int verb_run(struct client *client, const struct args *args, struct error *err)
     char id[ID_SIZE];
     AUTO_JSON json_t *body = NULL;
     if (args_exclude(args, OPTION_KEEP, OPTION_RM, err) < 0 ||
-        request_command(args, &body, err) < 0 || signals_catch(client, err) < 0 ||
+        read_command(args, &body, err) < 0 || signals_catch(client, err) < 0 ||
         sandbox_create(client, args, id, err) < 0)
         return error_failure(err->code);
 
-    int result = execute(client, id, body, FOLLOW_OWN, err);
+    int result = execute(client, id, body, FOLLOW_OWN, args_get(args, OPTION_KEEP), err);
     if (args_get(args, OPTION_KEEP))
         print_notice("kept %s", id);
     else if (!sandbox_discard(client, id) && result == 0)
@@ -50,14 +89,29 @@ int verb_exec(struct client *client, const struct args *args, struct error *err)
 {
     char id[ID_SIZE];
     AUTO_JSON json_t *body = NULL;
-    if (request_command(args, &body, err) < 0 ||
+    if (read_command(args, &body, err) < 0 ||
         resolve_sandbox(client, args->operands.items[0], id, err) < 0)
         return error_failure(err->code);
     if (args_get(args, OPTION_DETACH))
-        return execute(client, id, body, FOLLOW_START, err);
+        return execute(client, id, body, FOLLOW_START, false, err);
     if (signals_catch(client, err) < 0)
         return error_failure(err->code);
-    return execute(client, id, body, FOLLOW_OWN, err);
+    return execute(client, id, body, FOLLOW_OWN, true, err);
+}
+
+int verb_shell(struct client *client, const struct args *args, struct error *err)
+{
+    static const char *login[] = {"/bin/sh", "-c", "exec \"${SHELL:-/bin/sh}\" -l"};
+    struct args with_login = *args;
+    with_login.command = (struct words){login, ARRAY_LEN(login)};
+    char id[ID_SIZE];
+    AUTO_JSON json_t *body = NULL;
+    if (request_command(&with_login, &body, err) < 0 ||
+        resolve_sandbox(client, args->operands.items[0], id, err) < 0 ||
+        signals_catch(client, err) < 0)
+        return error_failure(err->code);
+    add_console(body, true, isatty(STDIN_FILENO));
+    return execute(client, id, body, FOLLOW_OWN, true, err);
 }
 
 struct target {
@@ -80,6 +134,15 @@ int verb_output(struct client *client, const struct args *args, struct error *er
     if (resolve_target(client, args, &target, err) < 0)
         return error_failure(err->code);
     return follow(client, target.sandbox_id, target.process_id, NULL, FOLLOW_WATCH, err);
+}
+
+int verb_attach(struct client *client, const struct args *args, struct error *err)
+{
+    struct target target;
+    if (resolve_target(client, args, &target, err) < 0 || signals_catch(client, err) < 0)
+        return error_failure(err->code);
+    return dialogue_run(client, target.sandbox_id, target.process_id, NULL, FOLLOW_WATCH,
+                        (struct dialogue_options){.sends_input = true, .may_detach = true}, err);
 }
 
 int verb_kill(struct client *client, const struct args *args, struct error *err)

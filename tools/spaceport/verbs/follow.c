@@ -8,8 +8,10 @@
 #include "client/reply.h"
 #include "client/sse.h"
 #include "crypto/base64.h"
+#include "verbs/follower.h"
 #include "verbs/print.h"
 #include "verbs/signals.h"
+#include "verbs/tty.h"
 #include "json/json.h"
 
 #include <errno.h>
@@ -23,20 +25,6 @@
 /* A stream that has not opened once by then may well have the wrong address. */
 #define FIRST_NOTICE_MS 10000
 
-struct follower {
-    struct client *client;
-    const char *sandbox_id;
-    const char *process_id;
-    enum follow_mode mode;
-    json_t *attach; /* NULL when it must be renewed */
-    char last_event_id[24];
-    int64_t away_since_ms;
-    bool started;
-    bool skipped;
-    bool output_failed;
-    int exit_code; /* negative until we are done */
-};
-
 int follow_signal(struct client *client, const char *sandbox_id, const char *process_id, int number,
                   struct error *err)
 {
@@ -46,7 +34,7 @@ int follow_signal(struct client *client, const char *sandbox_id, const char *pro
     return client_call(client, "POST", path, body, NULL, err);
 }
 
-static int forward_signals(struct follower *follower, struct error *err)
+int follower_forward_signals(struct follower *follower, struct error *err)
 {
     for (int number; (number = signals_next()) != 0;) {
         if (follower->mode != FOLLOW_OWN || !follower->started || signals_insist())
@@ -63,7 +51,7 @@ static int write_output(struct follower *follower, int fd, const struct buf *byt
                         struct error *err)
 {
     for (size_t done = 0; done < bytes->length;) {
-        if (forward_signals(follower, err) < 0)
+        if (follower_forward_signals(follower, err) < 0)
             return error_failure(err->code);
         ssize_t written = write(fd, bytes->data + done, bytes->length - done);
         if (written >= 0) {
@@ -71,7 +59,7 @@ static int write_output(struct follower *follower, int fd, const struct buf *byt
         } else if (errno == EAGAIN) {
             poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
         } else if (errno != EINTR) {
-            follower->output_failed = true;
+            follower->is_abandoned = true;
             if (errno != EPIPE)
                 return error_errno(err, errno, "write the output");
             follower->exit_code = 128 + SIGPIPE;
@@ -87,12 +75,13 @@ static int on_output(struct follower *follower, int fd, const json_t *event, str
     AUTO_BUF struct buf bytes = {0};
     if (!base64_decode(&bytes, text, strlen(text)))
         return error_set(err, ERR_PROTOCOL, "the server sent output that is not base64");
+    tty_watch(bytes.data, bytes.length);
     return write_output(follower, fd, &bytes, err);
 }
 
 static void on_gap(struct follower *follower)
 {
-    print_notice("output is missing here: the sandbox no longer holds it");
+    tty_notice("output is missing here: the sandbox no longer holds it");
     follower->skipped = true;
 }
 
@@ -107,19 +96,19 @@ static int on_exit_event(struct follower *follower, const json_t *event, struct 
         on_gap(follower);
     if (json_is_true(json_object_get(event, "oom_killed")))
         print_notice("the sandbox ran out of memory; see --memory");
+    if (json_is_true(json_object_get(event, "out_of_processes")))
+        print_notice("the command had too many processes or threads; the limit grows with --memory");
+    if (json_is_true(json_object_get(event, "disk_full")))
+        print_notice("the sandbox's disk is full; see --disk");
     if (text_equal(reply_text(event, "status"), "timed_out"))
         print_notice("the command timed out");
     follower->exit_code = (int)code;
     return 0;
 }
 
-static int on_event(struct follower *follower, const struct sse_parser *parser, struct error *err)
+int follower_take_event(struct follower *follower, const json_t *event, const char *id,
+                        struct error *err)
 {
-    AUTO_JSON json_t *event = NULL;
-    if (sse_read_event(parser, sizeof(follower->last_event_id) - 1, &event, err) < 0)
-        return error_failure(err->code);
-
-    const char *id = buf_text(&parser->id);
     const char *type = reply_text(event, "type");
     int result = 0;
     if (text_equal(type, "stdout")) {
@@ -144,6 +133,14 @@ static int on_event(struct follower *follower, const struct sse_parser *parser, 
     return result;
 }
 
+static int on_event(struct follower *follower, const struct sse_parser *parser, struct error *err)
+{
+    AUTO_JSON json_t *event = NULL;
+    if (sse_read_event(parser, sizeof(follower->last_event_id) - 1, &event, err) < 0)
+        return error_failure(err->code);
+    return follower_take_event(follower, event, buf_text(&parser->id), err);
+}
+
 /* Returns 0 once there is an exit code. */
 static int read_events(struct follower *follower, struct client_stream *stream, struct error *err)
 {
@@ -159,7 +156,7 @@ static int read_events(struct follower *follower, struct client_stream *stream, 
         } else if (result == 0) {
             result = client_stream_read(stream, &chunk, err);
             if (result == ERR_CANCELED) {
-                result = forward_signals(follower, err);
+                result = follower_forward_signals(follower, err);
             } else if (result == 0) {
                 input = chunk.data;
                 length = chunk.length;
@@ -177,7 +174,10 @@ static int renew(struct follower *follower, struct error *err)
         xasprintf("/v1/sandboxes/%s/sessions/%s:renew", follower->sandbox_id, follower->process_id);
     AUTO_JSON json_t *body = json_object();
     AUTO_JSON json_t *session = NULL;
-    int result = client_call(follower->client, "POST", path, body, &session, err);
+    /* A terminal's own session has no event stream. */
+    int result = text_after(follower->process_id, "term_")
+                     ? ERR_NOT_FOUND
+                     : client_call(follower->client, "POST", path, body, &session, err);
     if (result == ERR_NOT_FOUND) {
         /* A process that came with a fork or a snapshot has no session in this sandbox yet. */
         AUTO_FREE char *inherited = xasprintf("/v1/sandboxes/%s/processes/%s:attach",
@@ -190,11 +190,8 @@ static int renew(struct follower *follower, struct error *err)
     return 0;
 }
 
-/* Reads one connection. Fails with a transient code if another is worth a try. */
-static int connect_and_read(struct follower *follower, struct error *err)
+static int connect_stream(struct follower *follower, struct error *err)
 {
-    if (!follower->attach && renew(follower, err) < 0)
-        return error_failure(err->code);
     const char *url = reply_text(follower->attach, "events_url");
     if (!*url)
         return error_set(err, ERR_PROTOCOL, "the server offers no stream for the process");
@@ -202,6 +199,26 @@ static int connect_and_read(struct follower *follower, struct error *err)
     struct client_stream *stream = NULL;
     int result = client_stream_open(follower->client, url, reply_text(follower->attach, "token"),
                                     follower->last_event_id, &stream, err);
+    if (result < 0)
+        return result;
+    result = read_events(follower, stream, err);
+    client_stream_close(stream);
+    follower->away_since_ms = clock_ms();
+    return result;
+}
+
+static void pause_client(struct follower *follower, int64_t duration_ms)
+{
+    struct error err;
+    client_pause(follower->client, duration_ms, &err);
+}
+
+/* Reads one connection. Fails with a transient code if another is worth a try. */
+static int connect_and_read(struct follower *follower, struct error *err)
+{
+    if (!follower->attach && renew(follower, err) < 0)
+        return error_failure(err->code);
+    int result = follower->connect(follower, err);
     if (result == ERR_UNAUTHORIZED) {
         json_decref(take(&follower->attach));
         return error_set(err, ERR_UNAVAILABLE, "the data plane refuses the attach token");
@@ -211,11 +228,6 @@ static int connect_and_read(struct follower *follower, struct error *err)
         follower->exit_code = result == ERR_NOT_FOUND ? 127 : 126;
         return 0;
     }
-    if (result < 0)
-        return result;
-    result = read_events(follower, stream, err);
-    client_stream_close(stream);
-    follower->away_since_ms = clock_ms();
     return result;
 }
 
@@ -224,7 +236,7 @@ static int read_to_end(struct follower *follower, struct error *err)
     bool told = false;
     for (int64_t pause_ms = 20;; pause_ms = MIN(pause_ms * 2, 1000)) {
         int result = connect_and_read(follower, err);
-        if (result == 0 || follower->output_failed)
+        if (result == 0 || follower->is_abandoned)
             return result;
         int64_t away_ms = clock_ms() - follower->away_since_ms;
         if (result == ERR_CANCELED) {
@@ -238,32 +250,44 @@ static int read_to_end(struct follower *follower, struct error *err)
             print_notice("still waiting for the data plane: %s", err->message);
             told = true;
         }
-        client_pause(follower->client, pause_ms, err);
-        if (forward_signals(follower, err) < 0)
+        follower->pause(follower, pause_ms);
+        if (follower->exit_code >= 0)
+            return 0;
+        if (follower_forward_signals(follower, err) < 0)
             return error_failure(err->code);
     }
+}
+
+/* Its pipe in the sandbox stays open, so nothing else would stop a process such as `yes`. */
+static void end_process(const struct follower *follower)
+{
+    struct error err;
+    bool hangs_up = follower->mode == FOLLOW_TERMINAL;
+    if (follow_signal(follower->client, follower->sandbox_id, follower->process_id,
+                      hangs_up ? SIGHUP : 0, &err) < 0 &&
+        follower->started)
+        print_notice("%s may still be running: %s", follower->process_id, err.message);
+}
+
+int follower_run(struct follower *follower, const json_t *attach, struct error *err)
+{
+    follower->attach = json_deep_copy(attach);
+    follower->away_since_ms = clock_ms();
+    follower->exit_code = -1;
+    int result = read_to_end(follower, err);
+    json_decref(take(&follower->attach));
+    tty_restore();
+
+    if ((follower->mode == FOLLOW_OWN || follower->mode == FOLLOW_TERMINAL) &&
+        (result == ERR_CANCELED || follower->is_abandoned))
+        end_process(follower);
+    return result < 0 ? result : follower->exit_code;
 }
 
 int follow(struct client *client, const char *sandbox_id, const char *process_id,
            const json_t *attach, enum follow_mode mode, struct error *err)
 {
-    struct follower follower = {
-        .client = client,
-        .sandbox_id = sandbox_id,
-        .process_id = process_id,
-        .mode = mode,
-        .attach = json_deep_copy(attach),
-        .away_since_ms = clock_ms(),
-        .exit_code = -1,
-    };
-    int result = read_to_end(&follower, err);
-    json_decref(follower.attach);
-
-    /* Its pipe in the sandbox stays open, so nothing else would stop a process such as `yes`. */
-    if (mode == FOLLOW_OWN && (result == ERR_CANCELED || follower.output_failed)) {
-        struct error kill_err;
-        if (follow_signal(client, sandbox_id, process_id, 0, &kill_err) < 0 && follower.started)
-            print_notice("%s may still be running: %s", process_id, kill_err.message);
-    }
-    return result < 0 ? result : follower.exit_code;
+    struct follower follower = {client, sandbox_id, process_id, mode, .connect = connect_stream,
+                                .pause = pause_client};
+    return follower_run(&follower, attach, err);
 }

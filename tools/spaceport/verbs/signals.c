@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "verbs/tty.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -22,8 +23,10 @@ static void on_signal(int number)
         if (end_requests > 0 && clock_ms() - last_request_ms < ECHO_MS)
             return;
         last_request_ms = clock_ms();
-        if (++end_requests == 3)
+        if (++end_requests == 3) {
+            tty_restore();
             _exit(128 + number);
+        }
     }
     last_signal = number;
     int saved_errno = errno;
@@ -48,6 +51,11 @@ int signals_catch(struct client *client, struct error *err)
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
     client_set_wake_fd(client, waiting[0]);
     return 0;
+}
+
+int signals_fd(void)
+{
+    return waiting[0];
 }
 
 int signals_next(void)

@@ -11,6 +11,9 @@
  * ignored at start, as under nohup, stays ignored. */
 int signals_catch(struct client *client, struct error *err);
 
+/* Readable while a signal waits; -1 before signals_catch(). */
+int signals_fd(void);
+
 /* The oldest signal that waits, or 0. */
 int signals_next(void);
 

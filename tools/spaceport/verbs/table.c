@@ -16,10 +16,11 @@ static verb_fn verb_settings, verb_version;
     (CHANGEABLE_OPTIONS | TAKES(NAME) | TAKES(TEMPLATE) | TAKES(FROM_SNAPSHOT) | TAKES(DISK) | \
      TAKES(PROFILE) | TAKES(NO_PROFILE))
 #define COMMAND_OPTIONS (TAKES(ENV) | TAKES(CWD) | TAKES(USER) | TAKES(TIMEOUT))
+#define INPUT_OPTIONS (TAKES(INTERACTIVE) | TAKES(TTY))
 #define LIST_OPTIONS (TAKES(QUIET) | TAKES(JSON))
 
 static const char command_notes[] =
-    "COMMAND runs without a shell. Standard input is not forwarded yet: it reads end of file.\n"
+    "COMMAND runs without a shell. Without -i it reads end of file; -i -t is like ssh -t.\n"
     "Signals are forwarded, and a second Ctrl-C kills it. The exit code is the command's, or 124\n"
     "after --timeout, 125 if spaceport failed, 126 if it cannot be run, 127 if it is not found.\n";
 
@@ -28,7 +29,7 @@ const struct verb verbs[] = {
      "Run a command in a new sandbox, then delete the sandbox",
      .run = verb_run,
      " [--] COMMAND [ARG...]",
-     {SANDBOX_OPTIONS | COMMAND_OPTIONS | TAKES(KEEP) | TAKES(RM) | TAKES(DIR), 0, 0, true},
+     {SANDBOX_OPTIONS | COMMAND_OPTIONS | INPUT_OPTIONS | TAKES(KEEP) | TAKES(RM) | TAKES(DIR), 0, 0, true},
      command_notes,
      .heading = "Sandboxes"},
     {"create",
@@ -86,7 +87,7 @@ const struct verb verbs[] = {
      "Run a command in a sandbox",
      .run = verb_exec,
      " SANDBOX [--] COMMAND [ARG...]",
-     {COMMAND_OPTIONS | TAKES(DETACH) | TAKES(DIR), 1, 1, true},
+     {COMMAND_OPTIONS | INPUT_OPTIONS | TAKES(DETACH) | TAKES(DIR), 1, 1, true},
      command_notes,
      .heading = "Commands"},
     {"ps",
