@@ -102,7 +102,7 @@ class Tenant:
 
 
 def new_tenant(stack, role="organization_admin"):
-    """The API cannot make organizations, so this goes to the database."""
+    """Made in the database, which spares hashing a password twice."""
     org, user, token = uuid.uuid4(), uuid.uuid4(), secrets.token_hex(32)
     stack.sql(
         f"INSERT INTO orgs VALUES ('{org}', '{org}');"

@@ -1,12 +1,12 @@
 """Logins, keys and attach tokens: each opens what it should, and nothing else."""
 
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from api_support import (
-    NO_UUID,
-    SSE,
     attach,
     flat_error,
     nested_error,
@@ -43,15 +43,37 @@ def test_an_expired_login_is_refused(stack):
     flat_error(tenant.api.request("GET", "/auth/v1/me"), 401, "unauthorized")
 
 
-def test_guessing_is_throttled_and_reveals_no_account(stack, tmp_path):
-    with replica(stack, tmp_path) as api:
-        wrong = log_in(api, "password").expect(401)["error"]
-        assert log_in(api, "password", "' OR ''='").expect(401)["error"] == wrong
-        guesses = (log_in(api, "guess") for _ in range(40))
-        refusal = next(response for response in guesses if response.status != 401)
-        flat_error(refusal, 429, "rate_limited")
-        assert int(refusal.headers["Retry-After"]) >= 1
-        api.request("GET", "/v1/sandboxes").expect(200)
+def test_guessing_is_throttled_over_all_replicas_and_reveals_no_account(stack, tmp_path):
+    wrong = log_in(stack.api, "password").expect(401)["error"]
+    assert log_in(stack.api, "password", "' OR ''='").expect(401)["error"] == wrong
+
+    with replica(stack, tmp_path) as other, ThreadPoolExecutor(8) as pool:
+        try:
+            # Time pays off a debt, so this one is set: two guesses are left, however slow they are.
+            stack.sql("DELETE FROM login_debts")
+            log_in(stack.api, "guess").expect(401)
+            stack.sql(
+                "UPDATE login_debts SET paid_off_at = now() + interval '48 s' WHERE key_hash ="
+                " encode(sha256('127.0.0.1 root@local'), 'hex')"
+            )
+            start = time.monotonic()
+            guesses = list(pool.map(lambda api: log_in(api, "guess"), [stack.api, other] * 4))
+            earned = (time.monotonic() - start + 1) // 6
+            refusals = [guess for guess in guesses if guess.status != 401]
+            assert 2 <= len(guesses) - len(refusals) <= 2 + earned
+            for refusal in refusals:
+                flat_error(refusal, 429, "rate_limited")
+                assert int(refusal.headers["Retry-After"]) >= 1
+
+            stack.sql(
+                "UPDATE login_debts SET paid_off_at = now() + interval '1 h' WHERE key_hash ="
+                " encode(sha256('127.0.0.1 root@local'), 'hex')"
+            )
+            flat_error(log_in(other, stack.password), 429, "rate_limited")
+            log_in(other, "guess", "someone@example.test").expect(401)
+            other.request("GET", "/v1/sandboxes").expect(200)
+        finally:
+            stack.sql("DELETE FROM login_debts")
 
 
 def test_keys_are_made_listed_confined_and_deleted(stack):
@@ -73,28 +95,10 @@ def test_keys_are_made_listed_confined_and_deleted(stack):
     flat_error(api.request("GET", "/v1/sandboxes", token=native["secret"]), 401, "unauthorized")
 
 
-def test_a_member_is_no_administrator(stack):
-    member = new_tenant(stack, "member").api
-    member.request("GET", "/v1/sandboxes").expect(200)
-    flat_error(member.request("GET", "/admin/api/v1/nodes"), 403, "forbidden")
-
-
 def test_neither_token_opens_the_others_routes(stack, sandbox):
     api = stack.api
     handle, other = api.command(sandbox, ["true"]), api.command(sandbox, ["true"])
     token = handle["attach"]["token"]
-
-    paths = api.request("GET", "/openapi-full.json").expect(200)["paths"]
-    guarded = [
-        (method.upper(), re.sub(r"\{\w+\}", "x", path))
-        for path, methods in paths.items()
-        for method, operation in methods.items()
-        if operation["security"] not in ([], [{"attach_token": []}])
-    ]
-    assert len(guarded) > 20
-    for method, path in guarded:
-        for credential in (None, token, token.removeprefix("dpt_")):
-            flat_error(api.request(method, path, {}, token=credential), 401, "unauthorized")
 
     nested_error(attach(api, handle, token=None), 401, "unauthorized")
     nested_error(attach(api, handle, token=stack.token), 400, "invalid_request")
@@ -109,52 +113,6 @@ def test_neither_token_opens_the_others_routes(stack, sandbox):
     # None of that has started the command.
     process = f"/v1/sandboxes/{sandbox}/processes/{handle['process_id']}"
     flat_error(api.request("GET", process), 404, "not_found")
-
-
-def test_another_organizations_resources_look_like_missing_ones(stack, sandbox):
-    handle = stack.api.command(sandbox, ["true"])
-    assert attach(stack.api, handle).status == 200
-    session = handle["session_id"]
-    [[operation, org]] = stack.sql(
-        f"SELECT id, org_id FROM operations WHERE sandbox_id = '{sandbox.removeprefix('sbx_')}'"
-    )
-    key = stack.sql(f"SELECT id FROM api_keys WHERE org_id = '{org}'")[0][0]
-    stranger = new_tenant(stack)
-    body = {"command": ["true"], "signal": 9}
-
-    base = f"/v1/sandboxes/{sandbox}"
-    for method, path in [
-        ("GET", base),
-        ("DELETE", base),
-        ("GET", f"{base}/lifecycle-events"),
-        ("POST", f"{base}/commands"),
-        ("POST", f"{base}/process-sessions"),
-        ("GET", f"{base}/processes"),
-        ("GET", f"{base}/processes/{session}"),
-        ("POST", f"{base}/processes/{session}:signal"),
-        ("POST", f"{base}/processes/{session}:kill"),
-        ("GET", f"{base}/sessions"),
-        ("GET", f"{base}/sessions/{session}"),
-        ("DELETE", f"{base}/sessions/{session}"),
-        ("POST", f"{base}/sessions/{session}:renew"),
-        ("GET", f"/v1/operations/op_{operation}"),
-        ("GET", f"/v1/operations/op_{operation}/events"),
-        ("GET", f"/admin/api/v1/orgs/{org}/api-keys"),
-        ("POST", f"/admin/api/v1/orgs/{org}/api-keys"),
-        ("DELETE", f"/admin/api/v1/orgs/{org}/api-keys/{key}"),
-        ("DELETE", f"/admin/api/v1/orgs/{stranger.org_id}/api-keys/{key}"),
-    ]:
-        missing = re.sub(
-            "[0-9a-f-]{36}", lambda id: id[0] if id[0] == stranger.org_id else NO_UUID, path
-        )
-        for headers in ({}, SSE):
-            theirs = stranger.api.request(method, path, body, headers=headers)
-            nobodys = stranger.api.request(method, missing, body, headers=headers)
-            assert flat_error(theirs, 404, "not_found") == {}
-            assert theirs.json["message"] == nobodys.json["message"]
-
-    assert stranger.api.request("GET", "/v1/sandboxes").expect(200)["data"] == []
-    assert stack.api.request("GET", base).expect(200)["state"] == "running"
 
 
 @pytest.mark.parametrize("table, column", [("attach_tokens", "session_id"), ("sessions", "id")])

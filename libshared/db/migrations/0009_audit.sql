@@ -32,7 +32,7 @@ CREATE INDEX audit_events_by_sandbox ON audit_events (sandbox_id, sequence)
     WHERE sandbox_id IS NOT NULL;
 -- So that the few administrative changes are found among the many uses.
 CREATE INDEX audit_events_of_requests ON audit_events (org_id, sequence) WHERE host IS NULL;
-CREATE INDEX audit_events_by_time ON audit_events USING brin (at);
+CREATE INDEX audit_events_by_time ON audit_events (at);
 
 CREATE FUNCTION refuse_rewriting() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

@@ -98,8 +98,8 @@ int audit_list(const struct audit_filter *filter, struct range range, PGresult *
 
 int audit_prune(int batch, struct error *err)
 {
-    return core_query("DELETE FROM audit_events WHERE at < now() - $2 * interval '1 day' "
-                      "  AND sequence = ANY (ARRAY("
-                      "    SELECT sequence FROM audit_events ORDER BY sequence LIMIT $1))",
+    return core_query("DELETE FROM audit_events WHERE sequence = ANY (ARRAY("
+                      "  SELECT sequence FROM audit_events "
+                      "  WHERE at < now() - $2 * interval '1 day' LIMIT $1))",
                       DB_ARGS(DB_INT(batch), DB_INT(settings.audit_retention_days)), NULL, err);
 }

@@ -31,6 +31,7 @@ struct call {
     const char *rest; /* what a last "*" stands for, decoded: "" or "/..."; else NULL */
 
     json_t *body;
+    bool is_admitted;  /* it has reached its handler */
     bool owes_outcome; /* to the audit log */
 };
 

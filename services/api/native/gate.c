@@ -1,5 +1,6 @@
 #include "native/gate.h"
 
+#include "core/tenant.h"
 #include "core/throttle.h"
 #include "metrics/metrics.h"
 #include "native/handlers.h"
@@ -93,23 +94,30 @@ int gate_authenticate(struct call *call, struct error *err)
     return check_rate(call, err) ?: r ?: check_role(call, err);
 }
 
+/* On the admin routes, an operator acts in the organization that has what the path names. */
+static int enter_org(struct call *call, enum resource kind, const char *id, struct error *err)
+{
+    AUTO_JSON json_t *org = NULL;
+    int r = id ? org_of(kind, id, call->path_org_id, err) : org_get(call->path_org_id, &org, err);
+    if (r == 0)
+        call->org_id = call->path_org_id;
+    return r;
+}
+
 int gate_authorize(struct call *call, struct error *err)
 {
     const struct principal *principal = &call->principal;
-    const char *path = call->route->path;
-    if (*call->path_org_id && !text_equal(call->path_org_id, principal->org_id)) {
-        if (principal->platform_role < PLATFORM_OPERATOR)
-            return error_set(err, ERR_NOT_FOUND, "no such organization");
-        int r = core_query("SELECT FROM orgs WHERE id = $1", DB_ARGS(call->path_org_id), NULL, err);
-        if (r <= 0)
-            return r ?: error_set(err, ERR_NOT_FOUND, "no such organization");
-        call->org_id = call->path_org_id;
+    enum resource kind = RESOURCE_SANDBOX;
+    const char *id = id_or_null(call->sandbox_id);
+    bool has_operation = strstr(call->route->path, "{operation_id}");
+    if (!id && (has_operation || strstr(call->route->path, "{snapshot_id}"))) {
+        kind = has_operation ? RESOURCE_OPERATION : RESOURCE_SNAPSHOT;
+        id = call->id;
     }
-    if (*call->sandbox_id)
-        return auth_check_project(principal, RESOURCE_SANDBOX, call->sandbox_id, err);
-    if (strstr(path, "{operation_id}"))
-        return auth_check_project(principal, RESOURCE_OPERATION, call->id, err);
-    if (strstr(path, "{snapshot_id}"))
-        return auth_check_project(principal, RESOURCE_SNAPSHOT, call->id, err);
-    return 0;
+    bool is_foreign = *call->path_org_id && !text_equal(call->path_org_id, principal->org_id);
+    if (call->route->access == ACCESS_ADMIN && principal->platform_role == PLATFORM_OPERATOR)
+        return id || is_foreign ? enter_org(call, kind, id, err) : 0;
+    if (is_foreign)
+        return error_set(err, ERR_NOT_FOUND, "no such organization");
+    return id ? auth_check_project(principal, kind, id, err) : 0;
 }

@@ -2,7 +2,6 @@
  * the audit log. */
 #include "base/log.h"
 #include "core/operation.h"
-#include "core/tenant.h"
 #include "http/outflow.h"
 #include "native/routes/tenancy.h"
 #include "native/tenancy_body.h"
@@ -22,39 +21,10 @@ static int choose_org(const struct call *call, const char **ret, struct error *e
     return 0;
 }
 
-/* Runs the member's handler, for an operator in the organization that has what the path names. */
-static int as_owner(struct call *call, handler *handle, struct error *err)
-{
-    if (call->principal.platform_role == PLATFORM_OPERATOR) {
-        int r = *call->sandbox_id
-                    ? org_of(RESOURCE_SANDBOX, call->sandbox_id, call->path_org_id, err)
-                    : org_of(RESOURCE_OPERATION, call->id, call->path_org_id, err);
-        if (r < 0)
-            return r;
-        call->org_id = call->path_org_id;
-    }
-    return handle(call, err);
-}
-
 int list_all_sandboxes(struct call *call, struct error *err)
 {
     const char *org_id = NULL;
     return choose_org(call, &org_id, err) ?: reply_sandboxes(call, org_id, err);
-}
-
-int get_any_sandbox(struct call *call, struct error *err)
-{
-    return as_owner(call, get_sandbox, err);
-}
-
-int delete_any_sandbox(struct call *call, struct error *err)
-{
-    return as_owner(call, submit_action, err);
-}
-
-int get_any_operation(struct call *call, struct error *err)
-{
-    return as_owner(call, get_operation, err);
 }
 
 int list_all_operations(struct call *call, struct error *err)

@@ -1,4 +1,6 @@
 #include "base/text.h"
+#include "core/network.h"
+#include "core/snapshot.h"
 #include "native/body.h"
 #include "native/handlers.h"
 #include "native/lifecycle.h"
@@ -126,6 +128,24 @@ static int replay_early_create(const struct call *call, const struct sandbox_spe
     return sandbox_replay_early_create(call->org_id, &idempotency, ret, err);
 }
 
+static int check_credentials(const struct principal *owner, const struct sandbox_spec *spec,
+                             struct error *err)
+{
+    if (!unless_empty(json_object_get(spec->network_policy, "network_credential_rules")))
+        return 0;
+    struct secret_holder holder = {owner->org_id, id_or_null(owner->project_id) ?: owner->org_id,
+                                   owner->user_id, NULL};
+    AUTO_ROWS PGresult *rows = NULL;
+    if (spec->snapshot_id && !*owner->project_id) {
+        struct snapshot_filter filter = {.id = spec->snapshot_id, .viewer = owner->viewer};
+        int r = snapshot_list(owner->org_id, &filter, (struct range){0}, &rows, err);
+        if (r <= 0)
+            return r; /* the create says that there is none */
+        holder.project_id = snapshot_at(rows, 0).project_id;
+    }
+    return network_check_credentials(holder, spec->network_policy, err);
+}
+
 int create_sandbox(struct call *call, struct error *err)
 {
     AUTO(sandbox_spec_free) struct sandbox_spec spec = {0};
@@ -134,6 +154,8 @@ int create_sandbox(struct call *call, struct error *err)
         r = platform_choose_profiles(core.platform,
                                      http_header(call->exchange, "x-space-egress-profiles"),
                                      &spec.egress_profiles, err);
+    if (r == 0)
+        r = check_credentials(&call->principal, &spec, err);
     if (r < 0)
         return r;
 

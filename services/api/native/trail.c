@@ -27,6 +27,7 @@ static int record(const struct call *call, const char *outcome, const char *reas
 int trail_begin(struct call *call, struct error *err)
 {
     const struct route *route = call->route;
+    call->is_admitted = true;
     if (!is_admin_change(route) || route->audits_itself)
         return 0;
     /* Rules are no secret. Another body may hold one. */
@@ -35,12 +36,19 @@ int trail_begin(struct call *call, struct error *err)
     return r;
 }
 
+static bool is_refused(const struct call *call, const struct error *failure)
+{
+    /* What a sandbox's own routes refuse, such as a file, is the guest's doing. */
+    if (!failure || !call->org_id || (call->is_admitted && *call->sandbox_id))
+        return false;
+    return failure->code == ERR_FORBIDDEN ||
+           (failure->code == ERR_NOT_FOUND && *call->path_org_id &&
+            !text_equal(call->path_org_id, call->org_id));
+}
+
 void trail_end(struct call *call, const struct error *failure)
 {
-    bool is_refusal =
-        failure && call->org_id &&
-        (failure->code == ERR_FORBIDDEN || (failure->code == ERR_NOT_FOUND && *call->path_org_id &&
-                                            !text_equal(call->path_org_id, call->org_id)));
+    bool is_refusal = is_refused(call, failure);
     if (!call->owes_outcome && !is_refusal)
         return;
     call->owes_outcome = false;

@@ -1,6 +1,6 @@
 /* What a call leaves in the audit log without its handler's help. No administrative change goes
  * unrecorded: unless its route audits itself, one is recorded as "requested" before it is made, and
- * again with its outcome before the reply. So is every call that is refused with 403. */
+ * again with its outcome before the reply. So is every call that its caller may not make. */
 #pragma once
 
 #include "native/call.h"

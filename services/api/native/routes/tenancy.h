@@ -15,5 +15,4 @@ handler create_org, list_orgs, get_org, update_org, delete_org, create_project, 
 handler create_user, list_users, get_user, update_user, delete_user;
 
 /* oversight.c */
-handler list_all_sandboxes, get_any_sandbox, delete_any_sandbox, list_all_operations,
-    get_any_operation, list_audit_events, export_audit_events;
+handler list_all_sandboxes, list_all_operations, list_audit_events, export_audit_events;
