@@ -151,7 +151,7 @@ def test_the_user_decides_what_can_be_copied(stack, guest, remote, tmp_path):
     (tmp_path / "private").chmod(0o600)
     refused(stack.cli("cp", tmp_path / "private", f"{guest}:/etc", check=False), "denied")
     stack.cli("cp", "-u", "root", tmp_path / "private", remote)
-    refused(stack.cli("cp", remote, tmp_path / "some", check=False), "private: Permission denied")
+    refused(stack.cli("cp", remote, tmp_path / "some", check=False), 'private": Permission denied')
     stack.cli("cp", "-u", "root", remote, tmp_path / "all")
     assert (tmp_path / "all" / "private").read_text() == "root's"
 

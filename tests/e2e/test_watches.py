@@ -153,13 +153,16 @@ def test_bad_requests_name_their_cause(guest):
 
 
 def test_watches_are_limited_and_a_closed_one_makes_room(guest):
-    session = guest.session()
+    def count():
+        return int(guest.sh("ls -l /proc/1/fd | grep -c inotify || true", user="root"))
+
+    session, before = guest.session(), count()
     streams = [guest.api.events(session) for _ in range(32)]
     assert "32 open watches" in guest.refusal(session).expect(429)["error"]["message"]
     for stream in streams:
         stream.close()
-    count = "ls -l /proc/1/fd | grep -c inotify || true"
-    eventually(lambda: guest.sh(count, user="root") == b"0\n")
+    eventually(lambda: count() <= before)
+    guest.watch().close()
 
 
 def test_changes_are_listed_by_cursor_time_and_glob(guest):
@@ -185,7 +188,8 @@ def test_changes_are_listed_by_cursor_time_and_glob(guest):
     assert len(guest.modified(window_seconds=3600)[1]) == 3
     eventually(lambda: guest.modified(window_seconds=1)[1] == {})
 
-    guest.sh('cd /; rm -r "$OLDPWD"; mkdir "$OLDPWD"; : >"$OLDPWD/back.c"')
+    # While a process is still inside, the kernel does not say that the root is gone.
+    guest.sh('sleep 600 >/dev/null 2>&1 & rm -r "$PWD"; mkdir "$PWD"; : >"$PWD/back.c"')
     assert guest.modified(cursor=second["cursor"])[1]["back.c"] == ["created"]
     assert guest.post("files:changes_disable").expect(200)["monitoring_enabled"] is False
     off, files = guest.modified(cursor=second["cursor"])

@@ -41,6 +41,7 @@ struct tree {
     const char *only_name; /* of that file, which is thus followed when it is replaced */
     int fd, top_wd;
     uint32_t device_major, device_minor;
+    uint64_t top_inode;
 
     struct directory *directories; /* by rising wd */
     size_t count;
@@ -163,15 +164,28 @@ static int watch(struct tree *tree, const char *path, uint32_t flags)
 /* It asks no server of a network or FUSE filesystem. */
 static bool look_at(const char *path, int flags, struct statx *ret)
 {
-    return statx(AT_FDCWD, path, flags | AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, STATX_TYPE, ret) ==
+    return statx(AT_FDCWD, path, flags | AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, STATX_TYPE | STATX_INO, ret) ==
            0;
+}
+
+static bool is_on_device(const struct tree *tree, const struct statx *status)
+{
+    return status->stx_dev_major == tree->device_major &&
+           status->stx_dev_minor == tree->device_minor;
+}
+
+/* No event comes when an ancestor moves, nor for a removal while some process is still inside. */
+static bool is_in_place(const struct tree *tree)
+{
+    struct statx status;
+    return look_at(tree->top, 0, &status) && is_on_device(tree, &status) &&
+           status.stx_ino == tree->top_inode;
 }
 
 static void descend(struct tree *tree, const char *path)
 {
     struct statx status;
-    if (look_at(path, AT_SYMLINK_NOFOLLOW, &status) && status.stx_dev_major == tree->device_major &&
-        status.stx_dev_minor == tree->device_minor)
+    if (look_at(path, AT_SYMLINK_NOFOLLOW, &status) && is_on_device(tree, &status))
         watch(tree, path, IN_DONT_FOLLOW);
 }
 
@@ -250,7 +264,6 @@ static void start_over(struct tree *tree)
     }
     tree->events_at = tree->events_length = tree->first_unlisted = 0;
     tree->batch->lost = true;
-    tree->batch->gone = inotify_add_watch(tree->fd, tree->top, EVENTS) != tree->top_wd;
     list_silently(tree);
 }
 
@@ -266,14 +279,8 @@ static Guest__ChangeKind kind_of(uint32_t mask)
                             : GUEST__CHANGE_KIND__CHANGE_KIND_REMOVED;
 }
 
-/* Only the root's count: any other directory's parent has the same news. */
-static void take_own_event(struct tree *tree, struct directory *directory, uint32_t mask)
+static void take_top_event(struct tree *tree, uint32_t mask)
 {
-    if (directory->wd != tree->top_wd) {
-        if (mask & IN_IGNORED)
-            forget(tree, directory);
-        return;
-    }
     tree->batch->gone = mask & (IN_DELETE_SELF | IN_MOVE_SELF | IN_UNMOUNT | IN_IGNORED);
     if (!tree->only_name)
         report(tree, tree->top, kind_of(mask), true);
@@ -286,9 +293,11 @@ static void take_event(struct tree *tree, const struct inotify_event *event)
         tree->upload_cookie = event->cookie;
     else if (event->mask & IN_Q_OVERFLOW)
         start_over(tree);
-    else if (directory && event->len == 0)
-        take_own_event(tree, directory, event->mask);
-    else if (directory && (!tree->only_name || text_equal(event->name, tree->only_name))) {
+    else if (event->wd == tree->top_wd && event->len == 0)
+        take_top_event(tree, event->mask);
+    else if (directory && (event->mask & IN_IGNORED))
+        forget(tree, directory);
+    else if (directory && event->len > 0 && (!tree->only_name || text_equal(event->name, tree->only_name))) {
         AUTO_FREE char *path = join(directory->path, event->name);
         if (is_excluded(tree, path))
             return;
@@ -324,9 +333,15 @@ static int fill_batch(void *arg)
 {
     struct tree *tree = arg;
     const struct tree_batch *batch = tree->batch;
+    bool was_in_place = is_in_place(tree);
     for (int steps = 0; steps < BATCH_COUNT_MAX; steps++) {
-        if (batch->gone || !(list_next(tree) || take_next_event(tree)))
+        if (batch->gone)
             return 0;
+        if (!list_next(tree) && !take_next_event(tree)) {
+            if (!was_in_place)
+                take_top_event(tree, IN_DELETE_SELF);
+            return 0;
+        }
         if (batch->lost || batch->path_bytes >= BATCH_MAX_BYTES)
             break;
     }
@@ -347,14 +362,17 @@ static int start(void *arg)
     struct statx status;
     if (!look_at(root, 0, &status))
         return fail_for_root(tree);
-    tree->device_major = status.stx_dev_major;
-    tree->device_minor = status.stx_dev_minor;
     if (!S_ISDIR(status.stx_mode)) {
         tree->only_name = strrchr(root, '/') + 1;
         tree->spec.recursive = false;
     }
     tree->top =
         xstrndup(root, tree->only_name ? (size_t)MAX(tree->only_name - root - 1, 1) : strlen(root));
+    if (tree->only_name && !look_at(tree->top, 0, &status))
+        return fail_for_root(tree);
+    tree->device_major = status.stx_dev_major;
+    tree->device_minor = status.stx_dev_minor;
+    tree->top_inode = status.stx_ino;
 
     tree->fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     if (tree->fd < 0)

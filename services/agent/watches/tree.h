@@ -41,7 +41,7 @@ int tree_open(const struct tree_spec *spec, struct tree **ret, struct error *err
 /* Accepts NULL. Yields. */
 void tree_close(struct tree *tree);
 
-/* Readable when there are new events. */
+/* Readable when there are new events. That the root is gone may show only in tree_read(). */
 int tree_fd(const struct tree *tree);
 
 /* Replaces the batch by changes that have happened. Returns 0 if those are all, and 1 if it should

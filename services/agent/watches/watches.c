@@ -15,6 +15,7 @@
 #define WATCHES_MAX 32
 /* Between batches, in which the kernel merges the events of a busy writer. */
 #define GATHER_MS 10
+#define RECHECK_MS 2000
 
 struct watch {
     int fd;
@@ -59,9 +60,9 @@ static int send_changes(int fd, struct tree *tree, struct error *err)
     if (send_batch(fd, &batch, err) < 0)
         return err->code;
     for (int more = 0; !batch.gone;) {
-        if (coro_is_canceled() ||
-            (!more && (coro_sleep(GATHER_MS) < 0 ||
-                       coro_wait_fd(tree_fd(tree), WAIT_READ, NO_DEADLINE) < 0)))
+        if (!more && coro_sleep(GATHER_MS) == 0)
+            coro_wait_fd(tree_fd(tree), WAIT_READ, deadline_in(RECHECK_MS));
+        if (coro_is_canceled())
             return wait_error(err, ERR_CANCELED, "wait for changes");
         more = tree_read(tree, &batch, err);
         if ((batch.count > 0 || batch.lost || batch.gone) && send_batch(fd, &batch, err) < 0)
