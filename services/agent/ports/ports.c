@@ -1,8 +1,184 @@
+/* Bytes are spliced through a pipe for each direction, so the agent never copies them. */
 #include "ports/ports.h"
 
-#include "base/mem.h"
+#include "guest/frame.h"
+#include "guest/link.h"
+#include "loop/io.h"
 
-int ports_answer(UNUSED int fd, UNUSED const Guest__PortCall *call, struct error *err)
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+#define CONNECT_TIMEOUT_MS 10000
+#define REPLY_TIMEOUT_MS 30000
+#define REASON_UNREACHABLE "port_unreachable"
+#define CHECK_S 5
+#define SPLICE_BYTES MIB(1)
+
+struct direction {
+    int from, to;
+    int link_fd;
+    int pipe_out, pipe_in;
+    struct coro *other; /* which a failure cancels */
+    bool ended;         /* in good order */
+};
+
+static size_t connection_count;
+
+static void set_option(int fd, int level, int name, int value)
 {
-    return error_set(err, ERR_UNSUPPORTED, "the sandbox's agent does not know this call");
+    setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+static int connect_to(const char *ip, uint16_t port, struct error *err)
+{
+    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    bool is_v6 = inet_pton(AF_INET6, ip, &v6.sin6_addr) == 1;
+    inet_pton(AF_INET, ip, &v4.sin_addr);
+
+    AUTO_CLOSE int fd =
+        socket(is_v6 ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return error_errno(err, errno, "open a socket");
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    int r = io_connect_socket(fd, is_v6 ? (struct sockaddr *)&v6 : (struct sockaddr *)&v4,
+                              is_v6 ? sizeof(v6) : sizeof(v4), deadline_in(CONNECT_TIMEOUT_MS), err);
+    return r < 0 ? r : take_fd(&fd);
+}
+
+static int connect_to_server(uint16_t port, struct error *err)
+{
+    static const char *const addresses[] = {"127.0.0.1", "::1", LINK_DATA_GUEST_IP};
+    for (size_t i = 0; i < ARRAY_LEN(addresses); i++) {
+        int fd = connect_to(addresses[i], port, err);
+        if (fd >= 0 || fd == ERR_CANCELED || fd == ERR_CAPACITY || fd == ERR_LIMIT)
+            return fd;
+        if (fd == ERR_TIMEOUT)
+            return error_reason(err, ERR_UNAVAILABLE, REASON_UNREACHABLE,
+                                "the server on port %u takes no connection", port);
+    }
+    return error_reason(err, ERR_UNAVAILABLE, REASON_UNREACHABLE,
+                        "nothing listens on port %u", port);
+}
+
+/* A host that has gone looks like one that has only ended its side, until a keep-alive probe or
+ * other segment draws a reset. */
+static bool is_lost(int link_fd)
+{
+    struct tcp_info info;
+    socklen_t length = sizeof(info);
+    return getsockopt(link_fd, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 &&
+           info.tcpi_state == TCP_CLOSE;
+}
+
+static bool wait_for(const struct direction *direction, int fd, int events, bool link_is_read)
+{
+    int r;
+    do
+        r = coro_wait_fd(fd, events, link_is_read ? NO_DEADLINE : deadline_in(CHECK_S * 1000L));
+    while (r == ERR_TIMEOUT && !is_lost(direction->link_fd));
+    return r == 0;
+}
+
+static bool drain_pipe(const struct direction *direction, ssize_t held)
+{
+    while (held > 0) {
+        ssize_t sent = splice(direction->pipe_out, NULL, direction->to, NULL, (size_t)held,
+                              SPLICE_F_NONBLOCK);
+        if (sent > 0)
+            held -= sent;
+        else if (sent == 0 || errno != EAGAIN ||
+                 !wait_for(direction, direction->to, WAIT_WRITE, false))
+            return false;
+    }
+    return true;
+}
+
+/* Waiting before each read gives the other calls their turn. Returns whether the end was orderly. */
+static bool pump(const struct direction *direction)
+{
+    bool is_inbound = direction->from == direction->link_fd;
+    while (wait_for(direction, direction->from, WAIT_READ, is_inbound)) {
+        ssize_t held = splice(direction->from, NULL, direction->pipe_in, NULL, SPLICE_BYTES,
+                              SPLICE_F_NONBLOCK);
+        if (held == 0) {
+            shutdown(direction->to, SHUT_WR);
+            return true;
+        }
+        if (held < 0 ? errno != EAGAIN : !drain_pipe(direction, held))
+            return false;
+    }
+    return false;
+}
+
+static void close_pipe(int (*fds)[2])
+{
+    close_fd(&(*fds)[0]);
+    close_fd(&(*fds)[1]);
+}
+
+/* A server that has stopped reading may have answered first, so only a lost host is fatal here.
+ * What the host still sends is dropped, since closing over it would reset the answer away. */
+static void pump_inbound(void *arg)
+{
+    struct direction *inbound = arg;
+    inbound->ended = pump(inbound);
+    while (!inbound->ended && !is_lost(inbound->link_fd) &&
+           coro_wait_fd(inbound->link_fd, WAIT_READ, NO_DEADLINE) == 0) {
+        char dropped[KIB(16)];
+        ssize_t count = read(inbound->link_fd, dropped, sizeof(dropped));
+        if (count < 0 && errno != EAGAIN)
+            break;
+        inbound->ended = count == 0;
+    }
+    if (!inbound->ended)
+        coro_cancel(inbound->other);
+}
+
+static int relay(int link_fd, int server_fd, struct error *err)
+{
+    AUTO(close_pipe) int in[2] = {-1, -1};
+    AUTO(close_pipe) int out[2] = {-1, -1};
+    if (pipe2(in, O_NONBLOCK | O_CLOEXEC) < 0 || pipe2(out, O_NONBLOCK | O_CLOEXEC) < 0)
+        return error_errno(err, errno, "make a pipe");
+    set_option(link_fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(link_fd, IPPROTO_TCP, TCP_KEEPIDLE, 6 * CHECK_S);
+
+    Guest__PortReply connected = GUEST__PORT_REPLY__INIT;
+    Guest__Reply reply = GUEST__REPLY__INIT;
+    reply.result_case = GUEST__REPLY__RESULT_PORT;
+    reply.port = &connected;
+    if (frame_write(link_fd, &reply, deadline_in(REPLY_TIMEOUT_MS), err) < 0)
+        return err->code;
+
+    struct direction inbound = {link_fd, server_fd, link_fd, in[0], in[1], coro_self(), false};
+    struct direction outbound = {server_fd, link_fd, link_fd, out[0], out[1], NULL, false};
+    struct group group = {0};
+    group_spawn(&group, pump_inbound, &inbound);
+    if (pump(&outbound))
+        outbound.ended = group_wait(&group, NO_DEADLINE) == 0;
+    group_stop(&group);
+    if (!inbound.ended || !outbound.ended) {
+        struct linger reset = {.l_onoff = 1};
+        setsockopt(link_fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+        setsockopt(server_fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+    }
+    return 0;
+}
+
+int ports_answer(int fd, const Guest__PortCall *call, struct error *err)
+{
+    if (call->port < 1 || call->port > UINT16_MAX)
+        return error_set(err, ERR_INVALID, "a port is a number from 1 to %d", UINT16_MAX);
+    if (connection_count == PORT_CONNECTIONS_MAX)
+        return error_set(err, ERR_LIMIT, "%d connections to its ports are open already",
+                         PORT_CONNECTIONS_MAX);
+    connection_count++;
+    AUTO_CLOSE int server_fd = connect_to_server((uint16_t)call->port, err);
+    int r = server_fd < 0 ? server_fd : relay(fd, server_fd, err);
+    connection_count--;
+    return r;
 }
