@@ -8,12 +8,14 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define CONNECT_TIMEOUT_MS 10000
 #define REPLY_TIMEOUT_MS 30000
-#define REASON_UNREACHABLE "port_unreachable"
+#define FLUSH_STEP_MS 10
 #define CHECK_S 5
 #define SPLICE_BYTES MIB(1)
 
@@ -49,19 +51,26 @@ static int connect_to(const char *ip, uint16_t port, struct error *err)
     return r < 0 ? r : take_fd(&fd);
 }
 
+/* Fails with ERR_UNAVAILABLE if nothing listens. */
 static int connect_to_server(uint16_t port, struct error *err)
 {
     static const char *const addresses[] = {"127.0.0.1", "::1", LINK_DATA_GUEST_IP};
     for (size_t i = 0; i < ARRAY_LEN(addresses); i++) {
         int fd = connect_to(addresses[i], port, err);
-        if (fd >= 0 || fd == ERR_CANCELED || fd == ERR_CAPACITY || fd == ERR_LIMIT)
+        if (fd >= 0 || fd == ERR_CANCELED || fd == ERR_TIMEOUT || fd == ERR_CAPACITY)
             return fd;
-        if (fd == ERR_TIMEOUT)
-            return error_reason(err, ERR_UNAVAILABLE, REASON_UNREACHABLE,
-                                "the server on port %u takes no connection", port);
     }
-    return error_reason(err, ERR_UNAVAILABLE, REASON_UNREACHABLE,
-                        "nothing listens on port %u", port);
+    return error_set(err, ERR_UNAVAILABLE, "nothing listens");
+}
+
+static int send_outcome(int link_fd, Guest__PortOutcome outcome, struct error *err)
+{
+    Guest__PortReply port = GUEST__PORT_REPLY__INIT;
+    port.outcome = outcome;
+    Guest__Reply reply = GUEST__REPLY__INIT;
+    reply.result_case = GUEST__REPLY__RESULT_PORT;
+    reply.port = &port;
+    return frame_write(link_fd, &reply, deadline_in(REPLY_TIMEOUT_MS), err);
 }
 
 /* A host that has gone looks like one that has only ended its side, until a keep-alive probe or
@@ -138,6 +147,19 @@ static void pump_inbound(void *arg)
         coro_cancel(inbound->other);
 }
 
+/* A reset drops what is unsent, which may be the server's last words. */
+static void reset_both(int link_fd, int server_fd)
+{
+    int64_t deadline = deadline_in(CHECK_S * 1000L);
+    int unsent;
+    while (ioctl(link_fd, SIOCOUTQ, &unsent) == 0 && unsent > 0 && !is_lost(link_fd) &&
+           clock_ms() < deadline && coro_sleep(FLUSH_STEP_MS) == 0)
+        continue;
+    struct linger reset = {.l_onoff = 1};
+    setsockopt(link_fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+    setsockopt(server_fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+}
+
 static int relay(int link_fd, int server_fd, struct error *err)
 {
     AUTO(close_pipe) int in[2] = {-1, -1};
@@ -147,11 +169,7 @@ static int relay(int link_fd, int server_fd, struct error *err)
     set_option(link_fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(link_fd, IPPROTO_TCP, TCP_KEEPIDLE, 6 * CHECK_S);
 
-    Guest__PortReply connected = GUEST__PORT_REPLY__INIT;
-    Guest__Reply reply = GUEST__REPLY__INIT;
-    reply.result_case = GUEST__REPLY__RESULT_PORT;
-    reply.port = &connected;
-    if (frame_write(link_fd, &reply, deadline_in(REPLY_TIMEOUT_MS), err) < 0)
+    if (send_outcome(link_fd, GUEST__PORT_OUTCOME__PORT_OUTCOME_CONNECTED, err) < 0)
         return err->code;
 
     struct direction inbound = {link_fd, server_fd, link_fd, in[0], in[1], coro_self(), false};
@@ -161,11 +179,8 @@ static int relay(int link_fd, int server_fd, struct error *err)
     if (pump(&outbound))
         outbound.ended = group_wait(&group, NO_DEADLINE) == 0;
     group_stop(&group);
-    if (!inbound.ended || !outbound.ended) {
-        struct linger reset = {.l_onoff = 1};
-        setsockopt(link_fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
-        setsockopt(server_fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
-    }
+    if (!inbound.ended || !outbound.ended)
+        reset_both(link_fd, server_fd);
     return 0;
 }
 
@@ -180,5 +195,9 @@ int ports_answer(int fd, const Guest__PortCall *call, struct error *err)
     AUTO_CLOSE int server_fd = connect_to_server((uint16_t)call->port, err);
     int r = server_fd < 0 ? server_fd : relay(fd, server_fd, err);
     connection_count--;
+    if (server_fd == ERR_UNAVAILABLE)
+        return send_outcome(fd, GUEST__PORT_OUTCOME__PORT_OUTCOME_REFUSED, err);
+    if (server_fd == ERR_TIMEOUT)
+        return send_outcome(fd, GUEST__PORT_OUTCOME__PORT_OUTCOME_TIMED_OUT, err);
     return r;
 }

@@ -1,0 +1,163 @@
+#include "core/tunnel.h"
+
+#include "base/message.h"
+#include "base/text.h"
+#include "core/channel.h"
+#include "core/idle.h"
+#include "metrics/metrics.h"
+#include "queue/queue.h"
+
+#define CONNECT_TIMEOUT_MS 40000
+/* The most often that a guard queries; a request that is shorter costs no query. */
+#define HEED_MS 500
+/* A message on the event bus can be lost. */
+#define RECHECK_MS 30000
+/* Reads grow and shrink with the flow, so that a quiet connection holds little. */
+#define READ_MIN KIB(4)
+#define READ_MAX KIB(256)
+
+METRIC_COUNTER(connections, "space_api_port_connections_total",
+               "Connections to sandboxes' ports, by result.", "result");
+METRIC_GAUGE(open_now, "space_api_port_connections", "Open connections to sandboxes' ports.");
+METRIC_COUNTER(bytes, "space_api_port_bytes_total", "Bytes to and from sandboxes' ports.",
+               "direction");
+
+struct tunnel {
+    char sandbox_id[UUID_SIZE], grant_id[UUID_SIZE];
+    int port;
+    struct channel *channel;
+    struct idle_hold hold;
+    struct coro *owner, *guard;
+    const char *withdrawal;
+    size_t read_size;
+};
+
+/* Returns how long the grant has left, 0 if it has expired, or an error. */
+static int64_t time_left_ms(const struct tunnel *tunnel, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = core_query(
+        "SELECT greatest(ceil(extract(epoch FROM expires_at - now()) * 1000), 0)::bigint AS ms "
+        "FROM (SELECT expires_at FROM previews WHERE id = $1 AND revoked_at IS NULL UNION ALL "
+        "      SELECT expires_at FROM sessions WHERE id = $1 AND state <> 'revoked') AS grants "
+        "WHERE NOT port_is_closed($2, $3)",
+        DB_ARGS(tunnel->grant_id, tunnel->sandbox_id, DB_INT(tunnel->port)), &rows, err);
+    if (r <= 0)
+        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "revoked");
+    return db_int(rows, 0, "ms");
+}
+
+/* While the database is away, the last expiry that it gave stands. */
+static void guard_grant(void *arg)
+{
+    struct tunnel *tunnel = arg;
+    AUTO_WATCH struct queue_watch *watch = queue_watch_start(core.queue, tunnel->sandbox_id);
+    int64_t expiry = NO_DEADLINE;
+    while (coro_sleep(HEED_MS) == 0) {
+        struct error err;
+        int64_t left_ms = time_left_ms(tunnel, &err);
+        if (left_ms >= 0)
+            expiry = deadline_in(left_ms);
+        if (left_ms == ERR_NOT_FOUND || clock_ms() >= expiry) {
+            tunnel->withdrawal = left_ms == ERR_NOT_FOUND ? "revoked" : "token_expired";
+            coro_cancel(tunnel->owner);
+            return;
+        }
+        if (left_ms > 0)
+            queue_watch_wait(watch, MIN(expiry - HEED_MS, deadline_in(RECHECK_MS)));
+    }
+}
+
+static int connect_port(struct tunnel *tunnel, const char *org_id, struct error *err)
+{
+    Guest__PortCall call = GUEST__PORT_CALL__INIT;
+    call.port = (uint32_t)tunnel->port;
+    Guest__Request request = GUEST__REQUEST__INIT;
+    request.call_case = GUEST__REQUEST__CALL_PORT;
+    request.port = &call;
+    AUTO_MESSAGE Guest__Reply *reply = NULL;
+    if (channel_open(org_id, tunnel->sandbox_id, &request, &tunnel->channel, err) < 0)
+        return error_failure(err->code);
+    idle_hold_take(&tunnel->hold, tunnel->sandbox_id);
+    int r = channel_receive(tunnel->channel, &reply, deadline_in(CONNECT_TIMEOUT_MS), err);
+    if (r == ERR_TIMEOUT || r == ERR_CLOSED)
+        return error_reason(err, ERR_UNAVAILABLE, REASON_NODE_AWAY, "the sandbox does not answer");
+    if (r < 0)
+        return r;
+    if (reply->result_case != GUEST__REPLY__RESULT_PORT)
+        return error_set(err, ERR_PROTOCOL, "the sandbox answered another call");
+    if (reply->port->outcome == GUEST__PORT_OUTCOME__PORT_OUTCOME_CONNECTED)
+        return 0;
+    return error_reason(err, ERR_PROTOCOL, REASON_PORT_UNREACHABLE, "%s on port %d of the sandbox",
+                        reply->port->outcome == GUEST__PORT_OUTCOME__PORT_OUTCOME_TIMED_OUT
+                            ? "no connection is accepted"
+                            : "nothing listens",
+                        tunnel->port);
+}
+
+int tunnel_open(const struct tunnel_grant *grant, struct tunnel **ret, struct error *err)
+{
+    if (core_stream_enter(err) < 0)
+        return error_failure(err->code);
+    metric_add(&open_now, 1);
+    AUTO_TUNNEL struct tunnel *tunnel = xcalloc(1, sizeof(*tunnel));
+    text_copy(tunnel->sandbox_id, UUID_SIZE, grant->sandbox_id);
+    text_copy(tunnel->grant_id, UUID_SIZE, grant->id);
+    tunnel->port = grant->port;
+    tunnel->read_size = READ_MIN;
+    tunnel->owner = coro_self();
+    tunnel->guard = coro_start(guard_grant, tunnel);
+
+    int r = connect_port(tunnel, grant->org_id, err);
+    bool is_unreachable = r < 0 && text_equal(err->reason, REASON_PORT_UNREACHABLE);
+    metric_add(&connections, 1, r == 0 ? "connected" : is_unreachable ? "unreachable" : "failed");
+    if (r == 0)
+        *ret = take(&tunnel);
+    return r;
+}
+
+void tunnel_close(struct tunnel **pointer)
+{
+    struct tunnel *tunnel = take(pointer);
+    if (!tunnel)
+        return;
+    coro_stop(tunnel->guard);
+    channel_close(tunnel->channel);
+    idle_hold_release(&tunnel->hold);
+    free(tunnel);
+    metric_add(&open_now, -1);
+    core_stream_leave();
+}
+
+ssize_t tunnel_read(struct tunnel *tunnel, struct buf *out, struct error *err)
+{
+    if (coro_is_canceled())
+        return wait_error(err, ERR_CANCELED, "read from the sandbox");
+    size_t size = tunnel->read_size;
+    if (out->length == 0 && out->capacity > 4 * size)
+        buf_free(out);
+    ssize_t count = channel_read(tunnel->channel, buf_reserve(out, size), size, NO_DEADLINE, err);
+    if (count <= 0)
+        return count;
+    buf_commit(out, (size_t)count);
+    tunnel->read_size =
+        (size_t)count == size ? MIN(4 * size, READ_MAX) : MIN(size, MAX(4 * (size_t)count, READ_MIN));
+    metric_add(&bytes, (double)count, "out");
+    return count;
+}
+
+int tunnel_write(struct tunnel *tunnel, const void *data, size_t length, struct error *err)
+{
+    metric_add(&bytes, (double)length, "in");
+    return channel_write(tunnel->channel, data, length, NO_DEADLINE, err);
+}
+
+int tunnel_end(struct tunnel *tunnel, struct error *err)
+{
+    return channel_end(tunnel->channel, err);
+}
+
+const char *tunnel_withdrawal(const struct tunnel *tunnel)
+{
+    return tunnel->withdrawal;
+}
