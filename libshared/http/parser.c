@@ -10,6 +10,7 @@
 
 #define TOKEN_CHARS TEXT_LOWER TEXT_UPPER TEXT_DIGITS "!#$%&'*+-.^_`|~"
 #define BAD_FRAMING "a chunk's size or a trailer is not a plain line that ends with CRLF"
+#define SKIP_BODY 1 /* from on_headers_complete */
 
 struct http_parser {
     llhttp_t llhttp;
@@ -20,6 +21,7 @@ struct http_parser {
     size_t head_start; /* after any empty lines */
     size_t line_start;
 
+    bool is_response, answers_head;
     bool in_body;
     bool done;
     struct buf *content;     /* during http_parse_body() */
@@ -75,11 +77,18 @@ static int on_headers_complete(llhttp_t *llhttp)
 {
     struct http_parser *parser = llhttp->data;
     parser->in_body = true;
-    parser->head.method = llhttp_method_name(llhttp_get_method(llhttp));
     parser->head.minor_version = llhttp_get_http_minor(llhttp);
     parser->head.keep_alive = parser->head.minor_version == 1 && llhttp_should_keep_alive(llhttp);
     parser->head.chunked = llhttp->flags & F_CHUNKED;
     parser->head.content_length = llhttp->content_length;
+    if (!parser->is_response) {
+        parser->head.method = llhttp_method_name(llhttp_get_method(llhttp));
+        return 0;
+    }
+    int status = parser->head.status = llhttp->status_code;
+    if (parser->answers_head || status < 200 || status == 204 || status == 304)
+        return SKIP_BODY;
+    parser->head.ends_at_close = !(llhttp->flags & (F_CHUNKED | F_CONTENT_LENGTH));
     return 0;
 }
 
@@ -140,6 +149,16 @@ struct http_parser *http_parser_new(void)
     return parser;
 }
 
+struct http_parser *http_parser_new_response(const char *method)
+{
+    struct http_parser *parser = xcalloc(1, sizeof(*parser));
+    llhttp_init(&parser->llhttp, HTTP_RESPONSE, &callbacks);
+    parser->llhttp.data = parser;
+    parser->is_response = true;
+    parser->answers_head = text_equal(method, "HEAD");
+    return parser;
+}
+
 void http_parser_free(struct http_parser *parser)
 {
     if (!parser)
@@ -151,9 +170,14 @@ void http_parser_free(struct http_parser *parser)
     free(parser);
 }
 
-static int malformed(struct error *err, const char *why)
+static const char *noun(const struct http_parser *parser)
 {
-    return error_set(err, ERR_INVALID, "malformed HTTP request: %s", why);
+    return parser->is_response ? "response" : "request";
+}
+
+static int malformed(const struct http_parser *parser, struct error *err, const char *why)
+{
+    return error_set(err, ERR_INVALID, "malformed HTTP %s: %s", noun(parser), why);
 }
 
 /* Returns how many bytes llhttp used. */
@@ -165,34 +189,48 @@ static ssize_t execute(struct http_parser *parser, const char *data, size_t leng
         return (ssize_t)length;
     if (result == HPE_PAUSED)
         return llhttp_get_error_pos(&parser->llhttp) - data;
-    return malformed(err, parser->refusal ?: llhttp_get_error_reason(&parser->llhttp));
+    return malformed(parser, err, parser->refusal ?: llhttp_get_error_reason(&parser->llhttp));
 }
 
-/* Both take a line without its CRLF. */
-static int check_request_line(const char *line, size_t length, struct error *err)
+/* These take a line without its CRLF, which follows it all the same. */
+static int check_status_line(const struct http_parser *parser, const char *line, size_t length,
+                             struct error *err)
 {
+    size_t code_at = strlen("HTTP/1.1 "), code_end = code_at + 3;
+    if (length < code_end ||
+        (memcmp(line, "HTTP/1.1 ", code_at) != 0 && memcmp(line, "HTTP/1.0 ", code_at) != 0) ||
+        line[code_at] == '0' || strspn(line + code_at, TEXT_DIGITS) != 3)
+        return malformed(parser, err, "it does not begin with HTTP/1.x and a status");
+    return 0;
+}
+
+static int check_first_line(const struct http_parser *parser, const char *line, size_t length,
+                            struct error *err)
+{
+    if (parser->is_response)
+        return check_status_line(parser, line, length, err);
     size_t suffix = strlen(" HTTP/1.1");
     if (length < suffix || (memcmp(line + length - suffix, " HTTP/1.1", suffix) != 0 &&
                             memcmp(line + length - suffix, " HTTP/1.0", suffix) != 0))
-        return malformed(err, "only HTTP/1.1 and HTTP/1.0 are served");
+        return malformed(parser, err, "only HTTP/1.1 and HTTP/1.0 are served");
     size_t spaces = 0;
     for (size_t i = 0; i < length; i++)
         spaces += line[i] == ' ';
     if (spaces != 2 || memchr(line, '\t', length))
-        return malformed(err, "the request line has stray white space");
+        return malformed(parser, err, "the request line has stray white space");
     return 0;
 }
 
-static int check_field_line(const char *line, struct error *err)
+static int check_field_line(const struct http_parser *parser, const char *line, struct error *err)
 {
     if (*line == ' ' || *line == '\t')
-        return malformed(err, "a header is folded");
+        return malformed(parser, err, "a header is folded");
     /* The line's CR ends the search. */
     size_t name_length = 0;
     while (strchr(TOKEN_CHARS, line[name_length]))
         name_length++;
     if (name_length == 0 || line[name_length] != ':')
-        return malformed(err, "a header's name is malformed");
+        return malformed(parser, err, "a header's name is malformed");
     return 0;
 }
 
@@ -201,14 +239,14 @@ static int scan_head(struct http_parser *parser, const char *data, size_t length
 {
     while (parser->scanned < length) {
         if (parser->scanned == HTTP_HEAD_MAX)
-            return error_set(err, ERR_TOO_LARGE, "the request's head is over %zu bytes",
+            return error_set(err, ERR_TOO_LARGE, "the %s's head is over %zu bytes", noun(parser),
                              HTTP_HEAD_MAX);
         size_t at = parser->scanned++;
         unsigned char c = (unsigned char)data[at];
         if ((c == '\n') != (at > 0 && data[at - 1] == '\r'))
-            return malformed(err, "a line does not end with CRLF");
+            return malformed(parser, err, "a line does not end with CRLF");
         if (is_control(c))
-            return malformed(err, "the head holds a control character");
+            return malformed(parser, err, "the head holds a control character");
         if (c != '\n')
             continue;
 
@@ -220,8 +258,8 @@ static int scan_head(struct http_parser *parser, const char *data, size_t length
             return 1;
         if (line_length == 0)
             parser->head_start = parser->scanned;
-        else if (is_first ? check_request_line(line, line_length, err)
-                          : check_field_line(line, err))
+        else if (is_first ? check_first_line(parser, line, line_length, err)
+                          : check_field_line(parser, line, err))
             return ERR_INVALID;
     }
     return 0;
@@ -231,7 +269,8 @@ static int scan_head(struct http_parser *parser, const char *data, size_t length
 static void split_head(struct http_parser *parser)
 {
     struct http_head *head = &parser->head;
-    *strchr(head->target, ' ') = '\0';
+    if (head->target)
+        *strchr(head->target, ' ') = '\0';
     for (size_t i = 0; i < head->field_count; i++) {
         char *value = strchr(head->fields[i].name, ':');
         *value++ = '\0';
@@ -244,27 +283,28 @@ static void split_head(struct http_parser *parser)
     }
 }
 
-static int check_fields(struct http_head *head, struct error *err)
+static int check_fields(struct http_parser *parser, struct error *err)
 {
+    struct http_head *head = &parser->head;
     size_t hosts = http_head_count(head, "host");
-    if (hosts > 1 || (hosts == 0 && head->minor_version == 1))
-        return malformed(err, "it must have one Host header");
-    if (text_equal(head->method, "CONNECT"))
-        return malformed(err, "CONNECT is not served");
+    if (head->method && (hosts > 1 || (hosts == 0 && head->minor_version == 1)))
+        return malformed(parser, err, "it must have one Host header");
+    if (head->method && text_equal(head->method, "CONNECT"))
+        return malformed(parser, err, "CONNECT is not served");
 
     const char *coding = http_head_get(head, "transfer-encoding");
     if (coding && (strcasecmp(coding, "chunked") != 0 || !head->chunked ||
                    http_head_count(head, "transfer-encoding") > 1 || head->minor_version == 0 ||
                    http_head_get(head, "content-length")))
-        return malformed(err, "Transfer-Encoding must be \"chunked\" alone, on HTTP/1.1");
+        return malformed(parser, err, "Transfer-Encoding must be \"chunked\" alone, on HTTP/1.1");
 
     const char *length_text = http_head_get(head, "content-length");
     uint64_t length = 0;
     if (length_text && (http_head_count(head, "content-length") > 1 ||
                         !text_to_u64(length_text, INT64_MAX, &length)))
-        return malformed(err, "Content-Length must be one decimal number");
+        return malformed(parser, err, "Content-Length must be one decimal number");
     if (length != head->content_length || head->chunked != (coding != NULL))
-        return malformed(err, "its framing is ambiguous");
+        return malformed(parser, err, "its framing is ambiguous");
 
     const char *expectation = http_head_get(head, "expect");
     head->expects_continue =
@@ -283,15 +323,15 @@ ssize_t http_parse_head(struct http_parser *parser, const char *data, size_t len
     parser->text = xstrndup(data + parser->head_start, head_length);
     ssize_t used = execute(parser, parser->text, head_length, err);
     if (used < 0 && parser->refusal)
-        return error_set(err, ERR_TOO_LARGE, "the request has more than %d headers",
+        return error_set(err, ERR_TOO_LARGE, "the %s has more than %d headers", noun(parser),
                          HTTP_HEADERS_MAX);
     if (used < 0)
         return used;
-    if ((size_t)used != head_length || !parser->in_body || !parser->head.target)
-        return malformed(err, "its head is ambiguous");
+    if ((size_t)used != head_length || !parser->in_body || !(parser->head.target || parser->is_response))
+        return malformed(parser, err, "its head is ambiguous");
 
     split_head(parser);
-    if (check_fields(&parser->head, err) < 0)
+    if (check_fields(parser, err) < 0)
         return ERR_INVALID;
     return (ssize_t)parser->scanned;
 }
@@ -309,7 +349,7 @@ ssize_t http_parse_body(struct http_parser *parser, const char *data, size_t len
         /* Feeding no more than the allowance keeps the limit independent of how bytes arrive. */
         size_t allowance = HTTP_HEAD_MAX - parser->framing_bytes;
         if (allowance == 0)
-            return malformed(err, "chunk extensions or trailers are too long");
+            return malformed(parser, err, "chunk extensions or trailers are too long");
         parser->content = out;
         parser->content_end = data + total;
         ssize_t used = execute(parser, data + total, MIN(length - total, allowance), err);
@@ -318,7 +358,7 @@ ssize_t http_parse_body(struct http_parser *parser, const char *data, size_t len
         total += (size_t)used;
         if (!scan_framing(parser, data + total)) {
             parser->done = false;
-            return malformed(err, BAD_FRAMING);
+            return malformed(parser, err, BAD_FRAMING);
         }
     }
     return (ssize_t)total;

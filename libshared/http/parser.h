@@ -1,4 +1,4 @@
-/* One HTTP/1.x request, parsed by llhttp behind checks of our own. It does no I/O.
+/* One HTTP/1.x request or response, parsed by llhttp behind checks of our own. It does no I/O.
  *
  * Whatever two parsers could frame differently is refused: bare CR or LF, folded headers, empty
  * header names, a missing or repeated Host, any Transfer-Encoding but "chunked" on HTTP/1.1, and
@@ -18,20 +18,23 @@ struct http_field {
 };
 
 struct http_head {
-    const char *method;
-    const char *target;
+    const char *method, *target; /* of a request */
+    int status;                  /* of a response: 100 to 999 */
     int minor_version;
     struct http_field fields[HTTP_HEADERS_MAX];
     size_t field_count;
     bool keep_alive;
     bool expects_continue;
     bool chunked;
+    bool ends_at_close;      /* a response whose body is all that follows: it is never done */
     uint64_t content_length; /* 0 if absent or chunked */
 };
 
 struct http_parser;
 
 struct http_parser *http_parser_new(void);
+/* For one response to a request with this method. An interim response is one of its own. */
+struct http_parser *http_parser_new_response(const char *method);
 /* Accepts NULL. */
 void http_parser_free(struct http_parser *parser);
 
@@ -43,7 +46,7 @@ ssize_t http_parse_head(struct http_parser *parser, const char *data, size_t len
 const struct http_head *http_parser_head(const struct http_parser *parser);
 
 /* Takes the next bytes after the head, and appends the content among them to *out. Returns how
- * many it used: all of them, unless the request ends first. Fails with ERR_INVALID. */
+ * many it used: all of them, unless the message ends first. Fails with ERR_INVALID. */
 ssize_t http_parse_body(struct http_parser *parser, const char *data, size_t length,
                         struct buf *out, struct error *err);
 bool http_parser_is_done(const struct http_parser *parser);

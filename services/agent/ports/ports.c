@@ -29,11 +29,6 @@ struct direction {
 
 static size_t connection_count;
 
-static void set_option(int fd, int level, int name, int value)
-{
-    setsockopt(fd, level, name, &value, sizeof(value));
-}
-
 static int connect_to(const char *ip, uint16_t port, struct error *err)
 {
     struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
@@ -45,7 +40,7 @@ static int connect_to(const char *ip, uint16_t port, struct error *err)
         socket(is_v6 ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return error_errno(err, errno, "open a socket");
-    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     int r = io_connect_socket(fd, is_v6 ? (struct sockaddr *)&v6 : (struct sockaddr *)&v4,
                               is_v6 ? sizeof(v6) : sizeof(v4), deadline_in(CONNECT_TIMEOUT_MS), err);
     return r < 0 ? r : take_fd(&fd);
@@ -73,8 +68,7 @@ static int send_outcome(int link_fd, Guest__PortOutcome outcome, struct error *e
     return frame_write(link_fd, &reply, deadline_in(REPLY_TIMEOUT_MS), err);
 }
 
-/* A host that has gone looks like one that has only ended its side, until a keep-alive probe or
- * other segment draws a reset. */
+/* A host that goes resets the link, which only a reader of it is told. The others look now and then. */
 static bool is_lost(int link_fd)
 {
     struct tcp_info info;
@@ -166,9 +160,6 @@ static int relay(int link_fd, int server_fd, struct error *err)
     AUTO(close_pipe) int out[2] = {-1, -1};
     if (pipe2(in, O_NONBLOCK | O_CLOEXEC) < 0 || pipe2(out, O_NONBLOCK | O_CLOEXEC) < 0)
         return error_errno(err, errno, "make a pipe");
-    set_option(link_fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(link_fd, IPPROTO_TCP, TCP_KEEPIDLE, 6 * CHECK_S);
-
     if (send_outcome(link_fd, GUEST__PORT_OUTCOME__PORT_OUTCOME_CONNECTED, err) < 0)
         return err->code;
 
