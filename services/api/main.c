@@ -1,9 +1,11 @@
 /* spaceport-api: the public HTTP API, on two listeners. It listens from the start, so that a
  * database that is away shows as 503 rather than as a refused connection. */
 #include "base/log.h"
+#include "base/text.h"
 #include "core/core.h"
 #include "core/password.h"
 #include "native/native.h"
+#include "native/preview_site.h"
 #include "service/service.h"
 
 #include <string.h>
@@ -32,7 +34,8 @@ static void raise_descriptor_limit(void)
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
         return;
-    rlim_t needed = 2 * connections_per_listener() + SPARE_DESCRIPTORS;
+    /* A connection that is watched for its end costs a second descriptor. */
+    rlim_t needed = 4 * connections_per_listener() + SPARE_DESCRIPTORS;
     struct rlimit enough = {MAX(limit.rlim_cur, needed), MAX(limit.rlim_max, needed)};
     if (setrlimit(RLIMIT_NOFILE, &enough) == 0)
         return;
@@ -49,17 +52,40 @@ static int prepare(struct error *err)
     if (settings.default_memory_mib > settings.max_memory_mib)
         return error_set(err, ERR_INVALID,
                          "SPACE_DEFAULT_MEMORY_MIB is above SPACE_MAX_MEMORY_MIB");
+    if (preview_site_configure(err) < 0)
+        return error_failure(err->code);
     raise_descriptor_limit();
     if (password_from_file(settings.admin_password_file, &admin_password, err) < 0)
         return error_wrap(err, "SPACE_ADMIN_PASSWORD_FILE");
     return 0;
 }
 
+static bool is_for_preview(const struct http_exchange *exchange, const struct listener *listener)
+{
+    return listener->plane == PLANE_DATA && preview_site_owns(exchange);
+}
+
+static void handle(struct http_exchange *exchange, void *arg)
+{
+    if (is_for_preview(exchange, arg))
+        preview_site_handle(exchange, arg);
+    else
+        native_handle(exchange, arg);
+}
+
+/* What a target means is for the server in the guest to say. */
+static bool is_proxied(const struct http_exchange *exchange, void *arg)
+{
+    const char *rest = text_after(http_request_head(exchange)->target, "/v1/sessions/");
+    return is_for_preview(exchange, arg) || (rest && text_after(strchrnul(rest, '/'), "/proxy"));
+}
+
 static int listen_on(const char *address, struct listener *listener, struct http_server **ret,
                      struct error *err)
 {
     struct http_options options = {
-        .handle = native_handle,
+        .handle = handle,
+        .is_opaque = is_proxied,
         .refuse = native_refuse,
         .arg = listener,
         .max_connections = connections_per_listener(),

@@ -47,13 +47,6 @@ int exposure_list(const char *org_id, const char *sandbox_id, json_t **ret, stru
         DB_ARGS(org_id, sandbox_id, DB_INT(LIST_MAX)), "sandbox", ret, err);
 }
 
-int exposure_check(const char *sandbox_id, int port, struct error *err)
-{
-    int r = core_query("SELECT WHERE port_is_closed($1, $2)", DB_ARGS(sandbox_id, DB_INT(port)),
-                       NULL, err);
-    return r > 0 ? exposure_closed(err, port) : r;
-}
-
 int exposure_closed(struct error *err, int port)
 {
     return error_reason(err, ERR_FORBIDDEN, REASON_PORT_CLOSED,

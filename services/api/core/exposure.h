@@ -18,7 +18,5 @@ int exposure_set(const char *org_id, const char *sandbox_id, const struct exposu
 /* An array, by port. */
 int exposure_list(const char *org_id, const char *sandbox_id, json_t **ret, struct error *err);
 
-/* Fails with ERR_FORBIDDEN if the port is closed. */
-int exposure_check(const char *sandbox_id, int port, struct error *err);
-/* Fills in that error. Does not yield. */
+/* Fills in the error for a port that is closed. Does not yield. */
 int exposure_closed(struct error *err, int port);

@@ -3,6 +3,7 @@
 #include "base/message.h"
 #include "base/text.h"
 #include "core/channel.h"
+#include "core/exposure.h"
 #include "core/idle.h"
 #include "metrics/metrics.h"
 #include "queue/queue.h"
@@ -30,6 +31,7 @@ struct tunnel {
     struct coro *owner, *guard;
     const char *withdrawal;
     size_t read_size;
+    bool is_counted_here;
 };
 
 /* Returns how long the grant has left, 0 if it has expired, or an error. */
@@ -97,13 +99,14 @@ static int connect_port(struct tunnel *tunnel, const char *org_id, struct error 
 
 int tunnel_open(const struct tunnel_grant *grant, struct tunnel **ret, struct error *err)
 {
-    if (core_stream_enter(err) < 0)
+    if (!grant->is_counted && core_stream_enter(err) < 0)
         return error_failure(err->code);
     metric_add(&open_now, 1);
     AUTO_TUNNEL struct tunnel *tunnel = xcalloc(1, sizeof(*tunnel));
     text_copy(tunnel->sandbox_id, UUID_SIZE, grant->sandbox_id);
     text_copy(tunnel->grant_id, UUID_SIZE, grant->id);
     tunnel->port = grant->port;
+    tunnel->is_counted_here = !grant->is_counted;
     tunnel->read_size = READ_MIN;
     tunnel->owner = coro_self();
     tunnel->guard = coro_start(guard_grant, tunnel);
@@ -116,6 +119,20 @@ int tunnel_open(const struct tunnel_grant *grant, struct tunnel **ret, struct er
     return r;
 }
 
+int tunnel_open_session(const struct grant *grant, bool is_counted, struct tunnel **ret,
+                        struct error *err)
+{
+    int port = (int)json_integer_value(json_object_get(grant->target, "port"));
+    int r = core_query("WITH used AS (UPDATE sessions SET state = 'open', updated_at = now() "
+                       "              WHERE id = $1 AND state = 'pending') "
+                       "SELECT WHERE port_is_closed($2, $3)",
+                       DB_ARGS(grant->id, grant->sandbox_id, DB_INT(port)), NULL, err);
+    if (r != 0)
+        return r < 0 ? r : exposure_closed(err, port);
+    struct tunnel_grant checked = {grant->org_id, grant->sandbox_id, grant->id, port, is_counted};
+    return tunnel_open(&checked, ret, err);
+}
+
 void tunnel_close(struct tunnel **pointer)
 {
     struct tunnel *tunnel = take(pointer);
@@ -124,9 +141,10 @@ void tunnel_close(struct tunnel **pointer)
     coro_stop(tunnel->guard);
     channel_close(tunnel->channel);
     idle_hold_release(&tunnel->hold);
-    free(tunnel);
     metric_add(&open_now, -1);
-    core_stream_leave();
+    if (tunnel->is_counted_here)
+        core_stream_leave();
+    free(tunnel);
 }
 
 ssize_t tunnel_read(struct tunnel *tunnel, struct buf *out, struct error *err)

@@ -5,7 +5,7 @@
  * One coroutine may read while another writes. Nothing has a deadline. */
 #pragma once
 
-#include "core/core.h"
+#include "core/grant.h"
 
 #include <sys/types.h>
 
@@ -18,11 +18,15 @@ struct tunnel_grant {
     const char *org_id, *sandbox_id;
     const char *id; /* of the session or the link */
     int port;
+    bool is_counted; /* as a stream, by the caller */
 };
 
 /* Counts as access, and waits and fails as guest_call() does. Fails with ERR_PROTOCOL and
  * REASON_PORT_UNREACHABLE if no server answers. */
 int tunnel_open(const struct tunnel_grant *grant, struct tunnel **ret, struct error *err);
+/* The same for a session's target. Also fails with ERR_FORBIDDEN if the port is closed. */
+int tunnel_open_session(const struct grant *grant, bool is_counted, struct tunnel **ret,
+                        struct error *err);
 /* Sets *tunnel to NULL, and accepts that. No other call may be under way. */
 void tunnel_close(struct tunnel **tunnel);
 
