@@ -2,6 +2,7 @@
 #include "native/routes/ports.h"
 
 #include "core/grant.h"
+#include "native/gate.h"
 #include "native/port_body.h"
 #include "native/proxy.h"
 #include "native/sessions.h"
@@ -18,9 +19,8 @@ int list_ports(struct call *call, struct error *err)
 
 static int set_exposure(struct call *call, struct exposure_spec *spec, struct error *err)
 {
-    uint64_t port;
-    if (!text_to_u64(call->id, UINT16_MAX, &port) || port == 0)
-        return error_set(err, ERR_INVALID, "a port is a number from 1 to %d", UINT16_MAX);
+    uint64_t port = 0;
+    text_to_u64(call->id, UINT16_MAX, &port);
     spec->port = (int)port;
     struct idempotency idempotency = call_idempotency(
         call, json_pack("[i, s?, s?]", spec->port, spec->protocol, spec->visibility));
@@ -57,7 +57,7 @@ int create_protocol_session(struct call *call, struct error *err)
     return create_session(call, SESSION_PROTOCOL, err);
 }
 
-/* Sets the prefix and the target of the terms, which point into the two buffers. */
+/* Into what leads to the session, and what the server is asked for. */
 static int split_target(const struct call *call, struct buf *prefix, struct buf *target,
                         struct error *err)
 {
@@ -77,7 +77,10 @@ int proxy_session(struct call *call, struct error *err)
 {
     AUTO_BUF struct buf prefix = {0}, target = {0};
     AUTO_GRANT struct grant grant = {0};
-    if (split_target(call, &prefix, &target, err) < 0 ||
+    AUTO_FREE char *offered =
+        proxy_offered_token(http_header(call->exchange, "sec-websocket-protocol") ?: "");
+    if (gate_take_attach_token(call, offered ?: call->token, err) < 0 ||
+        split_target(call, &prefix, &target, err) < 0 ||
         grant_open(call->id, call->token, &grant, err) < 0)
         return error_failure(err->code);
     text_copy(call->sandbox_id, sizeof(call->sandbox_id), grant.sandbox_id);

@@ -87,6 +87,14 @@ static bool is_domain_attribute(const char *pair)
     return value_of(pair, "domain") != NULL;
 }
 
+char *proxy_offered_token(const char *protocols)
+{
+    for (char *item; (item = next_item(&protocols, ",")); free(item))
+        if (text_after(item, ATTACH_TOKEN_PREFIX))
+            return text_trim(item);
+    return NULL;
+}
+
 char *proxy_next_cookie(const char **rest)
 {
     for (;;) {

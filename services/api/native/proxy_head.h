@@ -25,6 +25,8 @@ struct proxy_terms {
 bool proxy_host_is_valid(const char *host);
 /* Whether the text has an attach token or a preview token anywhere in it. */
 bool proxy_holds_token(const char *text);
+/* The attach token among the subprotocols of a handshake, which the caller frees, or NULL. */
+char *proxy_offered_token(const char *protocols);
 /* The next value of our cookie in a Cookie header, which the caller frees, or NULL. Moves *rest. */
 char *proxy_next_cookie(const char **rest);
 

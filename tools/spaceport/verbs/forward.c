@@ -84,6 +84,24 @@ static void reap(struct forwarder *forwarder, bool waits)
     }
 }
 
+/* Returns the mask to restore. */
+static sigset_t block_signals(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
+static void poll_unless_signaled(struct pollfd *fds, size_t count, long timeout_ms)
+{
+    sigset_t before = block_signals();
+    struct timespec timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000000};
+    if (!signals_last())
+        ppoll(fds, count, &timeout, &before);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 static void accept_connection(struct forwarder *forwarder, const struct port *port, int listen_fd)
 {
     int fd = accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -100,9 +118,7 @@ static void accept_connection(struct forwarder *forwarder, const struct port *po
                                       .stop_fd = forwarder->stop_fd};
     client_set_wake_fd(connection->client, forwarder->stop_fd);
 
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = block_signals();
     int failure = pthread_create(&connection->thread, NULL, serve_connection, connection);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (failure) {
@@ -208,12 +224,11 @@ static int accept_until_interrupted(struct forwarder *forwarder, struct error *e
     while (!signals_last()) {
         reap(forwarder, false);
         bool has_room = forwarder->connection_count < CONNECTIONS_MAX;
-        struct pollfd fds[2 * PORTS_MAX + 1];
+        struct pollfd fds[2 * PORTS_MAX];
         size_t count = has_room ? 2 * forwarder->port_count : 0;
         for (size_t i = 0; i < count; i++)
             fds[i] = (struct pollfd){forwarder->ports[i / 2].listen_fds[i % 2], POLLIN, 0};
-        fds[count] = (struct pollfd){signals_fd(), POLLIN, 0};
-        poll(fds, count + 1, has_room ? TICK_MS : BUSY_MS);
+        poll_unless_signaled(fds, count, has_room ? TICK_MS : BUSY_MS);
         if (renew_tokens(forwarder, err) < 0)
             return error_failure(err->code);
         for (size_t i = 0; i < count && forwarder->connection_count < CONNECTIONS_MAX; i++)
