@@ -1,7 +1,7 @@
 /* A TCP session's /attach: one connection to the port, with its bytes in binary frames. */
 #include "core/tunnel.h"
 #include "native/attach.h"
-#include "native/frame.h"
+#include "native/client_frame.h"
 
 #define FAREWELL_MS 5000
 #define PROBE_MS 15000
@@ -20,7 +20,7 @@ static bool answer_text(struct stream *stream, const struct buf *text)
     struct outlet *outlet = stream->outlet;
     struct frame frame;
     struct error err;
-    if (frame_parse(buf_text(text), text->length, &frame, &err) < 0) {
+    if (frame_from_text(buf_text(text), text->length, &frame, &err) < 0) {
         outlet_add_error(outlet, "attach_frame_invalid", &err);
         return true;
     }
