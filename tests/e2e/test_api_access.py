@@ -82,14 +82,17 @@ def example(schemas, schema):
         schema = schemas[schema["$ref"].split("/")[-1]]
     if "enum" in schema or "const" in schema:
         return schema.get("enum", [schema.get("const")])[0]
-    if schema["type"] == "object":
+    kind = schema["type"] if isinstance(schema["type"], str) else schema["type"][0]
+    if kind == "object":
+        # A path is required in one of two forms, so no schema says that it is.
+        paths = [name for name in schema.get("properties", {}) if name.endswith("path")]
         return {
             name: FIELDS[name] if name in FIELDS else example(schemas, schema["properties"][name])
-            for name in schema.get("required", [])
+            for name in schema.get("required", []) + paths
         }
-    if schema["type"] == "array":
+    if kind == "array":
         return [example(schemas, schema["items"])]
-    return {"string": "a", "integer": 1, "boolean": True}[schema["type"]]
+    return {"string": "a", "integer": 1, "boolean": True}[kind]
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ from api_support import (
 
 SB = "/v1/sandboxes/{sandbox_id}"
 ADMIN = "/admin/api/v1"
+PROJECT = "/orgs/{org_id}/projects/{project_id}"
 
 
 def each(methods, prefix, suffixes=""):
@@ -52,6 +53,23 @@ INCUBATING = [
     f"POST {SB}/sessions/{{session_id}}:renew",
     "GET /v1/templates",
     "GET /v1/templates/{template_name}",
+    *each("GET", "/v1", "/projects /quota"),
+    *each("GET POST", "/v1/credentials"),
+    *each("GET DELETE", "/v1/credentials/{credential_id}"),
+    "POST /v1/credentials/{credential_id}:rotate",
+    "POST /v1/credential-references",
+    "DELETE /v1/credential-references/{credential_id}",
+    *each("POST", SB, "/terminal-sessions /file-watch-sessions /port-sessions"),
+    *each("POST", f"{SB}/files:", "stat list read write write_batch mkdir remove rename"),
+    *each("POST", f"{SB}/files:", "changes_enable changes_disable modified"),
+    *each("GET PUT", SB, "/files /files/tar"),
+    f"GET {SB}/ports",
+    *each("POST", f"{SB}/ports/{{port}}", "/open /close"),
+    *each("GET POST", SB, "/previews"),
+    *each("GET DELETE", SB, "/previews/{preview_id}"),
+    "GET /v1/sessions/{session_id}/attach",
+    "POST /v1/sessions/{session_id}/stdin",
+    *each("GET POST PUT PATCH DELETE", "/v1/sessions/{session_id}/proxy/{rest}"),
 ]
 OPEN = ["/healthz", "/readyz", "/llms.txt", "/openapi-m1.json", "/openapi.json"]
 OTHERS = [
@@ -69,22 +87,21 @@ OTHERS = [
     f"DELETE {ADMIN}/orgs/{{org_id}}/api-keys/{{key_id}}",
     f"GET {ADMIN}/nodes",
     f"GET {ADMIN}/nodes/{{node_id}}",
+    f"POST {SB}/protocol-sessions",
+    "POST /auth/v1/password",
+    *each("GET POST", ADMIN, "/orgs /orgs/{org_id}/users /orgs/{org_id}/projects"),
+    *each("GET PATCH DELETE", ADMIN, f"/orgs/{{org_id}} /users/{{user_id}} {PROJECT}"),
+    *each("GET PATCH", ADMIN, f"/orgs/{{org_id}}/quota {PROJECT}/quota"),
+    f"GET {ADMIN}{PROJECT}/members",
+    *each("PUT DELETE", ADMIN, f"{PROJECT}/members/{{user_id}}"),
+    *each("GET", ADMIN, "/sandboxes /operations /operations/{operation_id}"),
+    *each("GET DELETE", ADMIN, "/sandboxes/{sandbox_id}"),
+    *each("GET", ADMIN, "/audit-events /audit-events:export"),
 ]
 
-FILE_VERBS = "stat list read write write_batch mkdir remove rename"
 # By a word that the refusal must give as its reason.
 REFUSED = {
-    "terminals": each("POST", SB, "/terminal-sessions"),
-    "file watches": each("POST", SB, "/file-watch-sessions"),
-    "file access": each("POST", f"{SB}/files:", f"{FILE_VERBS} changes_enable changes_disable")
-    + each("POST", SB, "/files:modified")
-    + each("GET PUT", SB, "/files"),
-    "ports": each("GET", SB, "/ports")
-    + each("POST", SB, "/ports/80/open /ports/80/close /port-sessions /protocol-sessions")
-    + each("GET PUT", "/v1/sessions/{session_id}", "/proxy /proxy/a/b"),
-    "WebSocket": each("GET", "/v1/sessions/{session_id}/attach"),
     "recovery": [f"GET {SB}/process-execution", f"POST {SB}/recovery-commands"],
-    "credentials": ["POST /v1/credential-references", "DELETE /v1/credential-references/x"],
     "volumes": each("GET POST", "/v1/volumes") + each("DELETE", "/v1/volumes/x"),
     "templates": each("GET POST", ADMIN, "/templates")
     + each("DELETE", ADMIN, "/templates/x")
@@ -95,9 +112,6 @@ REFUSED = {
     + each("DELETE", ADMIN, "/warm-pools/x"),
     "nodes": each("POST", f"{ADMIN}/nodes/x", ":drain :undrain :terminate")
     + each("GET", ADMIN, "/node-groups"),
-    "organizations": each("GET", ADMIN, "/orgs /sandboxes /operations"),
-    "users": each("GET", ADMIN, "/orgs/x/users /users/x"),
-    "audit": each("GET", ADMIN, "/audit-events"),
 }
 
 
@@ -109,7 +123,9 @@ def call(api, route, **options):
         "operation_id": "op_",
         "session_id": "proc_",
         "snapshot_id": "snap_",
+        "preview_id": "pv_",
     }
+    path = path.replace("{port}", "80")
     path = re.sub(r"\{(\w+)\}", lambda name: prefixes.get(name[1], "") + NO_UUID, path)
     if path.startswith("/v1/sessions/"):
         path = api.data_plane_url + path
@@ -134,6 +150,8 @@ def test_each_served_route_is_there(stack):
     for route in SUPPORTED + INCUBATING + OTHERS:
         response = call(stack.api, route, token=None)
         expected = {"POST /auth/v1/sessions": 415, **{f"GET {path}": 200 for path in OPEN}}
+        # A WebSocket may bring its token in its first frame, so there the handshake is missed.
+        expected["GET /v1/sessions/{session_id}/attach"] = 400
         assert response.status == expected.get(route, 401), route
     for base in (stack.api_url, stack.data_plane_url):
         assert stack.api.request("GET", base + "/healthz").body == b"ok"
@@ -197,6 +215,9 @@ def check_schema(schemas, schema, value, where):
         return
     if "$ref" in schema:
         schema = schemas[schema["$ref"].split("/")[-1]]
+    if "type" not in schema:
+        assert value in schema["enum"], where
+        return
     names = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
     assert type(value) in [TYPES.get(name, type(None)) for name in names], where
     if isinstance(value, str):
@@ -222,12 +243,18 @@ def test_every_json_response_has_its_documented_shape(stack):
         for status, response in operation["responses"].items()
         if status != "default" and "application/json" in (content := response.get("content", {}))
     }
-    ids = {"org_id": tenant.org_id, "template_name": "seed"}
+    ids = {"org_id": tenant.org_id, "template_name": "seed", "port": 80}
+    operator = administrator(stack)
+    # It needs an outside store, and answers as create_credential does.
+    assert unchecked.pop("create_credential_reference")[3] == unchecked["create_credential"][3]
 
-    def check(name, body=None, client=api):
+    def check(name, body=None, client=api, query="", **options):
         method, path, status, content = unchecked.pop(name)
-        json_only = {"Accept": "application/json"}
-        value = client.request(method, path.format(**ids), body, headers=json_only).expect(status)
+        base = api.data_plane_url if path.startswith("/v1/sessions/") else ""
+        options["body"] = body if isinstance(body, bytes) else None
+        options["json"] = None if isinstance(body, bytes) else body
+        options["headers"] = {"Accept": "application/json"}
+        value = client.request(method, base + path.format(**ids) + query, **options).expect(status)
         if status == 202 and "operation" not in value:
             value["operation"] = api.wait(value["operation_id"])
         assert status != 202 or value["operation"]["state"] == "succeeded", value
@@ -237,7 +264,22 @@ def test_every_json_response_has_its_documented_shape(stack):
 
     check("log_in", {"email": "root@local", "password": stack.password})
     check("create_api_key", {"name": "a", "allowed_surfaces": ["native"]})
-    ids["node_id"] = check("list_nodes")["data"][0]["id"]
+    ids["node_id"] = check("list_nodes", client=operator)["data"][0]["id"]
+    check("get_node", client=operator)
+    made = check("create_org", {"name": f"other-{tenant.org_id}"}, operator)
+    assert operator.request("DELETE", f"{ADMIN}/orgs/{made['id']}").status == 204
+    check("update_org", {"name": f"renamed-{tenant.org_id}"}, operator)
+    check("set_org_quota", {"vcpus": 100}, operator)
+    user = {"email": f"{tenant.org_id}@example.test", "password": "a long enough password"}
+    ids["user_id"] = check("create_user", user)["id"]
+    check("update_user", {"role": "member"})
+    ids["project_id"] = check("create_project", {"name": "a"})["id"]
+    check("update_project", {"name": "b"})
+    check("set_project_quota", {"sandboxes": 1})
+    api.request("PUT", f"{ADMIN}{PROJECT}/members/{{user_id}}".format(**ids))
+    secret = {"name": "a", "value": "b" * 16, "allowed_hosts": ["a.example.test"]}
+    ids["credential_id"] = check("create_credential", secret)["credential_reference_id"]
+    check("rotate_credential", {"value": "c" * 16})
     rules = [{"domain": "a.example.test", "ports": [22, "80-90"]}, {"cidr": "192.0.2.0/24"}]
     policy = {"egress": {"default_action": "deny", "allow": rules}}
     check("set_template_defaults", {"network_policy": policy, "default_auto_lifecycle": {}})
@@ -245,8 +287,26 @@ def test_every_json_response_has_its_documented_shape(stack):
     ids.update(check("create_sandbox", {**SEED, "idle_timeout": "1h"}))
     record_egress(stack, ids["sandbox_id"], ("dns", "b.example.test", 0), ("udp", "192.0.2.1", 7))
     check("create_process_session", {"command": ["true"]})
-    handle = check("create_command", {"command": ["sleep", "600"]})
+    check("create_terminal_session")
+    check("create_file_watch_session", {"path": "/tmp"})
+    check("enable_changes")
+    file = {"path": "/tmp/a", "data_base64": "YQ=="}
+    check("write_file", file)
+    check("write_files", {"entries": [file]})
+    check("upload_file", b"a", query="?path=/tmp/b")
+    check("upload_tar", bytes(1024), query="?path=/tmp")
+    check("rename_file", {"old_path": "/tmp/b", "new_path": "/tmp/c"})
+    for name in ("make_directory", "stat_file", "list_files"):
+        check(name, {"path": "/tmp"})
+    check("remove_file", {"path": "/tmp/c"})
+    check("list_modified")
+    check("open_port")
+    check("create_port_session", {"port": 80, "protocol": "http"})
+    check("create_protocol_session", {"port": 80, "protocol": "cdp"})
+    ids["preview_id"] = check("create_preview", {"port": 80})["id"]
+    handle = check("create_command", {"command": ["sleep", "600"], "stdin": True})
     ids.update(handle)
+    check("write_stdin", b"a", token=handle["attach"]["token"])
     with api.events(handle) as events:
         next(events)
     check("list_processes")
@@ -256,9 +316,11 @@ def test_every_json_response_has_its_documented_shape(stack):
     check("check_egress", {"url": "https://a.example.test"})
     check("set_sandbox_timeout", {"timeout": "2h"})
     check("update_sandbox", {"metadata": {"a": 1}})
-    check("rotate_egress_ca", client=administrator(stack))
+    check("rotate_egress_ca", client=operator)
     ids["snapshot_id"] = check("create_snapshot", {"label": "one"})["snapshot_id"]
-    api.delete(check("fork_sandbox")["sandbox_ids"][0])
+    parent, [ids["sandbox_id"]] = ids["sandbox_id"], check("fork_sandbox")["sandbox_ids"]
+    check("delete_any_sandbox")
+    ids["sandbox_id"] = parent
     check("enable_snapshots_sandbox")
     check("checkpoint_sandbox")
     last = ["pause", "resume", "suspend", "get", "restore", "disable_snapshots", "wake", "start"]

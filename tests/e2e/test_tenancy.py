@@ -5,8 +5,9 @@ import uuid
 
 import pytest
 
-from api_support import MISSING, SEED, administrator, flat_error, new_tenant
+from api_support import MISSING, NO_UUID, SEED, administrator, flat_error, new_tenant
 from cli_support import text
+from harness import REPO_DIR
 from tenancy_support import (
     ADMIN,
     PASSWORD,
@@ -197,6 +198,32 @@ def test_a_create_from_before_policies_were_stored_is_still_replayed(stack, tena
     for other in ({"name": "b"}, {"network_policy": {"egress": {"default_action": "allow"}}}):
         response = tenant.api.request("POST", "/v1/sandboxes", {**again, **other}, key="k")
         flat_error(response, 409, "idempotency_conflict")
+
+
+def test_old_rows_get_a_project_and_old_administrators_keep_their_rights(stack):
+    """In a schema of its own, which is rolled back."""
+    files = sorted((REPO_DIR / "libshared/db/migrations").glob("*.sql"))
+    first, second = NO_UUID[:-1] + "1", NO_UUID[:-1] + "2"
+    rows = stack.sql(
+        "BEGIN; CREATE SCHEMA earlier; SET LOCAL search_path = earlier;"
+        + "".join(file.read_text() for file in files[:7])
+        + f"INSERT INTO orgs VALUES ('{first}', 'default'), ('{second}', 'other');"
+        "INSERT INTO users SELECT uuid7(), id, name || ' ' || role, role, '' FROM orgs,"
+        " unnest('{member,organization_admin}'::text[]) role;"
+        "INSERT INTO sandboxes (id, org_id, template, vcpus, memory_mib, disk_mib)"
+        " SELECT id, id, 'seed', 2, 512, 100 FROM orgs;"
+        "INSERT INTO snapshots (id, org_id, sandbox_id, kind) SELECT id, id, id, 'manual' FROM orgs;"
+        + "".join(file.read_text() for file in files[7:])
+        + "SELECT email, platform_role, sees_project(id, org_id), usage_of(org_id, org_id)"
+        " FROM users ORDER BY email; ROLLBACK"
+    )
+    usage = "(1,2,512,712,1)"
+    assert rows == [
+        ["default member", "none", "t", usage],
+        ["default organization_admin", "operator", "t", usage],
+        ["other member", "none", "t", usage],
+        ["other organization_admin", "observer", "t", usage],
+    ]
 
 
 def test_the_command_administers_a_team(stack, operator):

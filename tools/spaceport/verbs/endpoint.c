@@ -44,6 +44,9 @@ static int connect_local(const char *dir, struct client **ret, struct error *err
 
 int endpoint_connect(const char *dir, struct client **ret, struct error *err)
 {
+    if (*settings.project &&
+        !text_is_made_of(settings.project, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-", 64))
+        return error_set(err, ERR_INVALID, "SPACE_PROJECT must be a project's name or id");
     if (!dir && *settings.api_url && *settings.api_token) {
         AUTO_FREE char *data_plane_url = endpoint_data_plane_url(settings.api_url);
         *ret = client_new(settings.api_url, data_plane_url, settings.api_token);
@@ -51,5 +54,6 @@ int endpoint_connect(const char *dir, struct client **ret, struct error *err)
         return error_failure(err->code);
     }
     client_set_retry(*ret, PATIENCE_MS);
+    client_set_project(*ret, settings.project);
     return 0;
 }
