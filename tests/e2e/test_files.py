@@ -1,6 +1,7 @@
 """The file verbs, raw streams and tar streams, against real guests."""
 
 import base64
+import contextlib
 import hashlib
 import http.client
 import os
@@ -497,6 +498,36 @@ def test_a_fifo_or_a_hung_filesystem_holds_up_nothing_else(stack, files, here, t
             files.sh(f"kill -9 {server}; umount -l {here}/hung", user="root")
         assert [call.result().status for call in calls] == [412] * 10
     eventually(lambda: agent_threads(files) == 1)
+
+
+def test_files_can_rescue_a_workload_that_has_run_out_of_everything(stack, sandbox):
+    files = Files(stack.api, sandbox)
+    with files.begin("PUT", "f", length=MIB) as peer:
+        peer.send(bytes(MIB // 2))
+        eventually(lambda: agent_threads(files) == 2)
+        stack.api.run(sandbox, "kill -9 -1", user="root")
+        peer.send(bytes(MIB // 2))
+        assert peer.getresponse().status == 200
+
+    files.sh("! fallocate -l 1T fill && ! cat /dev/zero >>fill")
+    files.put("/sys/fs/cgroup/workload/pids.max", b"0", user="root").expect(200)
+    refused = files.put("f", iter([b"x" * MIB] * 8))
+    assert flat_error(refused, 412, "failed_precondition") == {"reason": "disk_full"}
+    assert files.read("f") == bytes(MIB)
+    files.ok("remove", path="fill")
+    eventually(lambda: files.put("f", b"x" * MIB).status == 200)
+
+
+@pytest.mark.slow
+def test_calls_beyond_the_limit_wait_and_are_then_refused(files, here):
+    with contextlib.ExitStack() as uploads:
+        for n in range(63):
+            uploads.enter_context(files.begin("PUT", f"{here}/{n}", length=MIB))
+        eventually(lambda: agent_threads(files) == 64)
+        uploads.enter_context(files.begin("PUT", f"{here}/last", length=MIB))
+        eventually(lambda: files.sh("ls /proc/1/task | wc -l") == b"65\n")
+        flat_error(files.call("stat", path=here), 429, "rate_limited")
+    assert files.names(here) == []
 
 
 @pytest.mark.slow

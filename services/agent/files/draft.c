@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -75,7 +76,11 @@ static int open_replacement(struct draft *draft, const struct statx *old, struct
     draft->copy_to_fd = openat(draft->dir_fd, draft->name, WRITE_FLAGS);
     if (draft->copy_to_fd < 0)
         return fail(draft, errno, err);
-    draft->fd = open(SPOOL_DIR, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    /* A setting of the kernel's can then be written while the disk is full. */
+    uint64_t size = draft->entry->size_bytes;
+    draft->fd = size > 0 && size <= COPY_BYTES
+                    ? memfd_create("upload", MFD_CLOEXEC)
+                    : open(SPOOL_DIR, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     return draft->fd < 0 ? path_error(err, errno, "hold the upload in", SPOOL_DIR) : 0;
 }
 
