@@ -447,7 +447,29 @@ def test_a_wrong_master_key_stops_the_broker_and_changes_nothing(stack, tenant, 
     assert not SANITIZER_REPORT.search(log) and stored(stack) == before
 
 
-def test_the_master_key_is_rotated_lost_and_given_up(new_stack):
+def test_a_new_master_key_takes_over_every_secret_and_the_ca(stack, tenant, gateway):
+    sandbox, key_file = holder(tenant.api), stack.dir / "broker.key"
+    create(tenant.api, "token", "kept")
+    old = key_file.read_text()
+    stack.cli("secret", "rekey", "--dir", stack.dir)
+    [new] = key_file.read_text().split()
+    retired = stack.dir / f"broker.key.{key_id(old)}"
+    assert retired.read_text() == old and retired.stat().st_mode & 0o77 == 0
+    retired.unlink()
+
+    stack.kill("broker")
+    gateway.wait()
+    assert gateway.get(sandbox, "token") == "kept"
+    assert "space_ca_expiry_seconds 0\n" not in stack.metrics("broker")
+    assert [event["action"] for event in audit(stack, key_id(new))] == ["master_key.rotate"]
+    # One that was sealed before the change is not stored after it.
+    with pytest.raises(Exception, match="has just changed"):
+        stack.sql(f"UPDATE credentials SET key_id = '{key_id(old)}'")
+    stack.wait_ready()
+
+
+@pytest.mark.slow
+def test_the_master_key_through_an_upgrade_a_crash_and_its_loss(new_stack):
     stack = new_stack({"SPACE_WARM_POOL_SIZE": 0})
     api, gateway, key_file = stack.api, Gateway(stack), stack.dir / "broker.key"
     sandbox, ids = holder(api), [create(api, name, name) for name in ("a", "b", "damaged")]
@@ -500,12 +522,9 @@ def test_the_master_key_is_rotated_lost_and_given_up(new_stack):
     stack.cli("secret", "rekey", "--dir", stack.dir)
     [newest] = key_file.read_text().split()
     assert stack.sql("SELECT DISTINCT key_id FROM credentials") == [[key_id(newest)]]
-    [retired] = stack.dir.glob("broker.key.*")
-    assert first in retired.read_text() and retired.stat().st_mode & 0o77 == 0
     restart_with(newest)
     works()
     assert gateway.get(sandbox, "damaged") == (403, "secret_unreadable")
-    assert [event["action"] for event in audit(stack, key_id(newest))] == ["master_key.rotate"]
 
     # `up` shows the broker's message, and its way out keeps each secret's id.
     stack.down()
