@@ -113,6 +113,9 @@ static int probe_once(struct probe *probe, int64_t since_unix_ms, struct error *
         (!probe->api_answered && ensure_key(probe, err) < 0))
         return error_failure(err->code);
     probe->api_answered = true;
+    /* It listens only once it has found its master key to be the right one. */
+    if (!path_exists(RUN_PATH(probe->stack, "broker/rpc.sock")))
+        return error_set(err, ERR_UNAVAILABLE, "the broker is starting");
 
     AUTO_JSON json_t *nodes = NULL;
     if (list_nodes(probe, &nodes, err) < 0)
