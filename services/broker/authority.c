@@ -174,7 +174,8 @@ static int rotate(struct authority *authority, const char *id, enum occasion occ
     if (repeated)
         return 0;
 
-    bool linked = count > 0 && occasion != AFRESH;
+    /* None is in use after a lost master key was given up. */
+    bool linked = count > 0 && db_text(rows, 0, "sealed_key") && occasion != AFRESH;
     if (linked && open_issuer(authority, rows, err) < 0)
         return error_failure(err->code);
     if (linked && occasion == IF_DUE && !is_near_its_end(&authority->issuer))

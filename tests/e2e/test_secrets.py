@@ -6,6 +6,7 @@ import datetime
 import hashlib
 import json
 import os
+import random
 import secrets
 import signal
 import subprocess
@@ -218,6 +219,56 @@ def test_the_narrowest_scope_wins_and_can_only_tighten(stack, tenant, gateway):
 
     api.request("DELETE", f"{SECRETS}/{ids[3]}")
     assert gateway.get(inside, "token") == "user"
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_scopes_agree_with_a_model(stack, tenant, gateway, seed):
+    rng, org = random.Random(seed), tenant.org_id
+    sandbox, other = holder(tenant.api), holder(tenant.api)
+    [[user]] = stack.sql(f"SELECT id FROM users WHERE org_id = '{org}'")
+    # From the widest; the last is another sandbox's. The columns are scope, project, user, sandbox.
+    places = [
+        "'organization', NULL, NULL, NULL",
+        f"'project', '{org}', NULL, NULL",
+        f"'user', NULL, '{user}', NULL",
+        *(f"'sandbox', '{org}', NULL, '{each[4:]}'" for each in (sandbox, other)),
+    ]
+    hosts = ["a.test", "b.a.test", "c.b.a.test", "ba.test"]
+    covers = {"*.a.test": hosts[1:3], "*.b.a.test": hosts[2:3], **{host: [host] for host in hosts}}
+    made = [
+        (str(uuid.uuid4()), f"n{n}", depth, rng.sample(sorted(covers), 4), state)
+        for n in range(30)
+        for depth in range(len(places))
+        if (state := rng.choice([None, None, "active", "active", "active", "expired", "revoked"]))
+    ]
+    times = {"active": "NULL, NULL", "expired": "now(), NULL", "revoked": "NULL, now()"}
+    stack.sql(
+        "INSERT INTO credentials (id, org_id, name, scope, project_id, user_id, sandbox_id,"
+        " allowed_hosts, expires_at, revoked_at, provider) VALUES "
+        + ", ".join(
+            f"('{id}', '{org}', '{name}', {places[depth]}, ARRAY{allowed}, {times[state]}, 'vault')"
+            for id, name, depth, allowed, state in made
+        )
+    )
+
+    def model(word, host):
+        own = [secret for secret in made if secret[2] < 4]
+        live = [secret for secret in own if secret[4] != "revoked"]
+        found = [s for s in own if s[0] == word] + [s for s in live if s[1] == word]
+        if not found:
+            return "secret_not_found"
+        _, name, depth, _, state = found[-1]
+        if state != "active":
+            return f"secret_{state}"
+        chain = [s[3] for s in live if s[1] == name and s[2] <= depth]
+        fits = all(any(host in covers[entry] for entry in allowed) for allowed in chain)
+        return "" if fits else "host_not_allowed"
+
+    words = sorted({word for secret in made for word in secret[:2]})
+    asked = [(word, host) for word in words for host in hosts]
+    expected = [model(*question) for question in asked]
+    assert len(set(expected)) == 5
+    assert gateway.check(*(describe(sandbox, word, host=host) for word, host in asked)) == expected
 
 
 def test_who_may_see_change_and_use_a_secret(stack, tenant, gateway):
