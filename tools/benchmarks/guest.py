@@ -50,12 +50,16 @@ def make_unattached_tap(link: str) -> None:
         fcntl.ioctl(descriptor, TUNSETPERSIST, 1)
 
 
+def request(number: int, call: bytes) -> bytes:
+    return protobuf.pack((VERSION, 1), (EPOCH, 2**62), (number, call))
+
+
 def _call(number: int, call: bytes) -> Iterator[protobuf.Fields]:
     """The agent's replies."""
-    request = protobuf.pack((VERSION, 1), (EPOCH, 2**62), (number, call))
+    message = request(number, call)
     address = (LINK["CONTROL_GUEST_IP"], int(LINK["CONTROL_PORT"]))
     with socket.create_connection(address, host.TIMEOUT_S) as peer, peer.makefile("rb") as replies:
-        peer.sendall(struct.pack("!I", len(request)) + request)
+        peer.sendall(struct.pack("!I", len(message)) + message)
         while length := replies.read(4):
             yield protobuf.unpack(replies.read(int.from_bytes(length, "big")))
 

@@ -1,5 +1,6 @@
 /* A real server on a unix socket, with its clients on the same loop. */
 #include "base/text.h"
+#include "http/outflow.h"
 #include "http/sse.h"
 #include "loop/io.h"
 
@@ -62,6 +63,14 @@ static void handle(struct http_exchange *exchange, UNUSED void *arg)
             r = sse_flush(exchange, &err);
         }
         note_end(r);
+    } else if (text_after(path, "/pieces/")) {
+        uint64_t length;
+        bool is_known = text_to_u64(text_after(path, "/pieces/"), 9, &length);
+        http_start(exchange, 200, NULL, is_known ? (int64_t)length : HTTP_LENGTH_UNKNOWN);
+        http_write(exchange, "ab", 2, &err);
+        http_write(exchange, "c", 1, &err);
+        if (text_equal(path, "/pieces/abort"))
+            http_abort(exchange);
     } else {
         coro_sleep(text_equal(path, "/slow") ? 100 : 0);
         http_respond(exchange, 200, "text/plain", path, strlen(path));
@@ -265,6 +274,35 @@ static void draining_waits_for_requests_but_not_for_streams(UNUSED void **state)
     run(drain, (struct http_options){0});
 }
 
+static void expect_nothing_more(int fd)
+{
+    struct error err;
+    assert_int_equal(io_read(fd, &(char){0}, 1, deadline_in(PATIENCE_MS), &err), 0);
+}
+
+static void pieces(void)
+{
+    AUTO_CLOSE int fd = dial(GET("/pieces/3") GET("/pieces/chunks"));
+    expect(fd, "Content-Length: 3\r\n\r\nabcHTTP/1.1 200");
+    expect(fd, "chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n0\r\n\r\n");
+    say(fd, "HEAD /pieces/3 HTTP/1.1\r\nHost: h\r\n\r\n" GET("/pieces/abort"));
+    expect(fd, "Content-Length: 3\r\n\r\nHTTP/1.1 200");
+    expect(fd, "1\r\nc\r\n");
+    expect_nothing_more(fd);
+
+    AUTO_CLOSE int too_short = dial(GET("/pieces/4"));
+    expect(too_short, "\r\n\r\nabc");
+    expect_nothing_more(too_short);
+    AUTO_CLOSE int too_long = dial(GET("/pieces/2"));
+    expect(too_long, "\r\n\r\nab");
+    expect_nothing_more(too_long);
+}
+
+static void a_response_in_pieces_is_framed_or_visibly_cut_short(UNUSED void **state)
+{
+    run(pieces, (struct http_options){0});
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -275,6 +313,7 @@ int main(void)
         cmocka_unit_test(newcomers_displace_stalled_clients_but_not_streams),
         cmocka_unit_test(a_quiet_stream_gets_comments_and_ends_with_its_client),
         cmocka_unit_test(draining_waits_for_requests_but_not_for_streams),
+        cmocka_unit_test(a_response_in_pieces_is_framed_or_visibly_cut_short),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
