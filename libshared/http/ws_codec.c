@@ -1,5 +1,6 @@
 /* wslay checks frames, unmasks them and validates UTF-8. Messages are put together here, since it
- * would allocate for each fragment, however small. */
+ * would allocate for each fragment, however small. So is a close, since it takes code 1012 for a
+ * malformed frame. */
 #include "http/ws_codec.h"
 
 #include "base/id.h"
@@ -23,6 +24,9 @@ struct ws_codec {
     const uint8_t *input; /* during ws_codec_feed() */
     size_t input_length;
     bool in_control_frame;
+    bool has_close;
+    uint8_t close_code[2];
+    size_t close_code_length;
     bool is_too_large;
     struct buf partial;
     STAILQ_HEAD(, message) messages;
@@ -74,6 +78,7 @@ static void on_frame(wslay_event_context_ptr wslay,
 {
     struct ws_codec *codec = arg;
     codec->in_control_frame = wslay_is_ctrl_frame(frame->opcode);
+    codec->has_close = frame->opcode == WSLAY_CONNECTION_CLOSE;
     if (codec->in_control_frame ||
         frame->payload_length <= codec->message_max_bytes - codec->partial.length)
         return;
@@ -86,6 +91,8 @@ static void on_chunk(UNUSED wslay_event_context_ptr wslay,
                      const struct wslay_event_on_frame_recv_chunk_arg *chunk, void *arg)
 {
     struct ws_codec *codec = arg;
+    for (size_t i = 0; codec->has_close && i < chunk->data_length && codec->close_code_length < 2; i++)
+        codec->close_code[codec->close_code_length++] = chunk->data[i];
     if (!codec->in_control_frame && !codec->is_too_large && chunk->data_length > 0)
         buf_append(&codec->partial, chunk->data, chunk->data_length);
 }
@@ -161,7 +168,7 @@ int ws_codec_next(struct ws_codec *codec, struct buf *out, struct error *err)
     if (codec->is_too_large)
         return error_set(err, ERR_TOO_LARGE, "a WebSocket message is over %zu bytes",
                          codec->message_max_bytes);
-    if (wslay_event_get_close_received(codec->wslay))
+    if (codec->has_close && !wslay_event_want_read(codec->wslay))
         return error_set(err, ERR_CLOSED, "the WebSocket was closed");
     if (!wslay_event_want_read(codec->wslay))
         return error_set(err, ERR_PROTOCOL, "a WebSocket frame is malformed");
@@ -170,9 +177,7 @@ int ws_codec_next(struct ws_codec *codec, struct buf *out, struct error *err)
 
 int ws_codec_close_code(const struct ws_codec *codec)
 {
-    return wslay_event_get_close_received(codec->wslay)
-               ? wslay_event_get_status_code_received(codec->wslay)
-               : 0;
+    return codec->close_code_length == 2 ? codec->close_code[0] << 8 | codec->close_code[1] : 0;
 }
 
 static void add_frame(struct ws_codec *codec, uint8_t opcode, const void *data, size_t length)

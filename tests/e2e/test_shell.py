@@ -14,7 +14,7 @@ import pytest
 from cli_support import SPACEPORT, text
 from harness import eventually
 from harness.waiting import SLOWNESS
-from terminals_support import WAIT_S, Pane
+from terminals_support import WAIT_S, Pane, attached
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def test_a_shell_has_an_editor_ctrl_c_jobs_and_resizing_and_outlasts_a_suspend(s
 
 @pytest.mark.parametrize(
     ("ending", "code"),
-    [("escape", 129), ("kill", 137), ("TERM", 143), ("ALRM", 142), ("revoke", 125)],
+    [("escape", 129), ("kill", 137), ("TERM", 143), ("HUP", 129), ("ALRM", 142), ("revoke", 125)],
 )
 def test_the_terminal_is_put_back_however_it_ends(stack, box, pane, ending, code):
     before = pane.modes()
@@ -168,27 +168,42 @@ def test_a_command_that_does_not_read_its_stdin_hangs_nothing(stack, box):
         assert process.wait(WAIT_S) == 143
 
 
+def test_a_terminal_of_the_api_can_be_attached_and_read(stack, box):
+    body = {"command": ["sh", "-c", "read line; echo got-$line"]}
+    session = stack.api.request("POST", f"/v1/sandboxes/{box}/terminal-sessions", body).expect(201)
+    with attached(stack.api, session):
+        pass
+    assert text(stack, "attach", box, session["id"], input=b"it\n").split() == ["it", "got-it"]
+    assert text(stack, "output", box, session["id"][-12:]).split() == ["it", "got-it"]
+
+
 @pytest.mark.slow
-def test_input_and_output_are_exact_across_the_deaths_of_services(new_stack):
+def test_input_and_output_are_exact_across_the_deaths_of_services(new_stack, tmp_path):
     stack = new_stack()
     sandbox = stack.api.create()
-    data = os.urandom((24 << 20) // SLOWNESS)
+    part = (4 << 20) // SLOWNESS
+    data, echoed = os.urandom(4 * part), tmp_path / "echoed"
     command = [SPACEPORT, "exec", "-i", sandbox, "cat"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, env=stack.env, **pipes) as process:
-
-        def feed():
-            with process.stdin:
-                process.stdin.write(data)
-
+    with (
+        echoed.open("wb") as output,
+        subprocess.Popen(command, env=stack.env, stdin=subprocess.PIPE, stdout=output) as process,
+    ):
         watchdog = threading.Timer(5 * WAIT_S, process.kill)
-        for thread in (threading.Thread(target=feed), watchdog):
-            thread.start()
-        echoed = b""
-        for victim in ("api", "vm-manager", "api"):
-            echoed += process.stdout.read(len(data) // 5)
+        watchdog.daemon = True
+        watchdog.start()
+        # A write returns with a window's worth still on its way.
+        for number, victim in enumerate(["api", "vm-manager"]):
+            process.stdin.write(data[number * part :][:part])
             stack.kill(victim)
-        echoed += process.stdout.read()
-        watchdog.cancel()
+        process.stdin.write(data[2 * part : 3 * part])
+        stack.api.act(sandbox, "suspend")
+        stopped = stack.pid("api")
+        os.kill(stopped, signal.SIGTERM)
+        eventually(lambda: stack.pid("api") != stopped)
+        stack.wait_ready()
+        eventually(lambda: 'route="attach_session"' in stack.metrics("api"))
+        stack.api.act(sandbox, "wake")
+        process.stdin.write(data[3 * part :])
+    watchdog.cancel()
     assert process.returncode == 0
-    assert hashlib.sha256(echoed).digest() == hashlib.sha256(data).digest()
+    assert hashlib.sha256(echoed.read_bytes()).digest() == hashlib.sha256(data).digest()

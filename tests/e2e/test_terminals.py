@@ -307,3 +307,18 @@ def test_typing_wakes_a_sandbox_whose_rules_say_so(stack):
             socket.until_output(b"hello")
     finally:
         stack.api.delete(sandbox)
+
+
+def test_a_socket_follows_a_rollback(stack, sandbox):
+    with attached(stack.api, stack.api.command(sandbox, ["cat"], stdin=True)) as socket:
+        socket.type(b"kept ")
+        socket.until_output(b"kept ")
+        stack.api.act(sandbox, "checkpoint", {"name": "a"})
+        socket.type(b"undone ")
+        socket.until_output(b"undone ")
+        stack.api.act(sandbox, "rollback", {"snapshot_name": "a", "auto_restart": True})
+        socket.type(b"later")
+        socket.until("resync_required")
+        socket.send("close_stdin", seq=1)
+        socket.until("process_exited")
+    assert socket.output == b"kept undone kept later"

@@ -180,6 +180,17 @@ static void on_started(struct dialogue *dialogue, const json_t *event)
     send_size(dialogue);
 }
 
+static bool says_asleep(const json_t *error)
+{
+    const json_t *details = json_object_get(error, "details");
+    for (size_t i = 0; i < json_array_size(details); i++) {
+        const json_t *detail = json_array_get(details, i);
+        if (text_equal(reply_text(detail, "key"), "wake"))
+            return strstr(reply_text(detail, "value"), ":wake") != NULL;
+    }
+    return false;
+}
+
 static int on_error(struct dialogue *dialogue, const json_t *event, const struct buf *text,
                     struct error *err)
 {
@@ -191,6 +202,11 @@ static int on_error(struct dialogue *dialogue, const json_t *event, const struct
         return 0;
     }
     bool may_pass = reply_error((long)reply_count(event, "status"), text, err);
+    /* The socket that was lost would have waited for the wake. */
+    if (dialogue->follower.started && says_asleep(event)) {
+        dialogue->follower.away_since_ms = clock_ms();
+        may_pass = true;
+    }
     if (may_pass && !text_equal(code, "session_already_attached"))
         err->code = ERR_UNAVAILABLE;
     else if (error_is_transient(err->code))

@@ -14,6 +14,8 @@
 const struct kind kind_sandbox = {"sandbox", "sbx_", "id", "name"};
 const struct kind kind_process = {"process", "proc_", "id", "name"};
 const struct kind kind_snapshot = {"snapshot", "snap_", "id", "label"};
+static const struct kind kind_terminal = {"process", "term_", "id", "name"};
+static const struct kind kind_running_terminal = {"process", "term_", "process_id", "name"};
 static const struct kind kind_running_process = {"process", "proc_", "process_id", "name"};
 
 const char *resolve_short_id(const char *id)
@@ -96,13 +98,23 @@ int resolve_snapshot(struct client *client, const char *word, char id[ID_SIZE], 
 int resolve_process(struct client *client, const char *sandbox_id, const char *word,
                     char id[ID_SIZE], struct error *err)
 {
-    /* A process has its session's id, and only the list of sessions holds finished ones. */
+    /* A process has its session's id, and only the list of sessions holds finished ones. One that
+     * came with a fork or a snapshot has no session in this sandbox. */
+    static const struct {
+        const struct kind *kind;
+        const char *list;
+    } others[] = {
+        {&kind_terminal, "sessions?kind=terminal"},
+        {&kind_running_process, "processes"},
+        {&kind_running_terminal, "processes"},
+    };
     AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/sessions?kind=process", sandbox_id);
     int result = resolve(client, &kind_process, path, word, id, err);
-    if (result != ERR_NOT_FOUND)
-        return result;
-    /* One that came with a fork or a snapshot has no session in this sandbox. */
-    AUTO_FREE char *running = xasprintf("/v1/sandboxes/%s/processes", sandbox_id);
-    struct error ignored;
-    return resolve(client, &kind_running_process, running, word, id, &ignored) == 0 ? 0 : result;
+    for (size_t i = 0; result == ERR_NOT_FOUND && i < ARRAY_LEN(others); i++) {
+        AUTO_FREE char *other = xasprintf("/v1/sandboxes/%s/%s", sandbox_id, others[i].list);
+        struct error ignored;
+        if (resolve(client, others[i].kind, other, word, id, &ignored) == 0)
+            return 0;
+    }
+    return result;
 }
