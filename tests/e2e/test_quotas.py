@@ -64,7 +64,7 @@ def test_concurrent_creates_and_forks_stop_at_the_quota(operator, replicas, tena
     sandboxes = api.request("GET", "/v1/sandboxes").expect(200)["data"]
     assert [sandbox["state"] for sandbox in sandboxes] == ["running"] * 4
 
-    # A suspended sandbox keeps its share, so that its wake cannot be refused. A stopped one does not.
+    # A suspended sandbox keeps its share, so that no wake is refused. A stopped one does not.
     api.act(parent, "suspend")
     assert usage(api)["vcpus"] == 4
     api.act(parent, "kill")

@@ -212,7 +212,8 @@ def test_old_rows_get_a_project_and_old_administrators_keep_their_rights(stack):
         " unnest('{member,organization_admin}'::text[]) role;"
         "INSERT INTO sandboxes (id, org_id, template, vcpus, memory_mib, disk_mib)"
         " SELECT id, id, 'seed', 2, 512, 100 FROM orgs;"
-        "INSERT INTO snapshots (id, org_id, sandbox_id, kind) SELECT id, id, id, 'manual' FROM orgs;"
+        "INSERT INTO snapshots (id, org_id, sandbox_id, kind)"
+        " SELECT id, id, id, 'manual' FROM orgs;"
         + "".join(file.read_text() for file in files[7:])
         + "SELECT email, platform_role, sees_project(id, org_id), usage_of(org_id, org_id)"
         " FROM users ORDER BY email; ROLLBACK"

@@ -14,7 +14,7 @@
 #define PAGE "limit cursor"
 #define SSE "text/event-stream"
 #define OPERATION(name) .status = 202, .response = "Accepted", .needs_key = true, .verb = name
-#define AUDITED(name) .action = name, .audits_itself = true
+#define AUDITED(name) .action = (name), .audits_itself = true
 /* POST {sb}:name */
 #define ACTION(name, tier, summary, ...)                                                        \
     {                                                                                           \
