@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import gzip
 import os
 import secrets
@@ -100,7 +101,10 @@ def without(stack, service):
         stack.wait_ready()
 
 
-def add_echoes(origin):
+@functools.cache
+def echo_origin(origins):
+    origin = origins.add_origin("API", HOST, "other.inject.test")
+
     def token(handler):
         return handler.headers.get("authorization", "none")
 
@@ -139,6 +143,7 @@ def add_echoes(origin):
             "/away": lambda h: h.reply(b"", 302, location="https://b.example.test/landed"),
         }
     )
+    return origin
 
 
 def file_holds(path, *needles):

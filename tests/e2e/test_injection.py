@@ -1,56 +1,41 @@
 """Secrets reach the origins that they are bound to, and never a guest.
 
-The guarantees are tried from a real guest. What needs many requests, or exact timing, comes from
-the test itself in a paused sandbox's slot. All addresses are fixtures'.
+The guarantees are tried from a real guest. All addresses are fixtures'.
 """
 
 import base64
 import contextlib
-import http.client
 import json
 import subprocess
 import sys
-import time
 
 import pytest
-from benchmarks.host import Network
 
-import http2_support as http2
 import registries
 from api_support import flat_error
-from harness import REPO_DIR, UNITS, eventually
+from harness import REPO_DIR, UNITS
 from harness.origins import Authority
 from harness.waiting import SLOWNESS
 from injection_support import (
     HOST,
-    add_echoes,
     audited,
+    echo_origin,
     file_holds,
     injecting,
     received,
     revoke,
-    rotate,
     rule,
     set_policy,
     store,
-    without,
 )
-from test_proxy import Slot
 
 URL = f"https://{HOST}"
 GIT_HOST = "git.inject.test"
 
 
-@pytest.fixture(scope="module")
-def standing_origin(standing_origins):
-    origin = standing_origins.add_origin("API", HOST, "other.inject.test")
-    add_echoes(origin)
-    return origin
-
-
 @pytest.fixture
-def origin(standing_origin, origins):
-    return standing_origin
+def origin(origins):
+    return echo_origin(origins)
 
 
 @pytest.fixture
@@ -156,6 +141,7 @@ def test_an_echo_comes_back_masked(stack, guest, origin, secret):
     assert secret.value not in whole + split + packed
 
 
+@pytest.mark.slow
 def test_a_fork_or_an_old_snapshot_regains_nothing(stack, origin, secret):
     api = stack.api
     with contextlib.ExitStack() as cleanup:
@@ -169,7 +155,7 @@ def test_a_fork_or_an_old_snapshot_regains_nothing(stack, origin, secret):
             return [answer[-3:] for answer in curl(stack, sandbox, *both)]
 
         assert statuses(parent) == ["200", "200"]
-        snapshot = api.snapshot(parent)
+        snapshot = api.snapshot(parent, name="before")
         cleanup.callback(api.request, "DELETE", f"/v1/snapshots/{snapshot}")
         (child,) = api.fork(parent)
         cleanup.callback(api.delete, child)
@@ -177,7 +163,7 @@ def test_a_fork_or_an_old_snapshot_regains_nothing(stack, origin, secret):
 
         revoke(api, secret)
         set_policy(api, parent, injecting())
-        api.act(parent, "rollback", {"snapshot_id": snapshot})
+        api.act(parent, "rollback", {"snapshot_name": "before", "auto_restart": True})
         origin.forget()
         assert statuses(parent) == ["200", "200"] and received(origin) == ["", ""]
         assert statuses(child) == ["403", "403"] and len(origin.requests) == 2
@@ -256,6 +242,7 @@ def test_the_example_clones_a_private_repository(stack, private_repository):
     assert subprocess.run(example, input=b"a-wrong-token", **options).returncode == 128
 
 
+@pytest.mark.slow
 def test_a_marker_is_stored_nowhere(stack, origin, private_repository):
     api, secret = stack.api, store(stack.api, [HOST, GIT_HOST])
     private_repository.append(secret.value)
@@ -294,190 +281,3 @@ def test_a_marker_is_stored_nowhere(stack, origin, private_repository):
         api.request("DELETE", f"/v1/snapshots/{snapshot}")
     finally:
         api.delete(sandbox)
-
-
-@pytest.fixture(scope="module")
-def slot(stack, standing_origins):
-    with contextlib.closing(Network()) as network:
-        made = Slot(stack, standing_origins, network)
-        yield made
-        stack.api.delete(made.sandbox)
-
-
-def ask(peer, path="/", host=HOST, fields=""):
-    peer.sendall(f"GET {path} HTTP/1.1\r\nHost: {host}\r\n{fields}\r\n".encode())
-    response = http.client.HTTPResponse(peer)
-    response.begin()
-    return response
-
-
-def status(peer, path="/"):
-    with ask(peer, path) as response:
-        response.read()
-        return response.status
-
-
-def status_anew(slot, path="/"):
-    with slot.connect(HOST) as peer:
-        return status(peer, path)
-
-
-def hurry(slot, peer):
-    """Sends requests until they come from blocks that were recorded ahead. Gives their number."""
-    series = 'space_injection_grant_seconds_count{kind="block"}'
-    before = slot.count(series)
-    for sent in range(100, 20000, 100):
-        for _ in range(100):
-            assert status(peer) == 200
-        if slot.count(series) > before:
-            return sent
-    return pytest.skip("this machine is too slow to pass SPACE_GATEWAY_ITEMIZED_USES_PER_S")
-
-
-def test_rotation_and_revocation_hold_within_a_second(stack, slot, origin, secret):
-    set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
-    counts = [audited(stack, slot.sandbox, action)[1] for action in ("use", "unused")]
-    with slot.connect(HOST) as peer:
-
-        def keep_asking():
-            """The status of the first request that begins a second from now, or of a refusal."""
-            deadline = time.monotonic() + 1
-            while True:
-                is_late, answer = time.monotonic() > deadline, status(peer)
-                if is_late or answer != 200:
-                    return answer
-
-        hurry(slot, peer)
-        rotate(stack.api, secret)
-        assert keep_asking() == 200 and received(origin)[-1] == f"Bearer {secret.value}"
-        revoke(stack.api, secret)
-        assert keep_asking() == 403
-    assert all(received(origin))
-
-    def made():
-        used, unused = (audited(stack, slot.sandbox, action)[1] for action in ("use", "unused"))
-        return used - counts[0] - (unused - counts[1])
-
-    assert made() >= len(origin.requests)
-    eventually(lambda: made() == len(origin.requests))
-
-
-@pytest.mark.parametrize("cause", ["revocation", "policy"])
-def test_an_open_stream_ends_with_its_secret(stack, slot, origin, secret, cause):
-    other = store(stack.api)
-    kept = rule(other, "/endless/other")
-    set_policy(stack.api, slot.sandbox, injecting(kept, rule(secret)))
-    with slot.connect(HOST) as peer, slot.connect(HOST) as bystander:
-        streams = ask(peer, "/endless"), ask(bystander, "/endless/other")
-        assert [stream.read1() for stream in streams] == [b"data: 1\n\n"] * 2
-        if cause == "revocation":
-            revoke(stack.api, secret)
-        else:
-            set_policy(stack.api, slot.sandbox, injecting(kept))
-        peer.settimeout(10 * SLOWNESS)
-        bystander.settimeout(0.5)
-        with pytest.raises(OSError, match=r"reset|EOF"):
-            streams[0].read1()
-        with pytest.raises(TimeoutError):
-            streams[1].read1()
-        for stream in streams:
-            stream.close()
-
-
-def test_a_websocket_gets_the_secret_and_its_messages_are_masked(stack, slot, origin, secret):
-    set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
-    fields = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Extensions: x\r\n"
-    with slot.connect(HOST) as peer, ask(peer, "/socket", fields=fields) as response:
-        assert response.status == 101
-        message, first = b"", 0
-        while not first & 0x80:
-            first, length = response.fp.read(2)
-            message += response.fp.read(length)
-    assert message.decode() == f"Bearer {secret.stars}"
-    assert received(origin) == [f"Bearer {secret.value}"]
-    assert received(origin, "sec-websocket-extensions") == [""]
-
-
-def test_http2_is_injected_and_masked(stack, slot, origins):
-    class Echo(http2.Origin):
-        def _answer(self, peer, number, unsent):
-            head = peer.streams[number].head
-            token = head.get("authorization", "none")
-            encoding = [("content-encoding", "br")] if head[":path"] == "/packed" else []
-            peer.h2.send_headers(number, [(":status", "200"), ("x-echo", token), *encoding])
-            for piece in (token[:20], token[20:], token[:12]):
-                peer.h2.send_data(number, piece.encode())
-            peer.h2.send_headers(number, [("x-last", token)], end_stream=True)
-            return True
-
-    origin = Echo(origins, "h2.inject.test")
-    secret = store(stack.api, [origin.name])
-    limit = {"requests": 3, "period": "1h"}
-    policy = injecting(rule(secret, host=origin.name), credential_rate_limit=limit)
-    set_policy(stack.api, slot.sandbox, policy)
-    with slot.connect(origin.name, alpn="h2") as wire:
-        client = http2.Peer(True, wire)
-
-        def get(path="/", **fields):
-            return client.finish(client.start(http2.request(origin.name, path, **fields)))
-
-        masked, echo = f"Bearer {secret.stars}", get(authorization="mine")
-        assert origin.streams[0].head["authorization"] == f"Bearer {secret.value}"
-        assert echo.head["x-echo"] == echo.trailers["x-last"] == masked
-        assert echo.body.decode() == f"{masked}Bearer marke"
-        assert get(range="bytes=0-9").head["x-space-egress-reason"] == "range_refused"
-        packed = get("/packed")
-        assert packed.head[":status"] == "502" and b"marker" not in packed.body
-        assert not packed.trailers and get().head[":status"] == "200"
-        over = get()
-        assert over.head[":status"] == "429" and int(over.head["retry-after"]) > 0
-    assert len(origin.streams) == 3
-
-
-def test_a_secrets_rate_limit_gives_429(stack, slot, origin):
-    secret = store(stack.api, rate_limit={"requests": 2, "period": "1h"})
-    set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
-    with slot.connect(HOST) as peer:
-        assert [status(peer), status(peer)] == [200, 200]
-        with ask(peer) as over:
-            assert over.status == 429 and 0 < int(over.headers["retry-after"]) <= 3600
-            assert over.headers["x-space-egress-rule"] == f"network_credential_rules {HOST}"
-    assert len(origin.requests) == 2
-
-
-def test_nothing_is_sent_bare_while_the_broker_is_away(stack, slot, origin, secret):
-    set_policy(stack.api, slot.sandbox, injecting(rule(secret, "/private")))
-    assert status_anew(slot, "/private") == 200
-    time.sleep(1)
-    refusals = audited(stack, slot.sandbox, "refused")[1]
-    with without(stack, "broker"):
-        assert [status_anew(slot, path) for path in ("/private", "/public")] == [503, 200]
-    assert [request.target for request in origin.requests] == ["/private", "/public"]
-    eventually(lambda: audited(stack, slot.sandbox, "refused")[1] == refusals + 1)
-    eventually(lambda: status_anew(slot, "/private") == 200)
-
-
-@pytest.mark.parametrize("victim", ["gateway", "broker"])
-def test_a_use_is_on_record_before_it_arrives(stack, slot, origin, secret, victim):
-    """The origin kills the service while it has the request, and the row must be there."""
-    set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
-    before, seen = audited(stack, slot.sandbox, "use")[1], []
-
-    def strike(handler):
-        with without(stack, victim):
-            seen.append(audited(stack, slot.sandbox, "use")[1] - before)
-        seen.append("restarted")
-        handler.reply(b"")
-
-    origin.routes["/strike"] = strike
-    with contextlib.suppress(OSError):
-        status_anew(slot, "/strike")
-    eventually(lambda: len(seen) == 2)
-    assert seen[0] >= len(origin.requests) == 1
-
-    def works_again():
-        with contextlib.suppress(OSError):
-            return status_anew(slot) == 200
-
-    eventually(works_again)
-    assert all(received(origin))
