@@ -123,8 +123,8 @@ int custody_take(struct db *db, const struct keyring *ring, const char *lost_id,
     AUTO_ROWS PGresult *rows = NULL;
     int is_recorded, ca_is_shut;
     if (db_begin(db, &transaction, err) < 0 || custody_lock(transaction, err) < 0 ||
-        (is_recorded =
-             db_query(transaction, "SELECT id FROM master_key", DB_NO_ARGS, &rows, err)) < 0)
+        (is_recorded = db_query(transaction, "SELECT id FROM master_key", DB_NO_ARGS, &rows, err)) <
+            0)
         return error_failure(err->code);
     const char *id = is_recorded ? db_text(rows, 0, "id") : UNRECORDED_KEY;
     if (text_equal(id, to->id))
@@ -132,7 +132,8 @@ int custody_take(struct db *db, const struct keyring *ring, const char *lost_id,
 
     /* Uses go on meanwhile; changes wait. */
     if (db_query(transaction, "LOCK credentials IN EXCLUSIVE MODE", DB_NO_ARGS, NULL, err) < 0 ||
-        db_query(transaction, "INSERT INTO master_key VALUES ($1)", DB_ARGS(to->id), NULL, err) < 0 ||
+        db_query(transaction, "INSERT INTO master_key VALUES ($1)", DB_ARGS(to->id), NULL, err) <
+            0 ||
         (ca_is_shut = move_ca(transaction, ring, err)) < 0)
         return error_failure(err->code);
     bool is_lost = is_recorded ? keyring_find(ring, id, &from, err) < 0 : ca_is_shut;

@@ -10,8 +10,8 @@ METRIC_COUNTER(recorded, "space_egress_events_recorded_total", "Egress events th
 
 static json_t *to_row(const Broker__Event *event)
 {
-    json_t *row = json_pack("{so sb si si}", "at", clean_time(event->unix_ms), "allowed", event->allowed, "port",
-                            (int)MIN(event->port, UINT16_MAX), "count",
+    json_t *row = json_pack("{so sb si si}", "at", clean_time(event->unix_ms), "allowed",
+                            event->allowed, "port", (int)MIN(event->port, UINT16_MAX), "count",
                             (int)MIN(MAX(event->count, 1), INT32_MAX));
     json_object_set_new(row, "protocol", clean_text(event->protocol, TOKEN_SIZE));
     json_object_set_new(row, "host", clean_text(event->host, NAME_SIZE));

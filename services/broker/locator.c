@@ -114,7 +114,8 @@ int locator_check_list(const char *list, struct error *err)
         AUTO_FREE char *pattern = expand(entry.pattern, "0");
         if (entry.org_id && !uuid_is_valid(entry.org_id))
             return error_set(err, ERR_INVALID,
-                             "entry %d: what comes before `=` must be an organization's id", number);
+                             "entry %d: what comes before `=` must be an organization's id",
+                             number);
         if (!text_after(pattern, "arn:") && !text_after(pattern, VAULT_PREFIX))
             return error_set(err, ERR_INVALID, "entry %d must begin with arn: or vault:", number);
         if (!text_is_made_of(pattern, NAME_CHARACTERS ":", LOCATOR_MAX_BYTES))

@@ -8,10 +8,10 @@
 
 #include "base/id.h"
 #include "base/log.h"
-#include "json/json.h"
 #include "metrics/metrics.h"
 #include "rpc/rpc.h"
 #include "service/service.h"
+#include "json/json.h"
 
 #include <errno.h>
 #include <malloc.h>

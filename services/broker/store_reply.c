@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "crypto/base64.h"
 #include "envelope.h"
-#include "json/json.h"
 #include "locator.h"
+#include "json/json.h"
 
 #include <string.h>
 

@@ -60,11 +60,11 @@ static int describe_use(const Broker__Use *use, json_t **ret, struct error *err)
                          ? json_pack("{ss}", "id", secret->id)
                          : json_pack("{so}", "name", clean_text(secret->name, SECRET_NAME_SIZE)));
     }
-    *ret = json_pack("{ss sO so si so so so}", "sandbox", use->sandbox_id, "secrets", secrets,
-                     "host", clean_text(use->host, NAME_SIZE), "port",
-                     (int)MIN(use->port, UINT16_MAX), "method", clean_text(use->method, TOKEN_SIZE),
-                     "path", clean_text(use->path, TEXT_SIZE), "rule",
-                     clean_text(use->rule, RULE_ID_SIZE));
+    *ret =
+        json_pack("{ss sO so si so so so}", "sandbox", use->sandbox_id, "secrets", secrets, "host",
+                  clean_text(use->host, NAME_SIZE), "port", (int)MIN(use->port, UINT16_MAX),
+                  "method", clean_text(use->method, TOKEN_SIZE), "path",
+                  clean_text(use->path, TEXT_SIZE), "rule", clean_text(use->rule, RULE_ID_SIZE));
     return 0;
 }
 

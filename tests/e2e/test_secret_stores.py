@@ -294,7 +294,9 @@ def test_secrets_in_vault(stack, tenant, get, vault):
 
     # A server that cannot be verified is not asked.
     [[other_ca]] = stack.sql("SELECT certificate FROM authorities")
-    stack.ca_file.write_text(f"-----BEGIN CERTIFICATE-----\n{other_ca}\n-----END CERTIFICATE-----\n")
+    stack.ca_file.write_text(
+        f"-----BEGIN CERTIFICATE-----\n{other_ca}\n-----END CERTIFICATE-----\n"
+    )
     assert get(afresh(api, old)) == UNAVAILABLE
     assert "SSL certificate problem" in stack.log("broker")
     shutil.copyfile(vault.ca_file, stack.ca_file)

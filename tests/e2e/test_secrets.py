@@ -392,7 +392,7 @@ def test_uses_are_recorded_ahead_and_reports_once(stack, tenant, gateway):
     use = describe(sandbox, "token", path="/\\033[2J'")
     reports = (
         f'batch_id: "{uuid.uuid4()}" reports {{ use {{ {use} }} count: 40 grant_id: "{grant.id}" }}'
-        f' reports {{ use {{ {describe(NO_UUID, "token")} }} count: 1 }}'
+        f" reports {{ use {{ {describe(NO_UUID, 'token')} }} count: 1 }}"
         f' reports {{ use {{ {use} }} count: 2 reason: "range_refused" }}'
     )
     for _ in range(2):

@@ -151,8 +151,9 @@ static int check_namesakes(struct db *transaction, const char *org_id,
 /* `instant` may be NULL. */
 static int check_future(const char *instant, struct error *err)
 {
-    int r = instant ? core_query("SELECT WHERE $1::timestamptz <= now()", DB_ARGS(instant), NULL, err)
-                    : 0;
+    int r = instant
+                ? core_query("SELECT WHERE $1::timestamptz <= now()", DB_ARGS(instant), NULL, err)
+                : 0;
     return r <= 0 ? r : error_set(err, ERR_INVALID, "`expires_at` has passed");
 }
 
@@ -273,15 +274,17 @@ int credential_list(const struct principal *who, struct credential_filter filter
 /* Gives the row of one that the caller may change. Its scope and its kind never do. */
 static int find_own(const struct principal *who, const char *id, PGresult **ret, struct error *err)
 {
-    int r = core_query("SELECT array_position(enum_range(scope), scope) - 1 AS scope, scope_id, "
-                       "  project_id, sandbox_id, locator, name IS NULL AND created_by = $3 AS made "
-                       "FROM credentials c WHERE " VISIBLE "AND id = $5",
-                       DB_ARGS(VIEWER(who), id), ret, err);
+    int r =
+        core_query("SELECT array_position(enum_range(scope), scope) - 1 AS scope, scope_id, "
+                   "  project_id, sandbox_id, locator, name IS NULL AND created_by = $3 AS made "
+                   "FROM credentials c WHERE " VISIBLE "AND id = $5",
+                   DB_ARGS(VIEWER(who), id), ret, err);
     if (r <= 0)
         return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such secret");
     if (db_bool(*ret, 0, "made"))
         return 0;
-    return check_right(who, (enum scope)db_int(*ret, 0, "scope"), db_text(*ret, 0, "scope_id"), err);
+    return check_right(who, (enum scope)db_int(*ret, 0, "scope"), db_text(*ret, 0, "scope_id"),
+                       err);
 }
 
 static struct audit_event event_of(const char *action, const char *id, const PGresult *row)
@@ -307,16 +310,16 @@ int credential_rotate(const struct actor *actor, const char *id, const struct ro
         (rotation->value && seal(actor->org_id, id, rotation->value, &sealed, err) < 0))
         return error_failure(err->code);
 
-    int r = audit_change(
-        actor, event_of("credential.rotate", id, row),
-        "UPDATE credentials c SET key_id = $2, sealed_key = $3, sealed_value = $4, "
-        "  version = version + 1, rotated_at = now(), "
-        "  expires_at = CASE WHEN $5 THEN $6 ELSE expires_at END "
-        "WHERE id = $1 AND revoked_at IS NULL RETURNING credential_json(c)",
-        DB_ARGS(id, sealed ? sealed->key_id : NULL, sealed ? sealed->sealed_key : NULL,
-                sealed ? sealed->sealed_value : NULL, rotation->sets_expiry ? "t" : "f",
-                rotation->expires_at),
-        "secret", ret, err);
+    int r =
+        audit_change(actor, event_of("credential.rotate", id, row),
+                     "UPDATE credentials c SET key_id = $2, sealed_key = $3, sealed_value = $4, "
+                     "  version = version + 1, rotated_at = now(), "
+                     "  expires_at = CASE WHEN $5 THEN $6 ELSE expires_at END "
+                     "WHERE id = $1 AND revoked_at IS NULL RETURNING credential_json(c)",
+                     DB_ARGS(id, sealed ? sealed->key_id : NULL, sealed ? sealed->sealed_key : NULL,
+                             sealed ? sealed->sealed_value : NULL,
+                             rotation->sets_expiry ? "t" : "f", rotation->expires_at),
+                     "secret", ret, err);
     if (r == ERR_NOT_FOUND)
         return error_reason(err, ERR_CONFLICT, "secret_revoked",
                             "this secret has been revoked: create another");
@@ -326,16 +329,16 @@ int credential_rotate(const struct actor *actor, const char *id, const struct ro
 static int check_unattached(const char *org_id, const char *id, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query(
-        "SELECT holder FROM ("
-        "  SELECT 'sandbox sbx_' || id AS holder, network_policy FROM sandboxes "
-        "  WHERE org_id = $1 AND state <> 'deleted' "
-        "  UNION ALL SELECT 'template ' || name, network_policy FROM template_defaults "
-        "  WHERE org_id = $1) policies "
-        "WHERE jsonb_path_exists(network_policy, '$.network_credential_rules[*]"
-        ".credential_header_bindings[*] ? (@.credential_reference_id == $id)', "
-        "  jsonb_build_object('id', $2::text)) LIMIT 1",
-        DB_ARGS(org_id, id), &rows, err);
+    int r =
+        core_query("SELECT holder FROM ("
+                   "  SELECT 'sandbox sbx_' || id AS holder, network_policy FROM sandboxes "
+                   "  WHERE org_id = $1 AND state <> 'deleted' "
+                   "  UNION ALL SELECT 'template ' || name, network_policy FROM template_defaults "
+                   "  WHERE org_id = $1) policies "
+                   "WHERE jsonb_path_exists(network_policy, '$.network_credential_rules[*]"
+                   ".credential_header_bindings[*] ? (@.credential_reference_id == $id)', "
+                   "  jsonb_build_object('id', $2::text)) LIMIT 1",
+                   DB_ARGS(org_id, id), &rows, err);
     return r <= 0 ? r
                   : error_reason(err, ERR_PRECONDITION, "credential_attached",
                                  "the policy of %s has this reference; DELETE /v1/credentials/%s "

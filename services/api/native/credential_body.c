@@ -98,15 +98,15 @@ static int parse_expiry(const json_t *value, const char **ret, struct error *err
 }
 
 /* Parses what secrets and references share, and takes it out of `rest`, a copy of the body. */
-static int parse_terms(json_t *rest, bool needs_name, struct credential_body *ret, struct error *err)
+static int parse_terms(json_t *rest, bool needs_name, struct credential_body *ret,
+                       struct error *err)
 {
     struct credential_spec *spec = &ret->spec;
     json_t *name = NULL, *hosts = NULL, *rate = NULL, *expiry = NULL;
-    const struct member *members =
-        MEMBERS({"name", JSON_STRING, needs_name, &name},
-                {"allowed_hosts", JSON_ARRAY, json_get_text(rest, "name") != NULL, &hosts},
-                {"rate_limit", JSON_OBJECT, false, &rate},
-                {"expires_at", JSON_STRING, false, &expiry});
+    const struct member *members = MEMBERS(
+        {"name", JSON_STRING, needs_name, &name},
+        {"allowed_hosts", JSON_ARRAY, json_get_text(rest, "name") != NULL, &hosts},
+        {"rate_limit", JSON_OBJECT, false, &rate}, {"expires_at", JSON_STRING, false, &expiry});
     if (shape_unpack(rest, members, err) < 0)
         return error_failure(err->code);
     spec->name = json_string_value(name);
@@ -117,7 +117,8 @@ static int parse_terms(json_t *rest, bool needs_name, struct credential_body *re
     spec->hosts = ret->hosts = hosts ? json_array() : NULL;
     if ((hosts && parse_hosts(hosts, ret->hosts, err) < 0) ||
         parse_scope(json_object_get(rest, "scope"), spec, err) < 0 ||
-        (rate && parse_rate(rate, spec, err) < 0) || parse_expiry(expiry, &spec->expires_at, err) < 0)
+        (rate && parse_rate(rate, spec, err) < 0) ||
+        parse_expiry(expiry, &spec->expires_at, err) < 0)
         return error_failure(err->code);
 
     json_object_del(rest, "scope");
@@ -166,14 +167,16 @@ int reference_body_parse(json_t *body, struct credential_body *ret, struct error
                             "takes a value itself");
 
     json_t *request_id = NULL, *locator = NULL, *field = NULL;
-    if (shape_unpack_strictly(rest,
-                              MEMBERS({"provider", JSON_STRING, true, NULL},
-                                      {"request_id", JSON_STRING, true, &request_id},
-                                      {is_vault ? "path" : "secret_arn", JSON_STRING, true, &locator},
-                                      {"field", JSON_STRING, false, &field}),
-                              err) < 0)
+    if (shape_unpack_strictly(
+            rest,
+            MEMBERS({"provider", JSON_STRING, true, NULL},
+                    {"request_id", JSON_STRING, true, &request_id},
+                    {is_vault ? "path" : "secret_arn", JSON_STRING, true, &locator},
+                    {"field", JSON_STRING, false, &field}),
+            err) < 0)
         return error_failure(err->code);
-    if (json_string_length(request_id) == 0 || json_string_length(request_id) > REQUEST_ID_MAX_BYTES)
+    if (json_string_length(request_id) == 0 ||
+        json_string_length(request_id) > REQUEST_ID_MAX_BYTES)
         return error_reason(err, ERR_INVALID, REASON_FIELD("request_id"),
                             "`request_id` must have 1 to %d bytes", REQUEST_ID_MAX_BYTES);
     if (json_string_length(field) > FIELD_MAX_BYTES)

@@ -16,8 +16,12 @@ static struct error err;
 
 static void a_locator_cannot_change_the_request_that_it_is_put_in(UNUSED void **state)
 {
-    const char *arns[] = {"",       "name",     ARN, ARN "a\"b",
-                          ARN "a:b", "arn:aws:s3:eu-west-1:1:secret:a",
+    const char *arns[] = {"",
+                          "name",
+                          ARN,
+                          ARN "a\"b",
+                          ARN "a:b",
+                          "arn:aws:s3:eu-west-1:1:secret:a",
                           "arn:aws:secretsmanager:a.test/:1:secret:a"};
     for (size_t i = 0; i < ARRAY_LEN(arns); i++)
         assert_int_equal(locator_check(PROVIDER_AWS, arns[i], &err), ERR_INVALID);
@@ -45,7 +49,7 @@ static void the_list_permits_by_prefix_and_by_organization(UNUSED void **state)
     assert_false(locator_is_permitted(list, ORG, PROVIDER_VAULT, "kv/one/more"));
     assert_false(locator_is_permitted("", ORG, PROVIDER_VAULT, "kv/one"));
 
-    const char *bad[] = {"*", "kv/*", "team=vault:kv/*", "vault:*/a", "vault:{user}/*", ORG "="};
+    const char *bad[] = {"*", "kv/*", "team=vault:kv/*", "vault:*/a", "vault:{user}/*", (ORG "=")};
     for (size_t i = 0; i < ARRAY_LEN(bad); i++)
         assert_int_equal(locator_check_list(bad[i], &err), ERR_INVALID);
 }

@@ -72,7 +72,8 @@ static int check_key_file(const char *path, const struct buf *keys, const char *
     }
     if (!found)
         return error_set(err, ERR_PRECONDITION,
-                         "%s lacks key %s, which the database is under: restore it first", path, id);
+                         "%s lacks key %s, which the database is under: restore it first", path,
+                         id);
     if (count >= 8)
         return error_set(err, ERR_PRECONDITION, "%s has no room for another key", path);
     return 0;
@@ -116,7 +117,8 @@ static int run_rekey(const struct options *options, struct error *err)
     AUTO_BUF struct buf old_keys = {0}, both = {0};
     char old_id[KEY_ID_LENGTH + 1];
     if (secrets_load(&stack, err) < 0 || find_key_file(broker, &path, err) < 0 ||
-        read_key_id(&stack, old_id, err) < 0 || fs_read(AT_FDCWD, path, KIB(4), &old_keys, err) < 0 ||
+        read_key_id(&stack, old_id, err) < 0 ||
+        fs_read(AT_FDCWD, path, KIB(4), &old_keys, err) < 0 ||
         check_key_file(path, &old_keys, old_id, err) < 0)
         return error_failure(err->code);
 

@@ -4,10 +4,10 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "client/reply.h"
-#include "json/json.h"
 #include "verbs/print.h"
 #include "verbs/request.h"
 #include "verbs/units.h"
+#include "json/json.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -88,8 +88,9 @@ static int set_rate(const char *text, json_t *body, struct error *err)
     char period[DURATION_SIZE];
     if (units_parse_duration(time, period, err) < 0)
         return error_wrap(err, "--rate");
-    json_object_set_new(body, "rate_limit",
-                        json_pack("{s:I, s:s}", "requests", (json_int_t)requests, "period", period));
+    json_object_set_new(
+        body, "rate_limit",
+        json_pack("{s:I, s:s}", "requests", (json_int_t)requests, "period", period));
     return 0;
 }
 
