@@ -296,6 +296,17 @@ def test_devices_owners_and_set_id_bits_do_not_come_along(server, tmp_path):
     assert (tmp_path / "top" / "su").stat().st_uid == os.getuid()
 
 
+def test_locked_directories_are_filled_without_roots_powers(server, tmp_path):
+    powerless = ["setpriv", "--bounding-set=-dac_override,-dac_read_search", SPACEPORT]
+    for data in (b"first", b"again"):
+        file = entry("top/in/file", mode=0o400, data=data)
+        server.body = archive(directory("top", 0o500), directory("top/in", 0o555), file)
+        command = [*powerless, "cp", f"{SANDBOX}:top", tmp_path]
+        subprocess.run(command, env=NO_SETTINGS | server.env, check=True, timeout=60)
+        assert (tmp_path / "top" / "in" / "file").read_bytes() == data
+        assert stat.S_IMODE((tmp_path / "top").stat().st_mode) == 0o500
+
+
 def test_a_broken_stream_fails_and_leaves_the_old_file(server, tmp_path):
     (tmp_path / "top").write_text("old")
     whole = archive(entry("top", data=bytes(100_000)))

@@ -164,8 +164,8 @@ static int watch(struct tree *tree, const char *path, uint32_t flags)
 /* It asks no server of a network or FUSE filesystem. */
 static bool look_at(const char *path, int flags, struct statx *ret)
 {
-    return statx(AT_FDCWD, path, flags | AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, STATX_TYPE | STATX_INO, ret) ==
-           0;
+    return statx(AT_FDCWD, path, flags | AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT,
+                 STATX_TYPE | STATX_INO, ret) == 0;
 }
 
 static bool is_on_device(const struct tree *tree, const struct statx *status)
@@ -297,7 +297,8 @@ static void take_event(struct tree *tree, const struct inotify_event *event)
         take_top_event(tree, event->mask);
     else if (directory && (event->mask & IN_IGNORED))
         forget(tree, directory);
-    else if (directory && event->len > 0 && (!tree->only_name || text_equal(event->name, tree->only_name))) {
+    else if (directory && event->len > 0 &&
+             (!tree->only_name || text_equal(event->name, tree->only_name))) {
         AUTO_FREE char *path = join(directory->path, event->name);
         if (is_excluded(tree, path))
             return;
