@@ -250,6 +250,7 @@ def reads(stack):
     return sum(float(line.split()[-1]) for line in lines if line.startswith(prefix))
 
 
+@pytest.mark.slow
 def test_a_store_that_hangs_gives_503_and_holds_up_nothing_else(stack, tenant, get, aws):
     api = tenant.api
     id, own = refer(api, secret_arn=aws.add("outside")), create(api, "own", "inside")
