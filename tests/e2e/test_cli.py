@@ -40,7 +40,7 @@ def test_every_verb_has_help():
         result = bare("help", *verb.split())
         assert result.returncode == 0
         assert f"spaceport {verb}".encode() in result.stdout
-    assert b"not forwarded" in bare("exec", "--help").stdout
+    assert b"-i, --interactive" in bare("exec", "--help").stdout
     assert bare("version").stdout.startswith(b"spaceport 0.")
     assert b"SPACE_API_URL" in bare("settings").stdout
 

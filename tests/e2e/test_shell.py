@@ -76,7 +76,8 @@ def test_a_shell_has_an_editor_ctrl_c_jobs_and_resizing_and_outlasts_a_suspend(s
     pane.enter("it")
     pane.wait_for("got-it")
 
-    pane.enter("stty size; trap 'stty size' WINCH; kept=same-$$; echo $kept")
+    waits_for_resize = """sh -c 'trap "stty size; exit" WINCH; stty size; read line'"""
+    pane.enter(f"kept=same-$$; echo $kept; {waits_for_resize}")
     pane.wait_for("30 100")
     pane.tmux("resize-window", "-x", "120", "-y", "40")
     pane.wait_for("40 120")
