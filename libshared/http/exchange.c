@@ -2,6 +2,7 @@
 #include "http/connection.h"
 
 #include "base/text.h"
+#include "http/hop.h"
 
 #include <assert.h>
 #include <string.h>
@@ -37,18 +38,7 @@ const struct http_head *http_request_head(const struct http_exchange *exchange)
 
 bool http_header_lists(const struct http_exchange *exchange, const char *name, const char *item)
 {
-    for (size_t i = 0; exchange->head && i < exchange->head->field_count; i++) {
-        const struct http_field *field = &exchange->head->fields[i];
-        if (strcasecmp(field->name, name) != 0)
-            continue;
-        for (const char *next = field->value; *(next += strspn(next, ", \t"));) {
-            size_t length = strcspn(next, ", \t");
-            if (length == strlen(item) && strncasecmp(next, item, length) == 0)
-                return true;
-            next += length;
-        }
-    }
-    return false;
+    return exchange->head && hop_lists(exchange->head, name, item);
 }
 
 const char *http_peer(const struct http_exchange *exchange)

@@ -3,13 +3,14 @@
 import base64
 import contextlib
 import hashlib
+import json
 import os
 import signal
 
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from api_support import SSE, attach, flat_error, nested_error, replica
+from api_support import SSE, attach, connect, flat_error, nested_error, replica
 from harness import eventually
 from terminals_support import attached, open_socket, write_stdin
 
@@ -62,9 +63,9 @@ def test_the_token_comes_in_a_header_a_subprotocol_or_the_first_frame(stack, box
         socket.until_output(b"hi\n")
 
     for first, code in [
-        ('{"type":"attach","token":"dpt_%s"}' % ("0" * 64), "invalid_token"),
+        (json.dumps({"type": "attach", "token": "dpt_" + "0" * 64}), "invalid_token"),
         ('{"type":"attach","token":"short"}', "invalid_token"),
-        ('{"type":"attach","token":"%s"}' % other["attach"]["token"], "forbidden"),
+        (json.dumps({"type": "attach", "token": other["attach"]["token"]}), "forbidden"),
         ('{"type":"heartbeat","seq":1}', "attach_required"),
         ("attach", "attach_frame_invalid"),
         (b"attach", "binary_client_frames_not_supported"),
@@ -113,7 +114,11 @@ def test_a_refused_frame_is_named_and_the_socket_goes_on(stack, box):
 def test_a_command_that_cannot_start_says_why(stack, box):
     with open_socket(stack.api, terminal(stack.api, box, command=["no-such"])) as socket:
         error = socket.until("error")
-    assert (error["code"], error["status"], error["retryable"]) == ("process_not_started", 404, False)
+    assert (error["code"], error["status"], error["retryable"]) == (
+        "process_not_started",
+        404,
+        False,
+    )
     assert "not found in PATH" in error["message"]
 
 
@@ -135,7 +140,9 @@ def test_a_terminal_has_a_size_an_owner_and_a_foreground_job(stack, box):
     assert (exited["process_id"], exited["exit_code"]) == (session["id"], 3)
 
     sessions = f"/v1/sandboxes/{box}/sessions"
-    eventually(lambda: stack.api.request("GET", f"{sessions}/{session['id']}").json["state"] == "closed")
+    eventually(
+        lambda: stack.api.request("GET", f"{sessions}/{session['id']}").json["state"] == "closed"
+    )
     listed = stack.api.request("GET", f"{sessions}?kind=terminal").expect(200)["data"]
     assert listed[0]["id"] == session["id"]
     misnamed = session["id"].replace("term_", "proc_")
@@ -209,7 +216,7 @@ def test_input_that_nothing_reads_holds_up_no_signal(stack, box):
 def test_a_message_that_is_too_large_ends_only_the_socket(stack, box):
     handle = stack.api.command(box, ["cat"], stdin=True)
     with attached(stack.api, handle) as socket:
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(ConnectionClosed):
             socket.type(bytes(2 << 20))
         assert socket.close_code() == 1009
     assert write_stdin(stack.api, handle, b"", "?close=true").expect(200)["closed"]
@@ -322,3 +329,22 @@ def test_a_socket_follows_a_rollback(stack, sandbox):
         socket.send("close_stdin", seq=1)
         socket.until("process_exited")
     assert socket.output == b"kept undone kept later"
+
+
+@pytest.mark.slow
+def test_sockets_without_a_token_are_few_and_short_lived(stack, box):
+    handle = stack.api.command(box, ["echo", "hi"])
+    upgrade = (
+        f"GET {handle['attach']['url']} HTTP/1.1\r\nHost: h\r\nConnection: Upgrade\r\n"
+        "Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+        f"Sec-WebSocket-Key: {'A' * 22}==\r\n\r\n"
+    ).encode()
+    with contextlib.ExitStack() as cleanup:
+        peers = [
+            cleanup.enter_context(connect(stack.api.data_plane_url, upgrade)) for _ in range(260)
+        ]
+        with attached(stack.api, handle) as socket:
+            socket.until_output(b"hi\n")
+        answers = [b"".join(iter(lambda peer=peer: peer.recv(4096), b"")) for peer in peers]
+    assert sum(b"attach_deadline_exceeded" in answer for answer in answers) == 256
+    assert sum(b"too_many_unauthenticated_sockets" in answer for answer in answers) == 4
