@@ -91,7 +91,8 @@ static void on_chunk(UNUSED wslay_event_context_ptr wslay,
                      const struct wslay_event_on_frame_recv_chunk_arg *chunk, void *arg)
 {
     struct ws_codec *codec = arg;
-    for (size_t i = 0; codec->has_close && i < chunk->data_length && codec->close_code_length < 2; i++)
+    for (size_t i = 0; codec->has_close && i < chunk->data_length && codec->close_code_length < 2;
+         i++)
         codec->close_code[codec->close_code_length++] = chunk->data[i];
     if (!codec->in_control_frame && !codec->is_too_large && chunk->data_length > 0)
         buf_append(&codec->partial, chunk->data, chunk->data_length);

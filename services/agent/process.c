@@ -137,7 +137,9 @@ static int pump_wait_for_room(struct pump *pump)
     while (pump->process) {
         const struct output_log *log = &pump->process->log;
         /* Over the budget all that is left is unread, so each process gets one record at a time. */
-        size_t lead_bytes = table.size_bytes > table.budget_bytes ? 1 : console_is_terminal(pump->process->console) ? TERMINAL_LEAD_BYTES : OUTPUT_LEAD_BYTES;
+        size_t lead_bytes = table.size_bytes > table.budget_bytes         ? 1
+                            : console_is_terminal(pump->process->console) ? TERMINAL_LEAD_BYTES
+                                                                          : OUTPUT_LEAD_BYTES;
         int64_t now_ms = clock_ms();
         if (output_log_has_room(log, lead_bytes, now_ms))
             break;

@@ -81,7 +81,8 @@ static const char *suggest_verb(const char *word)
     return NULL;
 }
 
-/* Words for which the nearest verb would mislead. The caller frees the result, which may be NULL. */
+/* Words for which the nearest verb would mislead. The caller frees the result, which may be NULL.
+ */
 static char *explain_verb(const char *word)
 {
     if (text_equal(word, "restart"))

@@ -32,9 +32,9 @@ void grant_close(struct grant *grant);
 
 /* For a query of `sessions s` whose $2 is the token's hash: the columns that grant_check() needs.
  */
-#define GRANT_COLUMNS                                                      \
-    "s.state = 'revoked' AS revoked, s.expires_at <= now() AS expired, "   \
-    "(SELECT session_id FROM attach_tokens "                               \
+#define GRANT_COLUMNS                                                    \
+    "s.state = 'revoked' AS revoked, s.expires_at <= now() AS expired, " \
+    "(SELECT session_id FROM attach_tokens "                             \
     " WHERE token_hash = $2 AND expires_at > now()) AS token_owner "
 
 /* Fails as grant_open() does. Does not yield. */

@@ -112,18 +112,18 @@ static void look_out(void *arg)
             queue_watch_wait(watch, NO_DEADLINE);
 }
 
-int reader_open(enum session_kind kind, const char *session_id, const char *token, struct reader **ret, struct error *err)
+int reader_open(enum session_kind kind, const char *session_id, const char *token,
+                struct reader **ret, struct error *err)
 {
     char hash[DIGEST_SIZE];
     secret_hash(token, hash);
     AUTO_ROWS PGresult *rows = NULL;
-    int r =
-        core_query("SELECT " ROUTE_COLUMNS
-                   ", b.org_id, s.command, " SESSION_PROCESS_COLUMN ", "
-                   "  least(b.accessed_at, b.command_at) <= now() AS was_idle, "
-                   "  CASE WHEN s.command IS NOT NULL THEN command_env(b) END AS env, "
-                   GRANT_COLUMNS ROUTE_TABLES "WHERE s.id = $1 AND s.kind = $3",
-                   DB_ARGS(session_id, hash, session_kind_name(kind)), &rows, err);
+    int r = core_query(
+        "SELECT " ROUTE_COLUMNS ", b.org_id, s.command, " SESSION_PROCESS_COLUMN ", "
+        "  least(b.accessed_at, b.command_at) <= now() AS was_idle, "
+        "  CASE WHEN s.command IS NOT NULL THEN command_env(b) END AS env, " GRANT_COLUMNS
+            ROUTE_TABLES "WHERE s.id = $1 AND s.kind = $3",
+        DB_ARGS(session_id, hash, session_kind_name(kind)), &rows, err);
     if (r < 0 || grant_check(rows, session_id, err) < 0)
         return error_failure(err->code);
     if (core_stream_enter(err) < 0)
@@ -240,7 +240,8 @@ static int check_not_ended(const struct reader *reader, struct error *err)
 
 static bool is_worth_retrying(const struct error *err)
 {
-    return !coro_is_canceled() && (node_is_away(err->code) || node_is_ahead(err) || text_after(err->reason, REASON_STATE_PREFIX));
+    return !coro_is_canceled() && (node_is_away(err->code) || node_is_ahead(err) ||
+                                   text_after(err->reason, REASON_STATE_PREFIX));
 }
 
 /* A new attach is an access, and may wake the sandbox: once, so that a wake that fails is not asked
@@ -334,7 +335,7 @@ static int interpret_message(struct reader *reader, const Guest__ProcessEvent *m
     if (!message) {
         *ret = (struct reader_event){.kind = READER_RECEIPT};
     } else if (message->kind_case == GUEST__PROCESS_EVENT__KIND_OUTPUT &&
-        message->output->seq > reader->after_seq && message->output->seq <= READER_SEQ_MAX) {
+               message->output->seq > reader->after_seq && message->output->seq <= READER_SEQ_MAX) {
         reader->after_seq = message->output->seq;
         metric_add(&output_bytes, (double)message->output->data.len);
         *ret = (struct reader_event){.kind = READER_OUTPUT, .output = message->output};
@@ -397,7 +398,8 @@ int reader_next(struct reader *reader, struct reader_event *ret, struct error *e
         const Guest__ProcessEvent *message = NULL;
         int r = tap_read(reader->tap, &message, deadline_in(HEED_MS), err);
         if (r != 0)
-            return r > 0 ? interpret_message(reader, message, ret, err) : lose_stream(reader, ret, err);
+            return r > 0 ? interpret_message(reader, message, ret, err)
+                         : lose_stream(reader, ret, err);
         r = check_not_ended(reader, err);
         if (r < 0)
             return r;

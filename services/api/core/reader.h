@@ -16,7 +16,8 @@ struct reader;
 
 /* Checks the attach token: ERR_UNAUTHORIZED, or ERR_FORBIDDEN for another session's. Also fails
  * with ERR_NOT_FOUND, for another kind too, and with ERR_LIMIT when too many streams are open. */
-int reader_open(enum session_kind kind, const char *session_id, const char *token, struct reader **ret, struct error *err);
+int reader_open(enum session_kind kind, const char *session_id, const char *token,
+                struct reader **ret, struct error *err);
 /* Sets *reader to NULL, and accepts that. */
 void reader_close(struct reader **reader);
 
@@ -29,7 +30,8 @@ void reader_close(struct reader **reader);
  *
  * With `input`, which must outlive the reader, it delivers that too. Without, a process that it
  * starts has its stdin at the end, and it starts none that needs a terminal: ERR_INVALID. */
-int reader_attach(struct reader *reader, uint64_t after_seq, struct input *input, struct error *err);
+int reader_attach(struct reader *reader, uint64_t after_seq, struct input *input,
+                  struct error *err);
 
 struct reader_route {
     char sandbox_id[UUID_SIZE];

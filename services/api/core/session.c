@@ -10,7 +10,7 @@
 #define NOTE_ATTEMPTS 7200
 
 #define SESSION_COLUMNS                                                          \
-    "s.id, s.sandbox_id, s.kind, s.target, s.state, s.reconnect_count, "                   \
+    "s.id, s.sandbox_id, s.kind, s.target, s.state, s.reconnect_count, "         \
     "rfc3339(s.created_at) AS created_at, rfc3339(s.updated_at) AS updated_at, " \
     "rfc3339(s.expires_at) AS expires_at, " SESSION_PROCESS_COLUMN
 #define NO_TOKEN ", NULL AS token_expires_at "
@@ -19,8 +19,9 @@
     "'deleted') "
 
 static const char *const kind_names[] = {
-    [SESSION_PROCESS] = "process", [SESSION_TERMINAL] = "terminal",
-    [SESSION_FILE_WATCH] = "file_watch", [SESSION_PORT] = "port", [SESSION_PROTOCOL] = "protocol",
+    [SESSION_PROCESS] = "process",       [SESSION_TERMINAL] = "terminal",
+    [SESSION_FILE_WATCH] = "file_watch", [SESSION_PORT] = "port",
+    [SESSION_PROTOCOL] = "protocol",
 };
 
 const char *session_kind_name(enum session_kind kind)
@@ -66,8 +67,8 @@ struct draft {
 };
 
 static int accept_session(const char *org_id, const char *sandbox_id, struct draft draft,
-                          const struct idempotency *idempotency,
-                          char token[SECRET_SIZE], PGresult **ret, struct error *err)
+                          const struct idempotency *idempotency, char token[SECRET_SIZE],
+                          PGresult **ret, struct error *err)
 {
     char id[UUID_SIZE], hash[DIGEST_SIZE];
     uuid_generate(id);
@@ -78,8 +79,8 @@ static int accept_session(const char *org_id, const char *sandbox_id, struct dra
         "SELECT outcome, access, rfc3339(token_expires_at) AS token_expires_at, " SESSION_COLUMNS
         "FROM accept_session($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) a, "
         "LATERAL (SELECT (a.session).*) s",
-        DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, id, draft.command, draft.process_id,
-                hash, kind_names[draft.kind], draft.target),
+        DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, id, draft.command,
+                draft.process_id, hash, kind_names[draft.kind], draft.target),
         &rows, err);
     if (r < 0)
         return r;
@@ -96,15 +97,17 @@ static int accept_session(const char *org_id, const char *sandbox_id, struct dra
     return 0;
 }
 
-int session_create(const char *org_id, const char *sandbox_id, enum session_kind kind, const struct command_spec *spec,
-                   const struct idempotency *idempotency, char token[SECRET_SIZE], PGresult **ret,
-                   struct error *err)
+int session_create(const char *org_id, const char *sandbox_id, enum session_kind kind,
+                   const struct command_spec *spec, const struct idempotency *idempotency,
+                   char token[SECRET_SIZE], PGresult **ret, struct error *err)
 {
-    AUTO_JSON json_t *command =
-        json_pack("{s:O, s:O*, s:s*, s:s*, s:I, s:b, s:i, s:i}", "argv", spec->argv, "env", spec->env, "cwd",
-                  spec->cwd, "user", spec->user, "timeout_ms", (json_int_t)spec->timeout_ms, "stdin", spec->takes_input, "cols", (int)spec->columns, "rows", (int)spec->rows);
+    AUTO_JSON json_t *command = json_pack(
+        "{s:O, s:O*, s:s*, s:s*, s:I, s:b, s:i, s:i}", "argv", spec->argv, "env", spec->env, "cwd",
+        spec->cwd, "user", spec->user, "timeout_ms", (json_int_t)spec->timeout_ms, "stdin",
+        spec->takes_input, "cols", (int)spec->columns, "rows", (int)spec->rows);
     AUTO_FREE char *text = json_format(command);
-    return accept_session(org_id, sandbox_id, (struct draft){kind, .command = text}, idempotency, token, ret, err);
+    return accept_session(org_id, sandbox_id, (struct draft){kind, .command = text}, idempotency,
+                          token, ret, err);
 }
 
 int session_open(const char *org_id, const char *sandbox_id, enum session_kind kind,
@@ -112,7 +115,8 @@ int session_open(const char *org_id, const char *sandbox_id, enum session_kind k
                  char token[SECRET_SIZE], PGresult **ret, struct error *err)
 {
     AUTO_FREE char *text = json_format(target);
-    return accept_session(org_id, sandbox_id, (struct draft){kind, .target = text}, idempotency, token, ret, err);
+    return accept_session(org_id, sandbox_id, (struct draft){kind, .target = text}, idempotency,
+                          token, ret, err);
 }
 
 int session_adopt(const char *org_id, const char *sandbox_id, const char *process_id,

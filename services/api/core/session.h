@@ -7,7 +7,7 @@
 #include "core/process.h"
 
 /* The agent's name for the process of `sessions s`. */
-#define SESSION_PROCESS_COLUMN \
+#define SESSION_PROCESS_COLUMN                                                     \
     "coalesce(s.process_id, CASE s.kind WHEN 'terminal' THEN '" TERMINAL_ID_PREFIX \
     "' ELSE '" PROCESS_ID_PREFIX "' END || s.id) AS process_id "
 

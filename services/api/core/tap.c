@@ -135,8 +135,9 @@ static void feed(void *arg)
     struct error err;
     Guest__Input message;
     for (int r = 0; r == 0;)
-        r = input_next(tap->input, &message) ? channel_send(tap->channel, &message, NO_DEADLINE, &err)
-                                             : waitq_wait(&tap->input->changed, NO_DEADLINE);
+        r = input_next(tap->input, &message)
+                ? channel_send(tap->channel, &message, NO_DEADLINE, &err)
+                : waitq_wait(&tap->input->changed, NO_DEADLINE);
 }
 
 static int take_receipt(struct tap *tap, const Guest__TerminalReply *receipt, struct error *err)

@@ -179,7 +179,8 @@ static void converse(struct outlet *outlet, struct grant *grant, const char *wri
     struct error err;
     int r = 0;
     if (token == sent_token) {
-        r = read_token(outlet->ws, sent_token, &code, &err) ?: open_grant(outlet->call, token, grant, &err);
+        r = read_token(outlet->ws, sent_token, &code, &err)
+                ?: open_grant(outlet->call, token, grant, &err);
         if (r == ERR_UNAUTHORIZED)
             code = "invalid_token";
     }

@@ -11,9 +11,8 @@
 
 /* Calls outlet_add_attached() when it is ready. A WebSocket's frames are read and answered for it.
  * last_event_id is 0 for none. */
-int attach_watch(struct outlet *outlet, const struct grant *grant,
-                                       int64_t last_event_id, struct error *err);
+int attach_watch(struct outlet *outlet, const struct grant *grant, int64_t last_event_id,
+                 struct error *err);
 
 /* For kinds `port` and `protocol`. It reads outlet->ws itself. */
-int attach_port(struct outlet *outlet, const struct grant *grant,
-                                      struct error *err);
+int attach_port(struct outlet *outlet, const struct grant *grant, struct error *err);

@@ -32,7 +32,8 @@ static int parse_fields(const json_t *object, struct frame *frame, struct error 
     frame->rows = get_positive(object, "rows", TERMINAL_SIDE_MAX);
     frame->signal = (int)get_positive(object, "signal", SIGNAL_NUMBER_MAX);
     if (frame->type == FRAME_SIGNAL && !frame->signal)
-        return error_set(err, ERR_INVALID, "`signal` must be a number from 1 to %d", SIGNAL_NUMBER_MAX);
+        return error_set(err, ERR_INVALID, "`signal` must be a number from 1 to %d",
+                         SIGNAL_NUMBER_MAX);
 
     const json_t *data = json_object_get(object, "data_base64");
     if (frame->type == FRAME_INPUT &&

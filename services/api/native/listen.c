@@ -120,7 +120,8 @@ static void answer(struct hearing *hearing, const struct buf *text)
 /* A client that is not being read shows that it has gone only if it is written to. */
 static int wait_for_room(struct hearing *hearing, struct error *err)
 {
-    while (hearing->input && (!input_has_room(hearing->input) || hearing->debt_count >= DEBTS_MAX)) {
+    while (hearing->input &&
+           (!input_has_room(hearing->input) || hearing->debt_count >= DEBTS_MAX)) {
         int r = waitq_wait(&hearing->input->changed, deadline_in(PROBE_MS));
         if (r == ERR_CANCELED || (r < 0 && websocket_probe(hearing->outlet->ws, err) < 0))
             return ERR_CLOSED;

@@ -53,9 +53,9 @@ static void add_resync(struct stream *stream, const char *reason, uint64_t next_
 
 static void add_exit(struct stream *stream, const Guest__Exit *exit, bool skipped)
 {
-    json_t *fields = json_pack("{s:o, s:i, s:s, s:b}", "process_id",
-                               json_text(reader_process_id(stream->reader)), "exit_code",
-                               exit->code, "status", exit_status_name(exit), "output_truncated", skipped);
+    json_t *fields = json_pack(
+        "{s:o, s:i, s:s, s:b}", "process_id", json_text(reader_process_id(stream->reader)),
+        "exit_code", exit->code, "status", exit_status_name(exit), "output_truncated", skipped);
     json_object_update_new(fields, render_exit_causes(exit));
     add_event(stream, "process_exited", SSE_NO_ID, fields);
     outlet_add_closed(stream->outlet, "backend_closed");
@@ -153,8 +153,8 @@ static int attach(struct stream *stream, const char *token, int64_t last_event_i
                     err) < 0)
         return error_failure(err->code);
     uint64_t after_seq;
-    stream->can_resume = event_ids_start(&stream->ids, last_event_id,
-                                         (uint8_t)reader_route(stream->reader)->history, &after_seq);
+    stream->can_resume = event_ids_start(
+        &stream->ids, last_event_id, (uint8_t)reader_route(stream->reader)->history, &after_seq);
     return reader_attach(stream->reader, after_seq, stream->hearing.input, err);
 }
 

@@ -29,10 +29,11 @@ static json_t *render_exit(const Guest__Exit *exit)
     clock_format(exit->ended_unix_ms < 0 ? 0 : MIN(exit->ended_unix_ms, LAST_MS_OF_YEAR_9999),
                  ended_at);
     json_t *rendered = render_exit_causes(exit);
-    json_object_update_new(
-        rendered, json_pack("{s:s, s:i, s:s, s:o?, s:s}", "state", "exited", "exit_code",
-                            exit->code, "exit_status", exit_status_name(exit), "signal",
-                            exit->signal ? json_integer(exit->signal) : NULL, "ended_at", ended_at));
+    json_object_update_new(rendered,
+                           json_pack("{s:s, s:i, s:s, s:o?, s:s}", "state", "exited", "exit_code",
+                                     exit->code, "exit_status", exit_status_name(exit), "signal",
+                                     exit->signal ? json_integer(exit->signal) : NULL, "ended_at",
+                                     ended_at));
     return rendered;
 }
 

@@ -14,7 +14,8 @@
 
 static const char *const prefixes[] = {
     [SESSION_PROCESS] = PROCESS_ID_PREFIX, [SESSION_TERMINAL] = TERMINAL_ID_PREFIX,
-    [SESSION_FILE_WATCH] = "watch_", [SESSION_PORT] = "port_", [SESSION_PROTOCOL] = "proto_",
+    [SESSION_FILE_WATCH] = "watch_",       [SESSION_PORT] = "port_",
+    [SESSION_PROTOCOL] = "proto_",
 };
 
 const char *session_prefix(enum session_kind kind)
@@ -36,8 +37,8 @@ static json_t *render_url(const struct session *session, const char *endpoint)
     size_t length = strlen(base);
     while (length > 0 && base[length - 1] == '/')
         length--;
-    AUTO_FREE char *url = xasprintf("%.*s/v1/sessions/%s%s/%s", (int)length, base, prefixes[session->kind],
-                                    session->id, endpoint);
+    AUTO_FREE char *url = xasprintf("%.*s/v1/sessions/%s%s/%s", (int)length, base,
+                                    prefixes[session->kind], session->id, endpoint);
     return json_text(url);
 }
 
@@ -45,10 +46,13 @@ static json_t *render_attach(const struct session *session, const char *token)
 {
     bool has_events = session->kind == SESSION_PROCESS || session->kind == SESSION_FILE_WATCH;
     bool is_proxied = session->kind == SESSION_PORT || session->kind == SESSION_PROTOCOL;
-    json_t *transports = json_pack("[s*, s, s]", is_proxied ? NULL : "first_frame", "sec_websocket_protocol", "authorization_header");
-    return json_pack("{s:o, s:o?, s:s+, s:s, s:o}", "url", render_url(session, is_proxied ? "proxy" : "attach"),
-                     "events_url", has_events ? render_url(session, "events") : NULL, "token", ATTACH_TOKEN_PREFIX,
-                     token, "expires_at", session->token_expires_at, "token_transport", transports);
+    json_t *transports = json_pack("[s*, s, s]", is_proxied ? NULL : "first_frame",
+                                   "sec_websocket_protocol", "authorization_header");
+    return json_pack("{s:o, s:o?, s:s+, s:s, s:o}", "url",
+                     render_url(session, is_proxied ? "proxy" : "attach"), "events_url",
+                     has_events ? render_url(session, "events") : NULL, "token",
+                     ATTACH_TOKEN_PREFIX, token, "expires_at", session->token_expires_at,
+                     "token_transport", transports);
 }
 
 /* What a session and a command's handle share. `token` may be NULL. */
@@ -68,17 +72,20 @@ static json_t *render_session(struct session session, const char *token)
     AUTO_JSON json_t *target = json_loads(session.target ?: "{}", 0, NULL);
     const char *kind = session_kind_name(session.kind);
     json_t *rendered = json_pack(
-        "{s:o, s:s, s:I, s:s?, s:[s+], s:O?, s:O?, s:O?}", "id", id_json(prefixes[session.kind], session.id),
-        "kind", kind, "reconnect_count", (json_int_t)session.reconnect_count,
-        "last_reconnect_reason", session.reconnect_count > 0 ? "backend_restart" : NULL, "scopes",
-        kind, ":connect", "target_port", json_object_get(target, "port"), "target_protocol", json_object_get(target, "protocol"), "target_path", json_object_get(target, "path"));
+        "{s:o, s:s, s:I, s:s?, s:[s+], s:O?, s:O?, s:O?}", "id",
+        id_json(prefixes[session.kind], session.id), "kind", kind, "reconnect_count",
+        (json_int_t)session.reconnect_count, "last_reconnect_reason",
+        session.reconnect_count > 0 ? "backend_restart" : NULL, "scopes", kind, ":connect",
+        "target_port", json_object_get(target, "port"), "target_protocol",
+        json_object_get(target, "protocol"), "target_path", json_object_get(target, "path"));
     return add_common(rendered, &session, token);
 }
 
 static json_t *render_handle(struct session session, const char *token)
 {
-    json_t *rendered = json_pack("{s:o, s:s}", "session_id", id_json(prefixes[session.kind], session.id),
-                                 "process_id", session.process_id);
+    json_t *rendered =
+        json_pack("{s:o, s:s}", "session_id", id_json(prefixes[session.kind], session.id),
+                  "process_id", session.process_id);
     return add_common(rendered, &session, token);
 }
 
@@ -89,7 +96,10 @@ static int read_size(const json_t *size, const char *reason, struct command_spec
     json_t *columns = NULL, *rows = NULL;
     if (!size || json_is_null(size))
         return 0;
-    if (shape_unpack(size, MEMBERS({"cols", JSON_INTEGER, false, &columns}, {"rows", JSON_INTEGER, false, &rows}), err) < 0)
+    if (shape_unpack(
+            size,
+            MEMBERS({"cols", JSON_INTEGER, false, &columns}, {"rows", JSON_INTEGER, false, &rows}),
+            err) < 0)
         return ERR_INVALID;
     json_int_t width = json_integer_value(columns), height = json_integer_value(rows);
     if (MIN(width, height) < 1 || MAX(width, height) > TERMINAL_SIDE_MAX)
@@ -117,7 +127,8 @@ static int prepare(struct call *call, enum session_kind kind, const struct comma
                         spec->user, "timeout_ms", (json_int_t)spec->timeout_ms, "stdin",
                         spec->takes_input, "pty",
                         spec->columns ? json_pack("[i, i]", spec->columns, spec->rows) : NULL));
-    return session_create(call->org_id, call->sandbox_id, kind, spec, &idempotency, token, ret, err);
+    return session_create(call->org_id, call->sandbox_id, kind, spec, &idempotency, token, ret,
+                          err);
 }
 
 static int reply_prepared(struct call *call, enum session_kind kind,
@@ -150,7 +161,8 @@ int create_command(struct call *call, struct error *err)
     char token[SECRET_SIZE];
     AUTO_ROWS PGresult *rows = NULL;
     struct command_spec spec;
-    if (call_last_event_id(call, &last_event_id, err) < 0 || read_command(call->body, &spec, err) < 0)
+    if (call_last_event_id(call, &last_event_id, err) < 0 ||
+        read_command(call->body, &spec, err) < 0)
         return ERR_INVALID;
     if (spec.columns > 0 && call_wants_stream(call))
         return error_reason(err, ERR_INVALID, REASON_FIELD("pty"),
@@ -177,13 +189,17 @@ int attach_process(struct call *call, struct error *err)
 int create_process_session(struct call *call, struct error *err)
 {
     struct command_spec spec;
-    return read_command(call->body, &spec, err) ?: reply_prepared(call, SESSION_PROCESS, &spec, err);
+    return read_command(call->body, &spec, err)
+               ?: reply_prepared(call, SESSION_PROCESS, &spec, err);
 }
 
 int create_terminal_session(struct call *call, struct error *err)
 {
     json_t *command = NULL, *size = NULL;
-    if (shape_unpack(call->body, MEMBERS({"command", JSON_ARRAY, false, &command}, {"size", JSON_OBJECT, false, &size}), err) < 0)
+    if (shape_unpack(
+            call->body,
+            MEMBERS({"command", JSON_ARRAY, false, &command}, {"size", JSON_OBJECT, false, &size}),
+            err) < 0)
         return ERR_INVALID;
     if (!command)
         json_object_set_new(call->body, "command", json_pack("[s]", "/bin/sh"));
@@ -192,7 +208,8 @@ int create_terminal_session(struct call *call, struct error *err)
         return ERR_INVALID;
     spec.columns = DEFAULT_COLUMNS;
     spec.rows = DEFAULT_ROWS;
-    return read_size(size, REASON_FIELD("size"), &spec, err) ?: reply_prepared(call, SESSION_TERMINAL, &spec, err);
+    return read_size(size, REASON_FIELD("size"), &spec, err)
+               ?: reply_prepared(call, SESSION_TERMINAL, &spec, err);
 }
 
 int reply_new_session(struct call *call, enum session_kind kind, json_t *target, struct error *err)
@@ -200,7 +217,8 @@ int reply_new_session(struct call *call, enum session_kind kind, json_t *target,
     char token[SECRET_SIZE];
     AUTO_ROWS PGresult *rows = NULL;
     struct idempotency idempotency = call_idempotency(call, json_incref(target));
-    int r = session_open(call->org_id, call->sandbox_id, kind, target, &idempotency, token, &rows, err);
+    int r =
+        session_open(call->org_id, call->sandbox_id, kind, target, &idempotency, token, &rows, err);
     json_decref(target);
     return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), token));
 }
@@ -249,7 +267,8 @@ int get_session(struct call *call, struct error *err)
 int revoke_session(struct call *call, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = find_session(call, NULL, err) ?: session_revoke(call->org_id, call->sandbox_id, call->id, &rows, err);
+    int r = find_session(call, NULL, err)
+                ?: session_revoke(call->org_id, call->sandbox_id, call->id, &rows, err);
     return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), NULL));
 }
 
@@ -257,6 +276,7 @@ int renew_session(struct call *call, struct error *err)
 {
     char token[SECRET_SIZE];
     AUTO_ROWS PGresult *rows = NULL;
-    int r = find_session(call, NULL, err) ?: session_renew(call->org_id, call->sandbox_id, call->id, token, &rows, err);
+    int r = find_session(call, NULL, err)
+                ?: session_renew(call->org_id, call->sandbox_id, call->id, token, &rows, err);
     return r < 0 ? r : call_reply(call, render_session(session_at(rows, 0), token));
 }

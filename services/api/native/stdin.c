@@ -120,8 +120,9 @@ int write_stdin(struct call *call, struct error *err)
     coro_stop(follower);
     reader_close(&reader);
     input_free(&delivery.input);
-    return r < 0 ? r
-                 : call_reply(call, json_pack("{s:I, s:b}", "bytes_written",
-                                              (json_int_t)MIN(delivery.input.agent_bytes, INT64_MAX),
-                                              "closed", delivery.input.is_closed));
+    return r < 0
+               ? r
+               : call_reply(call, json_pack("{s:I, s:b}", "bytes_written",
+                                            (json_int_t)MIN(delivery.input.agent_bytes, INT64_MAX),
+                                            "closed", delivery.input.is_closed));
 }

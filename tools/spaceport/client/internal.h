@@ -11,7 +11,7 @@ struct client {
     char *data_plane_url;
     char *token;
     const char *project; /* or NULL */
-    CURL *curl; /* for calls; it keeps their connection open */
+    CURL *curl;          /* for calls; it keeps their connection open */
     int64_t patience_ms;
     int wake_fd;
     bool answered;

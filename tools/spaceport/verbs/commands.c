@@ -17,8 +17,9 @@
 /* The sandbox's templates have the terminfo of the usual terminals, but not of every one. */
 static void pass_terminal_type(json_t *body)
 {
-    static const char *const known[] = {"xterm", "xterm-256color", "screen", "screen-256color",
-                                        "tmux", "tmux-256color", "linux", "vt100", "dumb"};
+    static const char *const known[] = {"xterm",           "xterm-256color", "screen",
+                                        "screen-256color", "tmux",           "tmux-256color",
+                                        "linux",           "vt100",          "dumb"};
     if (!json_object_get(body, "env"))
         json_object_set_new(body, "env", json_object());
     json_t *env = json_object_get(body, "env");
@@ -72,9 +73,8 @@ int verb_run(struct client *client, const struct args *args, struct error *err)
 {
     char id[ID_SIZE];
     AUTO_JSON json_t *body = NULL;
-    if (args_exclude(args, OPTION_KEEP, OPTION_RM, err) < 0 ||
-        read_command(args, &body, err) < 0 || signals_catch(client, err) < 0 ||
-        sandbox_create(client, args, id, err) < 0)
+    if (args_exclude(args, OPTION_KEEP, OPTION_RM, err) < 0 || read_command(args, &body, err) < 0 ||
+        signals_catch(client, err) < 0 || sandbox_create(client, args, id, err) < 0)
         return error_failure(err->code);
 
     int result = execute(client, id, body, FOLLOW_OWN, args_get(args, OPTION_KEEP), err);

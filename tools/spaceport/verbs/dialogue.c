@@ -98,7 +98,8 @@ static void leave(struct dialogue *dialogue, enum escape_request request)
     tty_restore();
     if (request == ESCAPE_DETACH || follower->mode == FOLLOW_WATCH) {
         print_notice("left running; return with `spaceport attach %s %s`",
-                     resolve_short_id(follower->sandbox_id), resolve_short_id(follower->process_id));
+                     resolve_short_id(follower->sandbox_id),
+                     resolve_short_id(follower->process_id));
         follower->mode = FOLLOW_WATCH;
         follower->exit_code = 0;
     } else {

@@ -97,7 +97,8 @@ static int on_exit_event(struct follower *follower, const json_t *event, struct 
     if (json_is_true(json_object_get(event, "oom_killed")))
         print_notice("the sandbox ran out of memory; see --memory");
     if (json_is_true(json_object_get(event, "out_of_processes")))
-        print_notice("the command had too many processes or threads; the limit grows with --memory");
+        print_notice(
+            "the command had too many processes or threads; the limit grows with --memory");
     if (json_is_true(json_object_get(event, "disk_full")))
         print_notice("the sandbox's disk is full; see --disk");
     if (text_equal(reply_text(event, "status"), "timed_out"))
@@ -287,7 +288,7 @@ int follower_run(struct follower *follower, const json_t *attach, struct error *
 int follow(struct client *client, const char *sandbox_id, const char *process_id,
            const json_t *attach, enum follow_mode mode, struct error *err)
 {
-    struct follower follower = {client, sandbox_id, process_id, mode, .connect = connect_stream,
-                                .pause = pause_client};
+    struct follower follower = {
+        client, sandbox_id, process_id, mode, .connect = connect_stream, .pause = pause_client};
     return follower_run(&follower, attach, err);
 }

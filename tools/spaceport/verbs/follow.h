@@ -4,9 +4,9 @@
 #include "client/client.h"
 
 enum follow_mode {
-    FOLLOW_START, /* only until it has started */
-    FOLLOW_WATCH, /* to its end, leaving it alone */
-    FOLLOW_OWN,   /* to its end, forwarding signals; it is killed if the user leaves first */
+    FOLLOW_START,    /* only until it has started */
+    FOLLOW_WATCH,    /* to its end, leaving it alone */
+    FOLLOW_OWN,      /* to its end, forwarding signals; it is killed if the user leaves first */
     FOLLOW_TERMINAL, /* to its end; a signal makes us leave, and it is hung up */
 };
 

@@ -14,7 +14,7 @@ struct follower {
     bool started;
     bool skipped;
     bool is_abandoned; /* our own input or output has failed, or the user has hung up */
-    int exit_code; /* negative until we are done */
+    int exit_code;     /* negative until we are done */
 
     /* Reads one connection, and returns 0 once there is an exit code. */
     int (*connect)(struct follower *follower, struct error *err);

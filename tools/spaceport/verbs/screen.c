@@ -7,8 +7,14 @@
 
 #define ESC "\033"
 #define NUMBER_MAX 100000
-#define USUALLY_OFF(number) {number, 'h', ESC "[?" #number "l"}
-#define USUALLY_ON(number) {number, 'l', ESC "[?" #number "h"}
+#define USUALLY_OFF(number)               \
+    {                                     \
+        number, 'h', ESC "[?" #number "l" \
+    }
+#define USUALLY_ON(number)                \
+    {                                     \
+        number, 'l', ESC "[?" #number "h" \
+    }
 
 enum {
     IN_TEXT,
@@ -23,15 +29,9 @@ static const struct {
     const char *undo;
 } modes[] = {
     /* The alternate screen. */
-    USUALLY_OFF(1049),
-    USUALLY_OFF(1047),
-    USUALLY_OFF(47),
+    USUALLY_OFF(1049), USUALLY_OFF(1047), USUALLY_OFF(47),
     /* Reports of the mouse and the focus. */
-    USUALLY_OFF(1000),
-    USUALLY_OFF(1002),
-    USUALLY_OFF(1003),
-    USUALLY_OFF(1004),
-    USUALLY_OFF(1006),
+    USUALLY_OFF(1000), USUALLY_OFF(1002), USUALLY_OFF(1003), USUALLY_OFF(1004), USUALLY_OFF(1006),
     USUALLY_OFF(2004), /* bracketed paste */
     USUALLY_OFF(1),    /* application cursor keys */
     USUALLY_ON(7),     /* wrapping */

@@ -3,8 +3,8 @@
 
 #include "verbs/verb_fn.h"
 
-#define TERMINALS_OPTIONS(X)                                                 \
-    X(INTERACTIVE, "interactive", 'i', NULL, "forward standard input")       \
+#define TERMINALS_OPTIONS(X)                                           \
+    X(INTERACTIVE, "interactive", 'i', NULL, "forward standard input") \
     X(TTY, "tty", 't', NULL, "give the command a terminal; use it with -i")
 
 /* commands.c */

@@ -13,9 +13,9 @@ static void escapes_count_only_at_the_start_of_a_line(UNUSED void **state)
         const char *typed, *passed;
         enum escape_request request;
     } cases[] = {
-        {"~.x", "", ESCAPE_DISCONNECT},    {"ls\r~.", "ls\r", ESCAPE_DISCONNECT},
-        {"\n~d", "\n", ESCAPE_DETACH},     {"cd ~.", "cd ~.", ESCAPE_NONE},
-        {"~~.", "~.", ESCAPE_NONE},        {"~/bin", "~/bin", ESCAPE_NONE},
+        {"~.x", "", ESCAPE_DISCONNECT},      {"ls\r~.", "ls\r", ESCAPE_DISCONNECT},
+        {"\n~d", "\n", ESCAPE_DETACH},       {"cd ~.", "cd ~.", ESCAPE_NONE},
+        {"~~.", "~.", ESCAPE_NONE},          {"~/bin", "~/bin", ESCAPE_NONE},
         {"~\r~.", "~\r", ESCAPE_DISCONNECT},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
