@@ -23,9 +23,17 @@ bool hop_ends_field(const struct http_head *head, const char *name)
 {
     /* Some servers read '_' in a name as '-'. */
     static const char *const always[] = {
-        "connection", "content-length",   "content_length", "http2-settings",
-        "keep-alive", "proxy-connection", "te",             "trailer",
-        "upgrade",    "transfer-encoding", "transfer_encoding",
+        "connection",
+        "content-length",
+        "content_length",
+        "http2-settings",
+        "keep-alive",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "upgrade",
+        "transfer-encoding",
+        "transfer_encoding",
     };
     for (size_t i = 0; i < ARRAY_LEN(always); i++)
         if (strcasecmp(name, always[i]) == 0)

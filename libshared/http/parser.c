@@ -327,7 +327,8 @@ ssize_t http_parse_head(struct http_parser *parser, const char *data, size_t len
                          HTTP_HEADERS_MAX);
     if (used < 0)
         return used;
-    if ((size_t)used != head_length || !parser->in_body || !(parser->head.target || parser->is_response))
+    if ((size_t)used != head_length || !parser->in_body ||
+        !(parser->head.target || parser->is_response))
         return malformed(parser, err, "its head is ambiguous");
 
     split_head(parser);

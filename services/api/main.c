@@ -35,7 +35,8 @@ static void raise_descriptor_limit(void)
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
         return;
     /* A stream that is watched for its end costs a second descriptor. */
-    rlim_t needed = 2 * connections_per_listener() + (size_t)settings.api_max_streams + SPARE_DESCRIPTORS;
+    rlim_t needed =
+        2 * connections_per_listener() + (size_t)settings.api_max_streams + SPARE_DESCRIPTORS;
     struct rlimit enough = {MAX(limit.rlim_cur, needed), MAX(limit.rlim_max, needed)};
     if (setrlimit(RLIMIT_NOFILE, &enough) == 0)
         return;

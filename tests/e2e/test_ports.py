@@ -129,7 +129,12 @@ def test_the_host_can_be_rewritten(stack, box):
 def test_replies_of_every_framing_share_one_connection(door):
     cases = [
         ("GET", b"HTTP/1.0 200 X\r\n\r\nuntil the end", 200, b"until the end"),
-        ("GET", b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n", 200, b"a"),
+        (
+            "GET",
+            b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
+            200,
+            b"a",
+        ),
         ("HEAD", b"HTTP/1.1 200 X\r\nContent-Length: 9\r\n\r\n", 200, b""),
         ("GET", b"HTTP/1.1 304 X\r\nContent-Length: 9\r\n\r\n", 304, b""),
         ("GET", b"HTTP/1.1 103 X\r\nLink: a\r\n\r\nHTTP/1.1 204\r\n\r\n", 204, b""),

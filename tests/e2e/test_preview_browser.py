@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 import pytest
 import websockets.sync.client
 
+from conftest import managed_stack
 from files_support import Files
 from harness import BUILD_DIR, eventually
 from ports_support import TIMEOUT_S, new_link, revoke_link, session_door
@@ -95,18 +96,16 @@ class Debugger:
 
 
 @pytest.fixture(scope="module")
-def clients():
+def guest(tmp_path_factory):
     if not (CLIENTS / "seed.ext4").exists() or not (CLIENTS / "vite/node_modules").exists():
         pytest.skip(f"browsers were NOT tested; run deploy/guest/build-client-images {CLIENTS}")
-
-
-@pytest.fixture
-def guest(clients, new_stack, tmp_path):
+    images = tmp_path_factory.mktemp("images")
     for image in (BUILD_DIR / "guest").iterdir():
-        (tmp_path / image.name).symlink_to(image)
-    (tmp_path / "clients.ext4").symlink_to(CLIENTS / "seed.ext4")
-    api = new_stack({"SPACE_IMAGE_DIR": tmp_path}).api
-    return Files(api, api.create(template="clients", resources={"memory_mib": 1024}))
+        (images / image.name).symlink_to(image)
+    (images / "clients.ext4").symlink_to(CLIENTS / "seed.ext4")
+    with managed_stack({"SPACE_IMAGE_DIR": images}) as stack:
+        stack.up()
+        yield Files(stack.api, stack.api.create(template="clients", resources={"memory_mib": 1024}))
 
 
 @pytest.fixture

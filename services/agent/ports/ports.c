@@ -41,8 +41,9 @@ static int connect_to(const char *ip, uint16_t port, struct error *err)
     if (fd < 0)
         return error_errno(err, errno, "open a socket");
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    int r = io_connect_socket(fd, is_v6 ? (struct sockaddr *)&v6 : (struct sockaddr *)&v4,
-                              is_v6 ? sizeof(v6) : sizeof(v4), deadline_in(CONNECT_TIMEOUT_MS), err);
+    int r =
+        io_connect_socket(fd, is_v6 ? (struct sockaddr *)&v6 : (struct sockaddr *)&v4,
+                          is_v6 ? sizeof(v6) : sizeof(v4), deadline_in(CONNECT_TIMEOUT_MS), err);
     return r < 0 ? r : take_fd(&fd);
 }
 
@@ -68,7 +69,8 @@ static int send_outcome(int link_fd, Guest__PortOutcome outcome, struct error *e
     return frame_write(link_fd, &reply, deadline_in(REPLY_TIMEOUT_MS), err);
 }
 
-/* A host that goes resets the link, which only a reader of it is told. The others look now and then. */
+/* A host that goes resets the link, which only a reader of it is told. The others look now and
+ * then. */
 static bool is_lost(int link_fd)
 {
     struct tcp_info info;
@@ -89,8 +91,8 @@ static bool wait_for(const struct direction *direction, int fd, int events, bool
 static bool drain_pipe(const struct direction *direction, ssize_t held)
 {
     while (held > 0) {
-        ssize_t sent = splice(direction->pipe_out, NULL, direction->to, NULL, (size_t)held,
-                              SPLICE_F_NONBLOCK);
+        ssize_t sent =
+            splice(direction->pipe_out, NULL, direction->to, NULL, (size_t)held, SPLICE_F_NONBLOCK);
         if (sent > 0)
             held -= sent;
         else if (sent == 0 || errno != EAGAIN ||
@@ -100,7 +102,8 @@ static bool drain_pipe(const struct direction *direction, ssize_t held)
     return true;
 }
 
-/* Waiting before each read gives the other calls their turn. Returns whether the end was orderly. */
+/* Waiting before each read gives the other calls their turn. Returns whether the end was orderly.
+ */
 static bool pump(const struct direction *direction)
 {
     bool is_inbound = direction->from == direction->link_fd;

@@ -9,11 +9,11 @@
 #define LIST_MAX 1000
 
 /* Nothing has to be set up on a node, so a change is applied when it commits. */
-#define EXPOSURE_JSON                                                                              \
-    "json_build_object('port', e.port, 'protocol', e.protocol, 'visibility', e.visibility, "       \
-    "  'desired_state', CASE WHEN e.is_open THEN 'open' ELSE 'closed' END, "                       \
-    "  'apply_state', 'applied', 'last_error', NULL, 'last_bridge_status', NULL, "                 \
-    "  'last_applied_bridge_generation', NULL, 'last_observed_at', NULL, "                         \
+#define EXPOSURE_JSON                                                                        \
+    "json_build_object('port', e.port, 'protocol', e.protocol, 'visibility', e.visibility, " \
+    "  'desired_state', CASE WHEN e.is_open THEN 'open' ELSE 'closed' END, "                 \
+    "  'apply_state', 'applied', 'last_error', NULL, 'last_bridge_status', NULL, "           \
+    "  'last_applied_bridge_generation', NULL, 'last_observed_at', NULL, "                   \
     "  'created_at', rfc3339(e.created_at), 'updated_at', rfc3339(e.updated_at))"
 
 int exposure_set(const char *org_id, const char *sandbox_id, const struct exposure_spec *spec,
@@ -39,12 +39,12 @@ int exposure_set(const char *org_id, const char *sandbox_id, const struct exposu
 
 int exposure_list(const char *org_id, const char *sandbox_id, json_t **ret, struct error *err)
 {
-    return core_query_json(
-        "SELECT (SELECT coalesce(json_agg(" EXPOSURE_JSON " ORDER BY port), '[]') "
-        "        FROM (SELECT * FROM port_exposures WHERE sandbox_id = s.id "
-        "              ORDER BY is_open DESC, updated_at DESC LIMIT $3) e) "
-        "FROM sandboxes s WHERE org_id = $1 AND id = $2 AND state <> 'deleted'",
-        DB_ARGS(org_id, sandbox_id, DB_INT(LIST_MAX)), "sandbox", ret, err);
+    return core_query_json("SELECT (SELECT coalesce(json_agg(" EXPOSURE_JSON
+                           " ORDER BY port), '[]') "
+                           "        FROM (SELECT * FROM port_exposures WHERE sandbox_id = s.id "
+                           "              ORDER BY is_open DESC, updated_at DESC LIMIT $3) e) "
+                           "FROM sandboxes s WHERE org_id = $1 AND id = $2 AND state <> 'deleted'",
+                           DB_ARGS(org_id, sandbox_id, DB_INT(LIST_MAX)), "sandbox", ret, err);
 }
 
 int exposure_closed(struct error *err, int port)

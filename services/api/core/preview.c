@@ -9,12 +9,12 @@
 #include <openssl/crypto.h>
 #include <string.h>
 
-#define PREVIEW_COLUMNS                                                                          \
-    "p.id, p.sandbox_id, p.port, p.label, p.cookie_hash, p.host_header, p.wakes, "               \
+#define PREVIEW_COLUMNS                                                                            \
+    "p.id, p.sandbox_id, p.port, p.label, p.cookie_hash, p.host_header, p.wakes, "                 \
     "CASE WHEN p.revoked_at IS NOT NULL THEN 'revoked' WHEN p.expires_at <= now() THEN 'expired' " \
-    "     ELSE 'active' END AS state, rfc3339(p.created_at) AS created_at, "                     \
+    "     ELSE 'active' END AS state, rfc3339(p.created_at) AS created_at, "                       \
     "rfc3339(p.expires_at) AS expires_at, rfc3339(p.revoked_at) AS revoked_at "
-#define THE_PREVIEW                                                                          \
+#define THE_PREVIEW                                                                         \
     "p.id = $3 AND p.sandbox_id = (SELECT id FROM sandboxes WHERE org_id = $1 AND id = $2 " \
     "                              AND state <> 'deleted') "
 
@@ -127,13 +127,12 @@ struct preview preview_at(const PGresult *rows, int row)
 
 int preview_find(const char *label, PGresult **ret, struct error *err)
 {
-    return query_preview(
-        "SELECT " PREVIEW_COLUMNS ", b.org_id, b.state = 'running' AS is_running, "
-        "  port_is_closed(b.id, p.port) AS is_closed, "
-        "  ceil(extract(epoch FROM p.expires_at - now()))::bigint AS seconds_left "
-        "FROM previews p JOIN sandboxes b ON b.id = p.sandbox_id "
-        "WHERE label = $1 AND b.state <> 'deleted'",
-        DB_ARGS(label), ret, err);
+    return query_preview("SELECT " PREVIEW_COLUMNS ", b.org_id, b.state = 'running' AS is_running, "
+                         "  port_is_closed(b.id, p.port) AS is_closed, "
+                         "  ceil(extract(epoch FROM p.expires_at - now()))::bigint AS seconds_left "
+                         "FROM previews p JOIN sandboxes b ON b.id = p.sandbox_id "
+                         "WHERE label = $1 AND b.state <> 'deleted'",
+                         DB_ARGS(label), ret, err);
 }
 
 bool preview_takes_cookie(const PGresult *found, const char *cookie)
@@ -156,8 +155,8 @@ int preview_connect(const PGresult *found, struct tunnel **ret, struct error *er
     if (db_bool(found, 0, "is_closed"))
         return exposure_closed(err, preview.port);
     if (preview.wakes && !db_bool(found, 0, "is_running")) {
-        int r = core_query("SELECT WHERE wake_for_preview($1)", DB_ARGS(preview.sandbox_id), NULL,
-                           err);
+        int r =
+            core_query("SELECT WHERE wake_for_preview($1)", DB_ARGS(preview.sandbox_id), NULL, err);
         if (r < 0)
             return r;
         if (r > 0)

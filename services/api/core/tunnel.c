@@ -158,8 +158,8 @@ ssize_t tunnel_read(struct tunnel *tunnel, struct buf *out, struct error *err)
     if (count <= 0)
         return count;
     buf_commit(out, (size_t)count);
-    tunnel->read_size =
-        (size_t)count == size ? MIN(4 * size, READ_MAX) : MIN(size, MAX(4 * (size_t)count, READ_MIN));
+    tunnel->read_size = (size_t)count == size ? MIN(4 * size, READ_MAX)
+                                              : MIN(size, MAX(4 * (size_t)count, READ_MIN));
     metric_add(&bytes, (double)count, "out");
     return count;
 }

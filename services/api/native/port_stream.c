@@ -38,8 +38,8 @@ static bool answer_text(struct stream *stream, const struct buf *text)
     }
     error_fill(&err, ERR_INVALID, "",
                "a TCP session takes binary frames, and close_stdin, heartbeat and close");
-    outlet_add_error(outlet, frame.type == FRAME_ATTACH ? "already_attached" : "input_not_supported",
-                     &err);
+    outlet_add_error(outlet,
+                     frame.type == FRAME_ATTACH ? "already_attached" : "input_not_supported", &err);
     return true;
 }
 

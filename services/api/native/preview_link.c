@@ -54,7 +54,8 @@ char *preview_link_origin(const struct preview_base *base, const char *label)
 bool preview_link_label(const struct preview_base *base, const char *host,
                         char label[PREVIEW_LABEL_LENGTH + 1])
 {
-    if (strspn(host, TEXT_HEX "ABCDEF") != PREVIEW_LABEL_LENGTH || host[PREVIEW_LABEL_LENGTH] != '.')
+    if (strspn(host, TEXT_HEX "ABCDEF") != PREVIEW_LABEL_LENGTH ||
+        host[PREVIEW_LABEL_LENGTH] != '.')
         return false;
     const char *rest = host + PREVIEW_LABEL_LENGTH + 1;
     if (strncasecmp(rest, base->domain, strlen(base->domain)) != 0)

@@ -99,19 +99,21 @@ static void add_own_headers(struct http_exchange *exchange)
     http_add_header(exchange, "X-Content-Type-Options", "nosniff");
 }
 
-/* `cookie` may be NULL. The host is spelled out, so that a path such as "//a" leads nowhere else. */
+/* `cookie` may be NULL. The host is spelled out, so that a path such as "//a" leads nowhere else.
+ */
 static void send_on(struct http_exchange *exchange, const char *target, const char *cookie,
                     int64_t lifetime_s)
 {
     bool is_secure = text_equal(base.scheme, "https");
     if (cookie) {
-        AUTO_FREE char *header = xasprintf(
-            "%s=%s; Path=/; Max-Age=%" PRId64 "; HttpOnly; SameSite=Lax%s",
-            is_secure ? PREVIEW_SECURE_COOKIE : PREVIEW_COOKIE, cookie, lifetime_s,
-            is_secure ? "; Secure" : "");
+        AUTO_FREE char *header =
+            xasprintf("%s=%s; Path=/; Max-Age=%" PRId64 "; HttpOnly; SameSite=Lax%s",
+                      is_secure ? PREVIEW_SECURE_COOKIE : PREVIEW_COOKIE, cookie, lifetime_s,
+                      is_secure ? "; Secure" : "");
         http_add_header(exchange, "Set-Cookie", header);
     }
-    AUTO_FREE char *url = xasprintf("%s://%s%s", base.scheme, http_header(exchange, "host"), target);
+    AUTO_FREE char *url =
+        xasprintf("%s://%s%s", base.scheme, http_header(exchange, "host"), target);
     http_add_header(exchange, "Location", url);
     add_own_headers(exchange);
     http_respond(exchange, 303, NULL, NULL, 0);
@@ -136,9 +138,10 @@ static int pass_on(struct http_exchange *exchange, const PGresult *found, const 
         return error_set(err, ERR_INVALID, "a token in the URL must be the parameter `%s`",
                          PREVIEW_TOKEN_PARAMETER);
     if (!preview.is_public && http_header(exchange, "service-worker"))
-        return error_set(err, ERR_FORBIDDEN,
-                         "a private preview cannot have a service worker, which would see the token "
-                         "when the link is next opened");
+        return error_set(
+            err, ERR_FORBIDDEN,
+            "a private preview cannot have a service worker, which would see the token "
+            "when the link is next opened");
     AUTO_TUNNEL struct tunnel *tunnel = NULL;
     if (preview_connect(found, &tunnel, err) < 0)
         return error_failure(err->code);

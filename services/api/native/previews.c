@@ -20,10 +20,10 @@ static json_t *render_preview(struct preview preview, const char *token)
     return json_pack("{s:o, s:o, s:i, s:s, s:s, s:s, s:o?, s:O?, s:s?, s:b, s:s, s:s, s:s?}", "id",
                      id_json(PREVIEW_PREFIX, preview.id), "sandbox_id",
                      id_json(SANDBOX_PREFIX, preview.sandbox_id), "port", preview.port, "state",
-                     preview.state, "visibility", preview.is_public ? "public" : "private", "origin",
-                     origin, "url", url, "token", secret, "host_header", preview.host_header, "wake",
-                     preview.wakes, "created_at", preview.created_at, "expires_at",
-                     preview.expires_at, "revoked_at", preview.revoked_at);
+                     preview.state, "visibility", preview.is_public ? "public" : "private",
+                     "origin", origin, "url", url, "token", secret, "host_header",
+                     preview.host_header, "wake", preview.wakes, "created_at", preview.created_at,
+                     "expires_at", preview.expires_at, "revoked_at", preview.revoked_at);
 }
 
 /* A link lets people in who have no account, so the audit log tells who made it. */
@@ -49,9 +49,9 @@ int create_preview(struct call *call, struct error *err)
         return ERR_INVALID;
     if (spec.is_public && !settings.preview_public)
         return error_set(err, ERR_FORBIDDEN, "the operator has turned public preview links off");
-    struct idempotency idempotency = call_idempotency(
-        call, json_pack("[i, I, b, b, s?]", spec.port, (json_int_t)spec.lifetime_s, spec.is_public,
-                        spec.wakes, spec.host_header));
+    struct idempotency idempotency =
+        call_idempotency(call, json_pack("[i, I, b, b, s?]", spec.port, (json_int_t)spec.lifetime_s,
+                                         spec.is_public, spec.wakes, spec.host_header));
     char token[SECRET_SIZE];
     AUTO_ROWS PGresult *rows = NULL;
     int r = preview_create(call->org_id, call->sandbox_id, &spec, &idempotency, token, &rows, err);

@@ -133,7 +133,8 @@ static int read_content(struct proxy *proxy, struct buf *out, struct error *err)
         return parse_content(proxy, out, err);
     if (count < 0)
         return (int)count;
-    return http_parser_head(proxy->parser)->ends_at_close ? 1 : bad_reply(err, "its reply broke off");
+    return http_parser_head(proxy->parser)->ends_at_close ? 1
+                                                          : bad_reply(err, "its reply broke off");
 }
 
 static void stream_reply(struct proxy *proxy)
@@ -195,7 +196,8 @@ static void send_upgraded(void *arg)
         coro_cancel(proxy->handler);
 }
 
-/* A browser fails a handshake that picks none of its subprotocols, though it offered just a token. */
+/* A browser fails a handshake that picks none of its subprotocols, though it offered just a token.
+ */
 static void echo_token_protocol(const struct proxy *proxy)
 {
     const char *offer = http_header(proxy->exchange, "sec-websocket-protocol");
@@ -251,8 +253,8 @@ int proxy_exchange(struct http_exchange *exchange, struct tunnel *tunnel,
     int r = read_final_head(&proxy, err);
     if (r < 0 && proxy.client_failure.code)
         return error_reason(err, ERR_INVALID,
-                            proxy.client_failure.code == ERR_TIMEOUT ? REASON_STATUS(408) : "", "%s",
-                            proxy.client_failure.message);
+                            proxy.client_failure.code == ERR_TIMEOUT ? REASON_STATUS(408) : "",
+                            "%s", proxy.client_failure.message);
     if (r < 0 && tunnel_withdrawal(tunnel))
         return error_set(err, ERR_FORBIDDEN, "access to the port has ended");
     if (r < 0)

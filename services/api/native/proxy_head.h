@@ -1,5 +1,6 @@
 /* The heads of messages to and from a server in a guest, written afresh. No token or cookie of ours
- * goes in, and nothing comes out that would reach beyond the server's own origin. It does no I/O. */
+ * goes in, and nothing comes out that would reach beyond the server's own origin. It does no I/O.
+ */
 #pragma once
 
 #include "http/parser.h"

@@ -22,9 +22,9 @@ static void the_setting_gives_the_origin(UNUSED void **state)
         {"http://localhost:443", "[::1]:1", "http://L.localhost:443"},
     };
     static const char *const refused[] = {
-        "example.test",        "https://",         "https://*.example.test", "http://127.0.0.1",
-        "http://a.test/path",  "http://a.test:0",  "http://a.test:65536",    "http://a..test",
-        "http://user@a.test",  "ftp://a.test",     "http://[::1]",           " ",
+        "example.test",       "https://",        "https://*.example.test", "http://127.0.0.1",
+        "http://a.test/path", "http://a.test:0", "http://a.test:65536",    "http://a..test",
+        "http://user@a.test", "ftp://a.test",    "http://[::1]",           " ",
     };
     struct preview_base base;
     struct error err;
@@ -60,10 +60,15 @@ static void only_a_label_right_under_the_domain_is_a_link(UNUSED void **state)
 
 static void no_arrangement_of_headers_lets_a_secret_through(UNUSED void **state)
 {
-    static const char *const names[] = {"Cookie",        "cookie", "Referer", "X-Other",
-                                        "Authorization", "Origin", "Sec-WebSocket-Protocol"};
-    static const char *const tokens[] = {
-        "dpt_" SECRET, "pvt_" SECRET, "dpt_", "a=b", ";", ",", " ", "http://h/?x=", "Bearer "};
+    static const char *const names[] = {"Cookie",
+                                        "cookie",
+                                        "Referer",
+                                        "X-Other",
+                                        "Authorization",
+                                        "Origin",
+                                        "Sec-WebSocket-Protocol"};
+    static const char *const tokens[] = {"dpt_" SECRET, "pvt_" SECRET,  "dpt_",   "a=b", ";", ",",
+                                         " ",           "http://h/?x=", "Bearer "};
     static const char *const cookies[] = {";" PREVIEW_COOKIE "=" SECRET ";",
                                           ";\t" PREVIEW_SECURE_COOKIE " =" SECRET ";"};
     uint64_t seed = 7;
@@ -76,7 +81,8 @@ static void no_arrangement_of_headers_lets_a_secret_through(UNUSED void **state)
                 buf_puts(&values[i], name < 2 && random_below(&seed, 3) == 0
                                          ? cookies[random_below(&seed, ARRAY_LEN(cookies))]
                                          : tokens[random_below(&seed, ARRAY_LEN(tokens))]);
-            head.fields[head.field_count++] = (struct http_field){names[name], buf_text(&values[i])};
+            head.fields[head.field_count++] =
+                (struct http_field){names[name], buf_text(&values[i])};
         }
         head.fields[head.field_count++] = (struct http_field){"X-Kept", "dpt_short"};
         struct proxy_terms terms = {"/", "http", "h", "", "", round % 2 ? "l" : NULL, false, true};

@@ -3,12 +3,12 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "client/reply.h"
-#include "json/json.h"
 #include "verbs/forward_link.h"
 #include "verbs/port_spec.h"
 #include "verbs/print.h"
 #include "verbs/signals.h"
 #include "verbs/verbs.h"
+#include "json/json.h"
 
 #include <errno.h>
 #include <netdb.h>

@@ -139,6 +139,7 @@ int forward_link_run(struct client *client, const char *url, const char *token, 
     if (result == 0)
         linger(&link, stop_fd);
     else
-        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
     return result;
 }

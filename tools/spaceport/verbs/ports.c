@@ -1,11 +1,11 @@
 /* Preview links, and opening and closing ports. */
 #include "base/text.h"
 #include "client/reply.h"
-#include "json/json.h"
 #include "verbs/port_spec.h"
 #include "verbs/print.h"
 #include "verbs/request.h"
 #include "verbs/verbs.h"
+#include "json/json.h"
 
 #include <string.h>
 
