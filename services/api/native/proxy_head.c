@@ -120,7 +120,7 @@ static char *request_value(const struct http_head *request, const struct http_fi
     static const char *const ours[] = {"host", "expect", "forwarded", "proxy-authorization", NULL};
     const char *name = field->name, *value = field->value;
     if (hop_ends_field(request, name) || is_among(name, ours) || starts_with(name, "x-space-") ||
-        starts_with(name, "x-forwarded-"))
+        starts_with(name, "x-forwarded-") || proxy_holds_token(name))
         return NULL;
     if (strcasecmp(name, "cookie") == 0)
         return list_without(value, ";", is_our_cookie);
