@@ -94,6 +94,9 @@ def test_only_the_sessions_own_token_opens_it(stack, box, door):
     key = {"Authorization": f"Bearer {stack.token}"}
     nested_error(door.request("/", headers=key), 400, "invalid_request")
     nested_error(door.request(f"/?anything={token}"), 400, "invalid_request")
+    path = f"/v1/sandboxes/{box}/sessions/{door.record['id']}:renew"
+    renewed = stack.api.request("POST", path).expect(200)["attach"]["token"]
+    assert door.seen(headers={"Authorization": f"Bearer {renewed}"})
 
     command = stack.api.command(box, ["true"])
     door.prefix = f"/v1/sessions/{command['session_id']}/proxy"
