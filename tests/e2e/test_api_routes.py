@@ -143,7 +143,8 @@ def test_the_openapi_documents_list_what_is_served(stack):
         assert document["openapi"].startswith("3.1")
         paths = document["paths"]
         assert {f"{m.upper()} {path}" for path in paths for m in paths[path]} == set(routes)
-        assert all(f"`{route}`" in guide for route in routes)
+        for route in routes:
+            assert re.sub(r"\w+ (.*)\{rest\}", r"* \1*", f"`{route}`") in guide
 
 
 def test_each_served_route_is_there(stack):

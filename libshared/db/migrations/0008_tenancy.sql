@@ -123,39 +123,56 @@ END $$;
 CREATE TYPE amounts AS (sandboxes bigint, vcpus bigint, memory_mib bigint, storage_mib bigint,
                         snapshots bigint);
 
--- What a sandbox holds or may come to hold through its open operations, and one more if `new_verb`
--- is given. A suspended sandbox keeps its vCPUs and memory, so that no wake fails over a quota.
+-- What a sandbox holds if these verbs are to come, which may give it up to this size. A suspended
+-- one keeps its vCPUs and memory, so that no wake fails over a quota.
+CREATE FUNCTION held_by(s sandboxes, verbs text[], new_vcpus integer, new_memory_mib integer)
+RETURNS SETOF amounts LANGUAGE sql STABLE AS $$
+    SELECT counts::integer::bigint,
+           CASE WHEN runs THEN greatest(s.vcpus, (s.requested_resources->>'vcpus')::integer, new_vcpus)
+                ELSE 0 END::bigint,
+           CASE WHEN runs THEN greatest(s.memory_mib, (s.requested_resources->>'memory_mib')::integer,
+                                        new_memory_mib) ELSE 0 END::bigint,
+           CASE WHEN counts OR s.runtime IS NOT NULL THEN s.disk_mib ELSE 0 END::bigint, 0::bigint
+    FROM (SELECT s.state <> 'failed' OR verbs && '{stop,kill,rollback}',
+                 s.state NOT IN ('stopped', 'failed') OR verbs && '{start,rollback}')
+        AS flags (counts, runs)
+$$;
+
+-- The same with its open operations, and one more if `new_verb` is given.
 CREATE FUNCTION reserved_by(s sandboxes, new_verb text, new_args jsonb) RETURNS SETOF amounts
 LANGUAGE sql STABLE AS $$
-    SELECT counts::integer::bigint,
-           (runs::integer * greatest(s.vcpus, (s.requested_resources->>'vcpus')::bigint,
-                                     coming.vcpus, earlier.vcpus))::bigint,
-           (runs::integer * greatest(s.memory_mib, (s.requested_resources->>'memory_mib')::bigint,
-                                     coming.memory_mib, earlier.memory_mib))::bigint,
-           ((counts OR s.runtime IS NOT NULL)::integer * s.disk_mib)::bigint, 0::bigint
-    FROM (SELECT array_agg(verb) AS verbs, max((args->'resources'->>'vcpus')::bigint) AS vcpus,
-                 max((args->'resources'->>'memory_mib')::bigint) AS memory_mib
+    SELECT held.*
+    FROM (SELECT array_agg(verb) AS verbs, max((args->'resources'->>'vcpus')::integer) AS vcpus,
+                 max((args->'resources'->>'memory_mib')::integer) AS memory_mib
           FROM (SELECT verb, args FROM operations WHERE sandbox_id = s.id AND completed_at IS NULL
                 UNION ALL SELECT new_verb, new_args) o) coming,
          LATERAL (SELECT max(c.vcpus) AS vcpus, max(c.memory_mib) AS memory_mib FROM captures c
                   WHERE 'rollback' = ANY (verbs) AND c.id = ANY (
                       ARRAY(SELECT capture_id FROM snapshots WHERE sandbox_id = s.id)
                       || ARRAY[s.capture_id, s.fallback_capture_id])) earlier,
-         LATERAL (SELECT s.state <> 'failed' OR verbs && '{stop,kill,rollback}',
-                         s.state NOT IN ('stopped', 'failed') OR verbs && '{start,rollback}')
-             AS flags (counts, runs)
+         held_by(s, verbs, greatest(coming.vcpus, earlier.vcpus),
+                 greatest(coming.memory_mib, earlier.memory_mib)) held
 $$;
 
 -- Of the whole organization if `project` is NULL. Until a snapshot is ready it counts as all of its
 -- sandbox's disk and memory.
-CREATE FUNCTION usage_of(org uuid, project uuid) RETURNS amounts LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION usage_of(org uuid, project uuid) RETURNS amounts
+LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     total amounts;
+    -- Few have an operation that can add to what they hold, and only those need a closer look.
+    growing uuid[] := ARRAY(
+        SELECT sandbox_id FROM operations WHERE org_id = org AND completed_at IS NULL
+        AND verb IN ('start', 'stop', 'kill', 'rollback', 'update'));
 BEGIN
     SELECT coalesce(sum(sandboxes), 0), coalesce(sum(vcpus), 0), coalesce(sum(memory_mib), 0),
            coalesce(sum(storage_mib), 0), coalesce(sum(snapshots), 0) INTO total
-    FROM (SELECT r.* FROM sandboxes s, reserved_by(s, NULL, NULL) r
+    FROM (SELECT r.* FROM sandboxes s, held_by(s, '{}', NULL, NULL) r
           WHERE s.org_id = org AND s.state <> 'deleted' AND coalesce(s.project_id = project, true)
+                AND s.id <> ALL (growing)
+          UNION ALL
+          SELECT r.* FROM sandboxes s, reserved_by(s, NULL, NULL) r
+          WHERE s.id = ANY (growing) AND s.state <> 'deleted' AND coalesce(s.project_id = project, true)
           UNION ALL
           SELECT 0, 0, 0,
                  coalesce((SELECT (size_bytes + 1048575) / 1048576 FROM captures WHERE id = n.capture_id),

@@ -107,7 +107,7 @@ int auth_check(const char *secret, const char *surface, const char *project, str
     return 0;
 }
 
-#define CLOSED " AND NOT sees_project($2, project_id)"
+#define IS_OPEN " AND sees_project($2, project_id)"
 
 int auth_check_project(const struct principal *principal, enum resource kind, const char *id,
                        struct error *err)
@@ -116,18 +116,18 @@ int auth_check_project(const struct principal *principal, enum resource kind, co
         const char *name, *sql;
     } kinds[] = {
         [RESOURCE_SANDBOX] = {"sandbox",
-                              "SELECT FROM sandboxes WHERE id = $1 AND org_id = $3" CLOSED},
+                              "SELECT FROM sandboxes WHERE id = $1 AND org_id = $3" IS_OPEN},
         [RESOURCE_OPERATION] = {"operation",
                                 "SELECT FROM operations o JOIN sandboxes s ON s.id = sandbox_id "
-                                "WHERE o.id = $1 AND o.org_id = $3" CLOSED},
+                                "WHERE o.id = $1 AND o.org_id = $3" IS_OPEN},
         [RESOURCE_SNAPSHOT] = {"snapshot",
-                               "SELECT FROM snapshots WHERE id = $1 AND org_id = $3" CLOSED},
+                               "SELECT FROM snapshots WHERE id = $1 AND org_id = $3" IS_OPEN},
     };
     if (!*principal->viewer)
         return 0;
     int r =
         core_query(kinds[kind].sql, DB_ARGS(id, principal->viewer, principal->org_id), NULL, err);
-    return r > 0 ? error_set(err, ERR_NOT_FOUND, "no such %s", kinds[kind].name) : r;
+    return r == 0 ? error_set(err, ERR_NOT_FOUND, "no such %s", kinds[kind].name) : MIN(r, 0);
 }
 
 int auth_describe(const struct principal *principal, json_t **ret, struct error *err)

@@ -58,8 +58,8 @@ enum resource {
     RESOURCE_SNAPSHOT,
 };
 
-/* Fails with ERR_NOT_FOUND, as for one that is missing, if it is in a project that is closed to the
- * caller. That it exists, and in the caller's organization, is left to whoever then uses it. */
+/* Fails with ERR_NOT_FOUND unless it is in a project that is open to the caller. For one who sees
+ * all of their organization it checks nothing, and leaves that to whoever then uses the id. */
 int auth_check_project(const struct principal *principal, enum resource kind, const char *id,
                        struct error *err);
 

@@ -21,8 +21,10 @@ const struct collection admin_users = {{"user", "", "id", "email"}, "users"};
 const struct collection admin_keys = {{"key", "", "id", "name"}, "api-keys"};
 
 /* Without a method it lists. */
-static int call(struct client *client, const char *method, const json_t *body, json_t **ret,
-                struct error *err, const char *format, va_list arguments)
+__attribute__((format(printf, 6, 0))) static int call(struct client *client, const char *method,
+                                                      const json_t *body, json_t **ret,
+                                                      struct error *err, const char *format,
+                                                      va_list arguments)
 {
     AUTO_FREE char *path = NULL;
     if (vasprintf(&path, format, arguments) < 0)
