@@ -33,6 +33,11 @@
 
 #define GUARD_BYTES KIB(64)
 #define SPARE_STACKS_MAX 32
+#define PAGE_BYTES KIB(4)
+#define RED_ZONE_BYTES 128
+/* With fewer coroutines, their stacks are not worth a timer. */
+#define TRIM_FROM_COUNT 256
+#define TRIM_INTERVAL_S 2
 
 struct coro {
     ucontext_t context;
@@ -47,6 +52,8 @@ struct coro {
     struct group *group;
     LIST_ENTRY(coro) group_link;
     TAILQ_ENTRY(coro) ready_link;
+    bool untrimmed; /* it has run since its stack was last trimmed */
+    LIST_ENTRY(coro) untrimmed_link;
 };
 
 struct waiter {
@@ -66,6 +73,9 @@ static struct {
 
     char *spare_stacks[SPARE_STACKS_MAX];
     size_t spare_count;
+    size_t live_count;
+    LIST_HEAD(, coro) untrimmed;
+    struct event trim_timer;
 
     pthread_mutex_t posts_mutex;
     struct loop_post *posts; /* newest first */
@@ -101,6 +111,26 @@ static void stack_free(char *stack)
         loop.spare_stacks[loop.spare_count++] = stack;
     else
         stack_unmap(stack);
+}
+
+/* A stream's coroutines go deep once, to open it, and then wait near the top of their stacks. */
+static void trim_stacks(UNUSED evutil_socket_t fd, UNUSED short what, UNUSED void *arg)
+{
+    for (struct coro *coro; (coro = LIST_FIRST(&loop.untrimmed));) {
+        LIST_REMOVE(coro, untrimmed_link);
+        coro->untrimmed = false;
+        size_t unused = coro->context.uc_mcontext.gregs[REG_RSP] - (uintptr_t)coro->stack;
+        madvise(coro->stack, (unused - RED_ZONE_BYTES) / PAGE_BYTES * PAGE_BYTES, MADV_DONTNEED);
+    }
+}
+
+static void trim_later(struct coro *coro)
+{
+    if (!coro->untrimmed)
+        LIST_INSERT_HEAD(&loop.untrimmed, coro, untrimmed_link);
+    coro->untrimmed = true;
+    if (loop.live_count >= TRIM_FROM_COUNT && !evtimer_pending(&loop.trim_timer, NULL))
+        evtimer_add(&loop.trim_timer, &(struct timeval){.tv_sec = TRIM_INTERVAL_S});
 }
 
 static void make_ready(struct coro *coro)
@@ -146,9 +176,14 @@ static void resume(struct coro *coro)
     swapcontext(&loop.context, &coro->context);
     __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
     loop.current = NULL;
-    if (!coro->done)
+    if (!coro->done) {
+        trim_later(coro);
         return;
+    }
 
+    if (coro->untrimmed)
+        LIST_REMOVE(coro, untrimmed_link);
+    loop.live_count--;
     stack_free(take(&coro->stack));
     waitq_wake_all(&coro->ended);
     if (coro->group) {
@@ -206,6 +241,7 @@ struct coro *coro_start(void (*entry)(void *arg), void *arg)
     coro->entry = entry;
     coro->arg = arg;
     coro->stack = stack_new();
+    loop.live_count++;
     context_init(&coro->context, coro->stack);
     make_ready(coro);
     return coro;
@@ -439,6 +475,7 @@ int loop_run(int (*entry)(void *arg), void *arg)
     struct event posts;
     event_assign(&posts, loop.events, loop.posts_fd, EV_READ | EV_PERSIST, run_posts, NULL);
     event_add(&posts, NULL);
+    evtimer_assign(&loop.trim_timer, loop.events, trim_stacks, NULL);
 
     struct first first = {.entry = entry, .arg = arg};
     struct coro *main_coro = coro_start(run_first, &first);
@@ -457,6 +494,7 @@ int loop_run(int (*entry)(void *arg), void *arg)
 
     offload_shutdown();
     event_del(&posts);
+    event_del(&loop.trim_timer);
     close_fd(&loop.posts_fd);
     event_base_free(take(&loop.events));
     while (loop.spare_count > 0)

@@ -124,17 +124,23 @@ static void consume(struct channel *channel, size_t length)
     channel->offset = channel->length = 0;
 }
 
-ssize_t channel_read(struct channel *channel, void *data, size_t size, int64_t deadline,
-                     struct error *err)
+ssize_t channel_wait(struct channel *channel, int64_t deadline, struct error *err)
 {
-    while (!channel->data) {
-        if (channel->output_ended)
-            return 0;
+    while (!channel->data && !channel->output_ended) {
         int r = receive_piece(channel, deadline, err);
         if (r < 0)
             return r;
     }
-    size_t length = MIN(size, channel->length - channel->offset);
+    return (ssize_t)(channel->length - channel->offset);
+}
+
+ssize_t channel_read(struct channel *channel, void *data, size_t size, int64_t deadline,
+                     struct error *err)
+{
+    ssize_t ready = channel_wait(channel, deadline, err);
+    if (ready <= 0)
+        return ready;
+    size_t length = MIN(size, (size_t)ready);
     memcpy(data, channel->data + channel->offset, length);
     consume(channel, length);
     return (ssize_t)length;

@@ -47,6 +47,8 @@ int channel_send(struct channel *channel, const void *message, int64_t deadline,
 /* Plain bytes. Returns how many were read, or 0 once the agent has ended its side. */
 ssize_t channel_read(struct channel *channel, void *data, size_t size, int64_t deadline,
                      struct error *err);
+/* Returns how many channel_read() can give without waiting, so that no buffer need wait with it. */
+ssize_t channel_wait(struct channel *channel, int64_t deadline, struct error *err);
 int channel_write(struct channel *channel, const void *data, size_t length, int64_t deadline,
                   struct error *err);
 /* The agent reads an end of file; its own side stays open. */
