@@ -12,6 +12,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from api_support import SSE, attach, connect, flat_error, nested_error, replica
 from harness import eventually
+from survival_support import QUICK_MODES, FakeAgent
 from terminals_support import attached, open_socket, write_stdin
 
 
@@ -348,3 +349,16 @@ def test_sockets_without_a_token_are_few_and_short_lived(stack, box):
         answers = [b"".join(iter(lambda peer=peer: peer.recv(4096), b"")) for peer in peers]
     assert sum(b"attach_deadline_exceeded" in answer for answer in answers) == 256
     assert sum(b"too_many_unauthenticated_sockets" in answer for answer in answers) == 4
+
+
+def test_an_old_or_false_agent_gives_a_socket_a_clear_error(stack, sandbox):
+    fake = FakeAgent(stack.api, sandbox)
+    # One that hangs up is tried again, as after a restart.
+    for mode in [*(mode for mode in QUICK_MODES if mode not in ("hangup", "half")), "old"]:
+        fake.behave(mode)
+        with open_socket(stack.api, terminal(stack.api, sandbox)) as socket:
+            socket.close_code()
+        assert socket.types() == ["error", "closed"], mode
+        assert socket.events[0]["status"] == (400 if mode == "old" else 502), socket.events
+        assert "\x1b" not in socket.events[0]["message"]
+    assert "start it again" in socket.events[0]["message"]
