@@ -11,12 +11,12 @@ struct rpc_channel {
 
 /* A unary call is a stream whose one reply is asked for with the request. */
 struct rpc_stream {
+    struct rpc_tag sent; /* first, so that the tag is its stream; unused with only one request */
+    grpc_byte_buffer *request;
+
     grpc_call *call;
     const ProtobufCServiceDescriptor *service;
     const ProtobufCMethodDescriptor *method;
-
-    struct rpc_tag sent; /* unused if there is only one request */
-    grpc_byte_buffer *request;
 
     struct rpc_tag ended; /* the batch that receives the status */
     grpc_metadata_array headers, trailers;
@@ -43,6 +43,11 @@ void rpc_channel_close(struct rpc_channel *channel)
     if (channel)
         grpc_channel_destroy(channel->channel);
     free(channel);
+}
+
+static void on_sent(struct rpc_tag *tag)
+{
+    grpc_byte_buffer_destroy(take(&((struct rpc_stream *)tag)->request));
 }
 
 enum call_kind {
@@ -84,6 +89,7 @@ static struct rpc_stream *start(struct rpc_channel *channel, const char *method,
         {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &stream->reply},
     };
     if (kind == STREAMS_BOTH) {
+        stream->sent.on_complete = on_sent;
         rpc_batch_start(stream->call, ops, 2, &stream->sent);
         rpc_batch_start(stream->call, ops + 3, 2, &stream->ended);
     } else {
@@ -184,7 +190,6 @@ int rpc_stream_write(struct rpc_stream *stream, const void *message, int64_t dea
     if (!stream->sent.ok || !stream->ended.pending)
         return call_error(stream, ERR_CLOSED, "the call has ended", err);
 
-    grpc_byte_buffer_destroy(stream->request);
     stream->request = rpc_pack(message);
     grpc_op op = {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = stream->request};
     rpc_batch_start(stream->call, &op, 1, &stream->sent);
@@ -199,6 +204,12 @@ int rpc_stream_read(struct rpc_stream *stream, void *ret, int64_t deadline, stru
         stream->receiving = true;
     }
     int result = rpc_tag_wait(&stream->received, deadline);
+    if (result == ERR_TIMEOUT) {
+        /* Idle readers come here every second, and formatting takes another page of each stack. */
+        static const struct error quiet = {ERR_TIMEOUT, "", "wait for the next message: timed out"};
+        *err = quiet;
+        return ERR_TIMEOUT;
+    }
     if (result < 0)
         return wait_failed(stream, result, err);
     if (stream->reply) {

@@ -125,7 +125,7 @@ KINDS = {
     "events": Kind("A command's events", command_session, True, 25, 400),
     # A process takes one WebSocket, and a sandbox runs 128 commands.
     "attach": Kind("A command's WebSocket", command_session, False, 1, 125),
-    "tcp": Kind("A TCP connection to a port", port_session, False, 25, 400),
+    "tcp": Kind("A TCP connection to a port", port_session, False, 25, 250),
 }
 
 

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -148,6 +149,46 @@ static int sockets_carry_bulk_time_out_and_tell_of_a_close(UNUSED void *arg)
     return 0;
 }
 
+/* Returns a page of stack that it has used. */
+static __attribute__((noinline, no_sanitize_address)) uintptr_t go_deep(void)
+{
+    volatile char deep[KIB(64)];
+    deep[KIB(8)] = 1;
+    return (uintptr_t)&deep[KIB(8)] & ~(KIB(4) - 1); // NOLINT(*StackAddressEscape)
+}
+
+static void go_deep_then_wait(void *page)
+{
+    volatile char kept[KIB(10)];
+    for (size_t i = 0; i < sizeof(kept); i++)
+        kept[i] = 7;
+    *(uintptr_t *)page = go_deep();
+    coro_sleep(1000000);
+    for (size_t i = 0; i < sizeof(kept); i++)
+        assert_int_equal(kept[i], 7);
+}
+
+static bool is_resident(uintptr_t page)
+{
+    unsigned char state = 0;
+    assert_int_equal(mincore((void *)page, KIB(4), &state), 0); // NOLINT(*int-to-ptr)
+    return state & 1;
+}
+
+static int many_waiting_coroutines_give_back_the_stack_they_left(UNUSED void *arg)
+{
+    static uintptr_t pages[300];
+    struct group group = {0};
+    for (size_t i = 0; i < ARRAY_LEN(pages); i++)
+        group_spawn(&group, go_deep_then_wait, &pages[i]);
+    coro_yield();
+    for (int i = 0; i < 300 && is_resident(pages[0]); i++)
+        coro_sleep(100);
+    assert_false(is_resident(pages[0]));
+    group_stop(&group);
+    return 0;
+}
+
 static void run_in_loop(void **state)
 {
     assert_int_equal(loop_run(*state, NULL), 0);
@@ -166,6 +207,7 @@ int main(void)
         LOOP_TEST(a_lock_excludes_and_loses_no_wakeup),
         LOOP_TEST(stopping_a_group_ends_latecomers_too),
         LOOP_TEST(blocking_work_runs_side_by_side_and_outlasts_a_cancel),
+        LOOP_TEST(many_waiting_coroutines_give_back_the_stack_they_left),
         LOOP_TEST(sockets_carry_bulk_time_out_and_tell_of_a_close),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -82,7 +82,7 @@ void channel_close(struct channel *channel)
 static int stream_failed(int code, struct error *err)
 {
     if (code == ERR_TIMEOUT || code == ERR_CANCELED)
-        return wait_error(err, code, "wait for the sandbox");
+        return code;
     return error_reason(err, ERR_UNAVAILABLE, REASON_NODE_AWAY,
                         "the connection to the sandbox was lost: it was paused, suspended or "
                         "ended, or its node or its agent went away");
