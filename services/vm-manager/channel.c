@@ -143,6 +143,8 @@ int channel_serve(struct rpc_exchange *exchange, struct vm *vm, const Guest__Req
     }
 
     struct relay relay = {.exchange = exchange, .link.is_channel = true};
+    relay.link.is_bulk = request->call_case == GUEST__REQUEST__CALL_FILE ||
+                         request->call_case == GUEST__REQUEST__CALL_PORT;
     metric_add(&open_channels, 1);
     int result = run(&relay, vm, request, err);
     metric_add(&open_channels, -1);

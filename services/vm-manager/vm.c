@@ -19,6 +19,8 @@
 /* A guest that floods its console gets at most a pipe's worth through in this time. */
 #define CONSOLE_PAUSE_MS 100
 #define EXIT_TIMEOUT_MS 10000
+/* A small window doubles what a download costs the guest, and a large one takes megabytes here. */
+#define BULK_LINKS_MAX 8
 #define START_FAILED "vm_start_failed"
 
 METRIC_HISTOGRAM(start_seconds, "space_vm_start_seconds",
@@ -412,7 +414,13 @@ void vm_release(struct vm *vm)
 
 int vm_link_open(struct vm *vm, struct vm_link *link, int64_t deadline, struct error *err)
 {
-    *link = (struct vm_link){.fd = -1, .vm = vm, .is_channel = link->is_channel};
+    size_t bulk_count = 0;
+    const struct vm_link *other;
+    LIST_FOREACH(other, &vm->links, link)
+        bulk_count += other->is_bulk;
+    link->is_bulk &= bulk_count < BULK_LINKS_MAX;
+    link->fd = -1;
+    link->vm = vm;
     vm->references++;
     LIST_INSERT_HEAD(&vm->links, link, link);
 
@@ -428,7 +436,8 @@ int vm_link_open(struct vm *vm, struct vm_link *link, int64_t deadline, struct e
      * keeps little output in flight, so that a reader that drops finds it still in the agent. */
     setsockopt(link->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                sizeof(struct linger));
-    setsockopt(link->fd, SOL_SOCKET, SO_RCVBUF, &(int){KIB(192)}, sizeof(int));
+    if (!link->is_bulk)
+        setsockopt(link->fd, SOL_SOCKET, SO_RCVBUF, &(int){KIB(192)}, sizeof(int));
     struct sockaddr_in agent = {.sin_family = AF_INET, .sin_port = htons(LINK_CONTROL_PORT)};
     inet_pton(AF_INET, LINK_CONTROL_GUEST_IP, &agent.sin_addr);
     return io_connect_socket(link->fd, (struct sockaddr *)&agent, sizeof(agent), deadline, err);

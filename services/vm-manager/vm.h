@@ -25,7 +25,9 @@ struct vm_identity {
 struct vm_link {
     int fd;
     struct vm *vm;
-    bool is_channel; /* set by the owner, before it is opened */
+    /* Set by the owner, before it is opened. */
+    bool is_channel;
+    bool is_bulk; /* its receive buffer may grow; cleared if the VM has too many such */
     bool cut;        /* shut down from here, so its end is not the agent's */
     LIST_ENTRY(vm_link) link;
 };
@@ -98,7 +100,7 @@ uint64_t vm_private_mib(const struct vm *vm);
 /* The VM of that id in the table, or NULL. */
 const struct vm *vm_find(const char *id);
 
-/* Connects to the agent. The link keeps the struct vm valid until vm_link_close(), which is
+/* Connects a new link to the agent. It keeps the struct vm valid until vm_link_close(), which is
  * needed after a failure too. Yields. */
 int vm_link_open(struct vm *vm, struct vm_link *link, int64_t deadline, struct error *err);
 void vm_link_close(struct vm_link *link);

@@ -173,7 +173,7 @@ def test_a_stalled_channel_holds_up_no_other_and_ends_with_a_pause(stack, sandbo
         assert open_channels(stack) == 2
         api.act(sandbox, "pause")
         received = sum(map(len, iter(lambda: stalled.read(1 << 20), b"")))
-        assert received < 16 << 20
+        assert received < 64 << 20
     eventually(lambda: open_channels(stack) == 0)
     api.act(sandbox, "resume")
     # The agent has been told, and has let go of the file.
