@@ -1,4 +1,5 @@
-/* Bytes are spliced through a pipe for each direction, so the agent never copies them. */
+/* Bytes are spliced through a pipe for each direction, so the agent never copies them. A
+ * direction that carries much is widened: it gets large buffers, and is woken for batches. */
 #include "ports/ports.h"
 
 #include "guest/frame.h"
@@ -17,7 +18,11 @@
 #define REPLY_TIMEOUT_MS 30000
 #define FLUSH_STEP_MS 10
 #define CHECK_S 5
-#define SPLICE_BYTES MIB(1)
+#define WIDE_BYTES ((int)MIB(1))
+#define WIDE_MAX 8 /* which bounds the guest's memory in their buffers */
+#define BATCH_BYTES ((int)KIB(256))
+#define BATCH_WAIT_MS 4
+#define FLOWING_BYTES ((ssize_t)KIB(16))
 
 struct direction {
     int from, to;
@@ -25,9 +30,16 @@ struct direction {
     int pipe_out, pipe_in;
     struct coro *other; /* which a failure cancels */
     bool ended;         /* in good order */
+    size_t moved_bytes;
+    bool is_wide, is_batching;
 };
 
-static size_t connection_count;
+static size_t connection_count, wide_count;
+
+static void set_option(int fd, int name, int value)
+{
+    setsockopt(fd, SOL_SOCKET, name, &value, sizeof(value));
+}
 
 static int connect_to(const char *ip, uint16_t port, struct error *err)
 {
@@ -102,20 +114,43 @@ static bool drain_pipe(const struct direction *direction, ssize_t held)
     return true;
 }
 
-/* Waiting before each read gives the other calls their turn. Returns whether the end was orderly.
- */
-static bool pump(const struct direction *direction)
+static void adapt(struct direction *direction, ssize_t moved_bytes)
 {
-    bool is_inbound = direction->from == direction->link_fd;
-    while (wait_for(direction, direction->from, WAIT_READ, is_inbound)) {
-        ssize_t held = splice(direction->from, NULL, direction->pipe_in, NULL, SPLICE_BYTES,
-                              SPLICE_F_NONBLOCK);
+    direction->moved_bytes += (size_t)moved_bytes;
+    if (!direction->is_wide && direction->moved_bytes >= WIDE_BYTES && wide_count < WIDE_MAX) {
+        direction->is_wide = true;
+        wide_count++;
+        fcntl(direction->pipe_in, F_SETPIPE_SZ, WIDE_BYTES);
+        set_option(direction->from, SO_RCVBUFFORCE, WIDE_BYTES);
+        set_option(direction->to, SO_SNDBUFFORCE, WIDE_BYTES);
+    }
+    bool is_batching = direction->is_wide && moved_bytes >= FLOWING_BYTES;
+    if (is_batching != direction->is_batching)
+        set_option(direction->from, SO_RCVLOWAT, is_batching ? BATCH_BYTES : 1);
+    direction->is_batching = is_batching;
+}
+
+/* A splice takes what there is, even if the batch has not filled. */
+static bool wait_for_input(const struct direction *direction)
+{
+    if (direction->is_batching)
+        return coro_wait_fd(direction->from, WAIT_READ, deadline_in(BATCH_WAIT_MS)) != ERR_CANCELED;
+    return wait_for(direction, direction->from, WAIT_READ, direction->from == direction->link_fd);
+}
+
+/* Waiting before each read gives other calls their turn. Returns whether the end was orderly. */
+static bool pump(struct direction *direction)
+{
+    while (wait_for_input(direction)) {
+        ssize_t held =
+            splice(direction->from, NULL, direction->pipe_in, NULL, WIDE_BYTES, SPLICE_F_NONBLOCK);
         if (held == 0) {
             shutdown(direction->to, SHUT_WR);
             return true;
         }
         if (held < 0 ? errno != EAGAIN : !drain_pipe(direction, held))
             return false;
+        adapt(direction, MAX(held, 0));
     }
     return false;
 }
@@ -166,13 +201,14 @@ static int relay(int link_fd, int server_fd, struct error *err)
     if (send_outcome(link_fd, GUEST__PORT_OUTCOME__PORT_OUTCOME_CONNECTED, err) < 0)
         return err->code;
 
-    struct direction inbound = {link_fd, server_fd, link_fd, in[0], in[1], coro_self(), false};
-    struct direction outbound = {server_fd, link_fd, link_fd, out[0], out[1], NULL, false};
+    struct direction inbound = {link_fd, server_fd, link_fd, in[0], in[1], .other = coro_self()};
+    struct direction outbound = {server_fd, link_fd, link_fd, out[0], out[1], .other = NULL};
     struct group group = {0};
     group_spawn(&group, pump_inbound, &inbound);
     if (pump(&outbound))
         outbound.ended = group_wait(&group, NO_DEADLINE) == 0;
     group_stop(&group);
+    wide_count -= (size_t)inbound.is_wide + (size_t)outbound.is_wide;
     if (!inbound.ended || !outbound.ended)
         reset_both(link_fd, server_fd);
     return 0;

@@ -13,9 +13,6 @@
 #define HEED_MS 500
 /* A message on the event bus can be lost. */
 #define RECHECK_MS 30000
-/* Reads grow and shrink with the flow, so that a quiet connection holds little. */
-#define READ_MIN KIB(4)
-#define READ_MAX KIB(256)
 
 METRIC_COUNTER(connections, "space_api_port_connections_total",
                "Connections to sandboxes' ports, by result.", "result");
@@ -30,7 +27,6 @@ struct tunnel {
     struct idle_hold hold;
     struct coro *owner, *guard;
     const char *withdrawal;
-    size_t read_size;
     bool is_counted_here;
 };
 
@@ -107,7 +103,6 @@ int tunnel_open(const struct tunnel_grant *grant, struct tunnel **ret, struct er
     text_copy(tunnel->grant_id, UUID_SIZE, grant->id);
     tunnel->port = grant->port;
     tunnel->is_counted_here = !grant->is_counted;
-    tunnel->read_size = READ_MIN;
     tunnel->owner = coro_self();
     tunnel->guard = coro_start(guard_grant, tunnel);
 
@@ -151,15 +146,15 @@ ssize_t tunnel_read(struct tunnel *tunnel, struct buf *out, struct error *err)
 {
     if (coro_is_canceled())
         return wait_error(err, ERR_CANCELED, "read from the sandbox");
-    size_t size = tunnel->read_size;
-    if (out->length == 0 && out->capacity > 4 * size)
-        buf_free(out);
-    ssize_t count = channel_read(tunnel->channel, buf_reserve(out, size), size, NO_DEADLINE, err);
+    if (out->length == 0)
+        buf_free(out); /* so that a quiet connection holds no buffer */
+    ssize_t count = channel_wait(tunnel->channel, NO_DEADLINE, err);
+    if (count > 0)
+        count = channel_read(tunnel->channel, buf_reserve(out, (size_t)count), (size_t)count,
+                             NO_DEADLINE, err);
     if (count <= 0)
         return count;
     buf_commit(out, (size_t)count);
-    tunnel->read_size = (size_t)count == size ? MIN(4 * size, READ_MAX)
-                                              : MIN(size, MAX(4 * (size_t)count, READ_MIN));
     metric_add(&bytes, (double)count, "out");
     return count;
 }
