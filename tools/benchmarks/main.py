@@ -17,7 +17,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from benchmarks import capture, create, gateway, host, lifecycle, rounds
+from benchmarks import (
+    capture,
+    create,
+    gateway,
+    host,
+    injection,
+    keystroke,
+    lifecycle,
+    rounds,
+    streams,
+    transfer,
+)
 from benchmarks.host import BenchError, say
 from benchmarks.options import Options
 
@@ -38,6 +49,10 @@ SECTIONS: dict[str, Section] = {
     "rounds": rounds,
     "capture": capture,
     "gateway": gateway,
+    "injection": injection,
+    "transfer": transfer,
+    "keystroke": keystroke,
+    "streams": streams,
 }
 
 
