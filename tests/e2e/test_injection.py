@@ -155,8 +155,7 @@ def test_a_fork_or_an_old_snapshot_regains_nothing(stack, origin, secret):
             return [answer[-3:] for answer in curl(stack, sandbox, *both)]
 
         assert statuses(parent) == ["200", "200"]
-        snapshot = api.snapshot(parent, name="before")
-        cleanup.callback(api.request, "DELETE", f"/v1/snapshots/{snapshot}")
+        api.act(parent, "checkpoint", {"name": "before"})
         (child,) = api.fork(parent)
         cleanup.callback(api.delete, child)
         assert statuses(child) == ["403", "200"]

@@ -2,6 +2,9 @@
 
 The set-up is that of the section `gateway`. The origin answers only requests that have the token.
 For the baseline h2load sends it itself, and the policy has no credential rule.
+
+The target is judged under lasting load, after a warm-up. A slower sandbox waits for a commit with
+each request, which the other rows show.
 """
 
 import contextlib
@@ -20,6 +23,8 @@ PROGRAMS = {name: package for name, package in gateway.PROGRAMS.items() if name 
 RUNS, RATIO_MOST = 5, 1.15
 # Until the whole allowance of uses with audit rows of their own is back.
 REST_S = 5
+# Enough to spend that allowance, after which uses are recorded in blocks.
+WARM_UP_REQUESTS = 2000
 RULE = {
     "rule_id": "bench",
     "destination": {"exact_host": origin.NAME, "path_prefix": "/private"},
@@ -33,9 +38,10 @@ POLICIES = {
 }
 
 JUDGED = "requests"
+LASTING = ("requests", "http2_requests")
 LOADS = {
-    "requests": Load("Microseconds a request, 16 connections", "private/small", 200000, 16),
-    "http2_requests": Load("The same, HTTP/2, 16 streams", "private/small", 200000, 1, 16),
+    "requests": Load("Microseconds a request, in blocks, 16 at once", "private/small", 50000, 16),
+    "http2_requests": Load("The same, HTTP/2, 16 streams", "private/small", 50000, 1, 16),
     "itemized": Load("One at a time, each with its audit row", "private/small", 400, 1),
     "connections": Load("A new connection and an audit row each", "private/small", 200, 200),
     "bulk": Load("Microseconds a MiB, one download", "private/large", 2, 1),
@@ -43,18 +49,22 @@ LOADS = {
 
 
 def _compare(
-    load: Load, ours: stack.Stack, sandbox: str, proxy: gateway.Proxy, options: Options
+    key: str, ours: stack.Stack, sandbox: str, proxy: gateway.Proxy, options: Options
 ) -> dict[str, Any]:
+    load = LOADS[key]
     own_token = dataclasses.replace(load, header=f"authorization: Bearer {origin.TOKEN}")
     samples: dict[str, list[float]] = {name: [] for name in POLICIES}
     noisy, rested = 0, time.monotonic() + REST_S
     for _ in range(options.runs or RUNS):
         for name, policy in POLICIES.items():
             ours.client.update(sandbox, network_policy={"mode": "set", "policy": policy})
-            if name == "injected":
+            if name == "injected" and key not in LASTING:
                 time.sleep(max(0, rested - time.monotonic()))
             noisy += not wait_for_quiet(options.patience)
-            samples[name].append(1e6 / proxy.sample(load if name == "injected" else own_token)[0])
+            sent = load if name == "injected" else own_token
+            if key in LASTING:
+                proxy.sample(dataclasses.replace(sent, requests=WARM_UP_REQUESTS))
+            samples[name].append(1e6 / proxy.sample(sent)[0])
         rested = time.monotonic() + REST_S
     medians = {name: report.percentile(taken, 50) for name, taken in samples.items()}
     ratio = medians["injected"] / medians["intercepted"]
@@ -73,7 +83,7 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
         ours.client.post("/v1/credentials", secret)
         for name, load in LOADS.items():
             say(load.title)
-            loads[name] = _compare(load, ours, sandbox, proxy, options)
+            loads[name] = _compare(name, ours, sandbox, proxy, options)
     return {"runs": options.runs or RUNS, "loads": loads}
 
 

@@ -91,6 +91,11 @@ struct credentials *flow_credentials(UNUSED const struct flow *flow)
     return credentials;
 }
 
+bool flow_itemize_use(UNUSED struct flow *flow)
+{
+    return true;
+}
+
 void flow_revoke(UNUSED struct flow *flow, UNUSED const char *name, UNUSED const char *rule,
                  UNUSED const char *reason, UNUSED const char *message)
 {
