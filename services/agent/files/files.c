@@ -23,6 +23,8 @@
 
 #define THREADS_MAX 64
 #define THREAD_STACK_BYTES KIB(512)
+#define WIDE_CALLS_MAX 4
+#define WIDE_BUFFER_BYTES MIB(1) /* the kernel doubles it */
 #define TURN_TIMEOUT_MS 20000
 #define REPLY_TIMEOUT_MS 30000
 
@@ -114,6 +116,10 @@ static int run_on_thread(int fd, const Guest__FileCall *call, struct ledger_entr
         .job = {.call = copy_call(call), .wire.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0), .tally = *tally},
         .record = record,
     };
+    /* A download wakes the guest less often with more in flight. That much of the page cache stays
+     * pinned while its client stands still, so only a few calls get it. */
+    if (files.thread_count < WIDE_CALLS_MAX)
+        setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &(int){WIDE_BUFFER_BYTES}, sizeof(int));
     files.thread_count++;
     int errnum = run->job.wire.fd < 0 ? errno : start_thread(run);
     if (errnum != 0) {
