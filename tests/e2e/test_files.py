@@ -334,7 +334,9 @@ def test_ranges(files, here):
     files.put(path, b"end", append="true").expect(200)
     changed = files.get(path, headers=resume)
     assert (changed.status, changed.body) == (200, data[:2] + b"abc" + data[5:] + b"end")
-    assert "Content-Range" in invalid(files.put(path, b"ab", headers={"Content-Range": "bytes 2-4/*"}))
+    assert "Content-Range" in invalid(
+        files.put(path, b"ab", headers={"Content-Range": "bytes 2-4/*"})
+    )
     for query in ({"mode": "999"}, {"mtime": "soon"}, {"parents": "perhaps"}):
         assert f"`{next(iter(query))}`" in invalid(files.put(path, b"", **query))
 
@@ -452,7 +454,9 @@ def test_an_archive_stays_in_its_directory(files, here):
     assert files.names(here) == ["in", "outside"]
 
     assert "tar stream" in invalid(files.put(here, b"not an archive" * 100, "/tar"))
-    assert "tar stream" in invalid(files.put(here, pack(member("outside", bytes(999)))[:900], "/tar"))
+    assert "tar stream" in invalid(
+        files.put(here, pack(member("outside", bytes(999)))[:900], "/tar")
+    )
     flat_error(files.put(here, pack(member("in")), "/tar"), 409, "conflict")
     assert files.read(f"{here}/outside") == b"kept" and files.names(here) == ["in", "outside"]
 

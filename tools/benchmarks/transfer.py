@@ -111,7 +111,10 @@ def render(results: Mapping[str, Any]) -> str:
     lines = report.heading(results)
     lines.append(report.row(f"MiB/s, medians, {results['size_mib']} MiB", ["ours", "raw", "ratio"]))
     for name, load in results["loads"].items():
-        cells = [*(f"{rate:.0f}" for rate in load["mib_per_second"].values()), f"{load['ratio']:.2f}"]
+        cells = [
+            *(f"{rate:.0f}" for rate in load["mib_per_second"].values()),
+            f"{load['ratio']:.2f}",
+        ]
         note = f"{RATIO_LEAST}: {report.verdict(load['ratio'] >= RATIO_LEAST)}"
         lines.append(report.row(LOADS[name][0], cells, note))
     return "\n".join(lines)

@@ -119,7 +119,8 @@ int draft_open(struct draft *draft, int dir_fd, const char *name, const Guest__F
     draft->sets_mode = !entry->default_mode;
 
     struct statx old;
-    bool exists = inherits && statx(dir_fd, name, AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS, &old) == 0;
+    bool exists =
+        inherits && statx(dir_fd, name, AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS, &old) == 0;
     if (inherits && !exists && errno != ENOENT)
         return fail(draft, errno, err);
     if (exists && !S_ISREG(old.stx_mode))

@@ -22,7 +22,10 @@ struct draft {
     uint64_t written;
 };
 
-#define DRAFT_INIT {.fd = -1, .copy_to_fd = -1, .append_start = -1}
+#define DRAFT_INIT                                     \
+    {                                                  \
+        .fd = -1, .copy_to_fd = -1, .append_start = -1 \
+    }
 
 /* With `inherits`, as a program would write it: the user needs the right to write a file that
  * exists, and it keeps its owner and mode. Without, as tar would: whatever has the name goes. */

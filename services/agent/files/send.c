@@ -28,7 +28,8 @@ static Guest__FileEntry *describe(struct described *out, int dir_fd, const char 
     guest__file_time__init(&out->modified);
     out->modified.seconds = info->st_mtim.tv_sec;
     out->modified.nanoseconds = (uint32_t)info->st_mtim.tv_nsec;
-    ssize_t length = S_ISLNK(info->st_mode) ? readlinkat(dir_fd, name, out->target, PATH_MAX - 1) : 0;
+    ssize_t length =
+        S_ISLNK(info->st_mode) ? readlinkat(dir_fd, name, out->target, PATH_MAX - 1) : 0;
     out->target[MAX(length, 0)] = '\0';
 
     Guest__FileEntry *entry = &out->entry;

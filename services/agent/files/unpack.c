@@ -132,11 +132,11 @@ static int place_node(const struct tree *tree, int dir_fd, const char *name,
     if (*entry->hardlink_target) {
         result = make_hardlink(tree, entry->hardlink_target, dir_fd, temporary);
     } else {
-        result = S_ISLNK(entry->mode)
-                     ? symlinkat(entry->symlink_target, dir_fd, temporary)
-                     : (mkfifoat(dir_fd, temporary, 0600)
-                            ?: fchmodat(dir_fd, temporary, entry->mode & ALLPERMS,
-                                        AT_SYMLINK_NOFOLLOW));
+        result =
+            S_ISLNK(entry->mode)
+                ? symlinkat(entry->symlink_target, dir_fd, temporary)
+                : (mkfifoat(dir_fd, temporary, 0600)
+                       ?: fchmodat(dir_fd, temporary, entry->mode & ALLPERMS, AT_SYMLINK_NOFOLLOW));
         result = result ?: utimensat(dir_fd, temporary, times, AT_SYMLINK_NOFOLLOW);
     }
     int errnum = (result ?: renameat(dir_fd, temporary, dir_fd, name)) < 0 ? errno : 0;

@@ -16,13 +16,6 @@ int file_open(struct call *call, const char *user, Guest__FileCall *file, struct
     return transfer_open(call->org_id, call->sandbox_id, file, ret, err);
 }
 
-int file_result(int result, struct error *err)
-{
-    if (result == ERR_NOT_FOUND && text_equal(err->reason, REASON_NO_SUCH_PATH))
-        text_copy(err->reason, sizeof(err->reason), REASON_NO_PATH);
-    return result;
-}
-
 void file_send(struct call *call, int status, struct transfer *transfer,
                const Guest__FileEntry *entry)
 {

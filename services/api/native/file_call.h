@@ -1,6 +1,7 @@
 /* What the handlers for files share. */
 #pragma once
 
+#include "base/text.h"
 #include "core/transfer.h"
 #include "native/call.h"
 
@@ -12,7 +13,13 @@
 int file_open(struct call *call, const char *user, Guest__FileCall *file, struct transfer **ret,
               struct error *err);
 /* Passes a handler's result on, with a missing path told as the contract has it. */
-int file_result(int result, struct error *err);
+static inline int file_result(int result, struct error *err)
+{
+    if (result == ERR_NOT_FOUND && text_equal(err->reason, REASON_NO_SUCH_PATH))
+        text_copy(err->reason, sizeof(err->reason), REASON_NO_PATH);
+    return result;
+}
+
 /* Responds with the bytes of the entry that was received last. A failure cuts that short. */
 void file_send(struct call *call, int status, struct transfer *transfer,
                const Guest__FileEntry *entry);

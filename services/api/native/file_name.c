@@ -42,10 +42,10 @@ int file_name_from_body(const json_t *body, const char *field, char **ret, struc
 {
     AUTO_FREE char *twin = xasprintf("%s_base64", field);
     json_t *plain, *encoded;
-    if (shape_unpack(body,
-                     MEMBERS({field, JSON_STRING, false, &plain},
-                             {twin, JSON_STRING, false, &encoded}),
-                     err) < 0)
+    if (shape_unpack(
+            body,
+            MEMBERS({field, JSON_STRING, false, &plain}, {twin, JSON_STRING, false, &encoded}),
+            err) < 0)
         return ERR_INVALID;
     return choose(field, json_string_value(plain), json_string_value(encoded), ret, err);
 }

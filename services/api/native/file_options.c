@@ -57,7 +57,8 @@ bool file_parse_time(const char *text, Guest__FileTime *ret)
     char *decimals = copy, *whole = strsep(&decimals, ".");
     uint64_t seconds, fraction = 0;
     if (!text_to_u64(whole, LAST_SECOND_OF_YEAR_9999, &seconds) ||
-        (decimals && (strlen(decimals) > DECIMALS_MAX || !text_to_u64(decimals, BILLION, &fraction))))
+        (decimals &&
+         (strlen(decimals) > DECIMALS_MAX || !text_to_u64(decimals, BILLION, &fraction))))
         return false;
     for (size_t i = decimals ? strlen(decimals) : 0; i < DECIMALS_MAX; i++)
         fraction *= 10;

@@ -45,7 +45,8 @@ static int open_at_path(struct call *call, Guest__FileCall file, struct transfer
 static void make_etag(const Guest__FileEntry *entry, char out[ETAG_SIZE])
 {
     text_format(out, ETAG_SIZE, "\"%" PRIx64 "-%" PRIx64 "-%" PRIx64 ".%" PRIx32 "\"", entry->inode,
-                entry->size_bytes, (uint64_t)entry->modified->seconds, entry->modified->nanoseconds);
+                entry->size_bytes, (uint64_t)entry->modified->seconds,
+                entry->modified->nanoseconds);
 }
 
 static void add_file_headers(struct http_exchange *exchange, const Guest__FileEntry *entry)
@@ -95,7 +96,7 @@ int download_file(struct call *call, struct error *err)
         is_part = false;
         r = open_range(call, NULL, &transfer, &entry, err);
     }
-    if (r < 0)
+    if (r != 0)
         return file_result(r, err);
 
     char text[ETAG_SIZE];
@@ -203,7 +204,7 @@ int upload_file(struct call *call, struct error *err)
     /* A long upload is refused before much of it is sent; a short one travels in one piece. */
     if (r == 0 && (entry.size_bytes == 0 || entry.size_bytes > TRANSFER_PIECE_BYTES))
         r = transfer_flush(transfer, err);
-    Guest__FileDone done;
+    Guest__FileDone done = GUEST__FILE_DONE__INIT;
     r = r ?: send_body(call->exchange, transfer, err) ?: transfer_commit(transfer, err)
           ?: transfer_finish(transfer, &done, err);
     return file_result(r, err)
@@ -269,7 +270,7 @@ int download_tar(struct call *call, struct error *err)
     const Guest__FileEntry *entry;
     int r = read_flag(call, "follow", &arguments.follow, err)
                 ?: open_at_path(call, file, &transfer, err) ?: transfer_first(transfer, &entry, err);
-    if (r < 0)
+    if (r != 0)
         return file_result(r, err);
 
     http_add_header(call->exchange, "Cache-Control", "no-store");
@@ -323,7 +324,7 @@ int upload_tar(struct call *call, struct error *err)
     Guest__FileCall file = GUEST__FILE_CALL__INIT;
     file_verb(&file, UNPACK, unpack, &arguments);
     AUTO_TRANSFER struct transfer *transfer = NULL;
-    Guest__FileDone done;
+    Guest__FileDone done = GUEST__FILE_DONE__INIT;
     int r = read_flag(call, "parents", &arguments.parents, err) ?: check_encoding(call, err)
             ?: open_at_path(call, file, &transfer, err) ?: unpack(call->exchange, transfer, err)
             ?: transfer_finish(transfer, &done, err);

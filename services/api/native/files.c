@@ -156,21 +156,23 @@ int stat_file(struct call *call, struct error *err)
 {
     AUTO_REQUEST struct request request;
     json_t *follow;
-    if (request_read(&request, call, "path", MEMBERS({"follow", JSON_TRUE, false, &follow}), err) < 0)
+    if (request_read(&request, call, "path", MEMBERS({"follow", JSON_TRUE, false, &follow}), err) <
+        0)
         return ERR_INVALID;
     Guest__FileStat stat = GUEST__FILE_STAT__INIT;
     stat.follow = json_is_true(follow);
     file_verb(&request.file, STAT, stat, &stat);
     const Guest__FileEntry *entry;
     int r = request_open(&request, err) ?: transfer_first(request.transfer, &entry, err);
-    return file_result(r, err) ?: call_reply(call, json_pack("{s:o}", "entry", render_entry(entry)));
+    return file_result(r, err)
+               ?: call_reply(call, json_pack("{s:o}", "entry", render_entry(entry)));
 }
 
 struct listing {
     struct listed {
         char *path;
         json_t *info;
-    } *items;
+    } * items;
     size_t count, name_bytes;
 };
 
@@ -219,7 +221,8 @@ int list_files(struct call *call, struct error *err)
 {
     AUTO_REQUEST struct request request;
     json_t *depth;
-    if (request_read(&request, call, "path", MEMBERS({"depth", JSON_INTEGER, false, &depth}), err) < 0 ||
+    if (request_read(&request, call, "path", MEMBERS({"depth", JSON_INTEGER, false, &depth}), err) <
+            0 ||
         shape_check_range(depth, REASON_FIELD("depth"), 1, UINT32_MAX, err) < 0)
         return ERR_INVALID;
     Guest__FileList list = GUEST__FILE_LIST__INIT;
@@ -301,7 +304,8 @@ int write_file(struct call *call, struct error *err)
     AUTO_REQUEST struct request request;
     AUTO(contents_free) struct contents contents = {xcalloc(1, sizeof(struct content)), 1};
     json_t *parents;
-    if (request_read(&request, call, NULL, MEMBERS({"parents", JSON_TRUE, false, &parents}), err) < 0 ||
+    if (request_read(&request, call, NULL, MEMBERS({"parents", JSON_TRUE, false, &parents}), err) <
+            0 ||
         read_content(call->body, false, contents.items, err) < 0)
         return ERR_INVALID;
     json_object_del(call->body, "data_base64");
@@ -345,7 +349,8 @@ int make_directory(struct call *call, struct error *err)
 {
     AUTO_REQUEST struct request request;
     json_t *parents;
-    if (request_read(&request, call, "path", MEMBERS({"parents", JSON_TRUE, false, &parents}), err) < 0)
+    if (request_read(&request, call, "path", MEMBERS({"parents", JSON_TRUE, false, &parents}),
+                     err) < 0)
         return ERR_INVALID;
     Guest__FileMkdir arguments = GUEST__FILE_MKDIR__INIT;
     arguments.parents = !json_is_false(parents);
@@ -357,7 +362,8 @@ int remove_file(struct call *call, struct error *err)
 {
     AUTO_REQUEST struct request request;
     json_t *recursive;
-    if (request_read(&request, call, "path", MEMBERS({"recursive", JSON_TRUE, false, &recursive}), err) < 0)
+    if (request_read(&request, call, "path", MEMBERS({"recursive", JSON_TRUE, false, &recursive}),
+                     err) < 0)
         return ERR_INVALID;
     Guest__FileRemove arguments = GUEST__FILE_REMOVE__INIT;
     arguments.recursive = json_is_true(recursive);

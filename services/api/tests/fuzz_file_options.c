@@ -25,7 +25,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_FREE char *range_text = xasprintf("bytes=%s", text), *part = xasprintf("bytes %s", text);
     Guest__FileRead range = GUEST__FILE_READ__INIT;
     if (file_parse_range(range_text, &range))
-        assert(range.from_end || (range.length > 0 && range.offset + range.length - 1 <= INT64_MAX));
+        assert(range.from_end ||
+               (range.length > 0 && range.offset + range.length - 1 <= INT64_MAX));
     uint64_t offset, length;
     if (file_parse_content_range(part, &offset, &length))
         assert(length > 0 && offset + length <= INT64_MAX);

@@ -20,8 +20,15 @@ struct sample {
 /* Bytes at random, or of the text that a conversion would change. */
 static char *make_name(uint64_t *seed, struct buf *out)
 {
-    static const char *const parts[] = {"a", "\n", "e\xcc\x81", "\xc3\xa9", "\xe2\x84\xaa", "\\",
-                                        "=", " ", "\xed\xa0\xbd\xed\xb8\x80"};
+    static const char *const parts[] = {"a",
+                                        "\n",
+                                        "e\xcc\x81",
+                                        "\xc3\xa9",
+                                        "\xe2\x84\xaa",
+                                        "\\",
+                                        "=",
+                                        " ",
+                                        "\xed\xa0\xbd\xed\xb8\x80"};
     uint64_t kind = random_below(seed, 3);
     for (uint64_t left = 1 + random_below(seed, 150); left > 0; left--) {
         char byte = (char)(1 + random_below(seed, 255));
