@@ -28,7 +28,7 @@ struct vm_link {
     /* Set by the owner, before it is opened. */
     bool is_channel;
     bool is_bulk; /* its receive buffer may grow; cleared if the VM has too many such */
-    bool cut;        /* shut down from here, so its end is not the agent's */
+    bool cut;     /* shut down from here, so its end is not the agent's */
     LIST_ENTRY(vm_link) link;
 };
 
