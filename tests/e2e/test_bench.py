@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from benchmarks import gateway
+from benchmarks.main import SECTIONS
 
 from harness import REPO_DIR, SERVICES
 from harness.waiting import SLOWNESS
@@ -16,6 +16,9 @@ pytestmark = pytest.mark.slow
 def bench(section, runs):
     if not (REPO_DIR / "build/bin/spaceport").exists():
         pytest.skip("tools/bench needs the build without sanitizers, in build/")
+    programs = SECTIONS[section].PROGRAMS
+    if not all(shutil.which(name, path="/usr/bin:/usr/sbin") for name in programs):
+        pytest.skip(f"this needs the packages {', '.join(programs.values())}")
     options = ["--json", f"--runs={runs}", "--idle=1", "--patience=0"]
     result = subprocess.run(
         [REPO_DIR / "tools/bench", section, *options],
@@ -69,10 +72,34 @@ def test_uploaded_bytes_follow_what_was_written_and_not_the_size():
 
 
 def test_the_gateway_is_compared_with_squid():
-    if not all(shutil.which(name, path="/usr/bin:/usr/sbin") for name in gateway.PROGRAMS):
-        pytest.skip(f"this needs the packages {', '.join(gateway.PROGRAMS.values())}")
     report = bench("gateway", 1)["gateway"]
     for name in ("requests", "connections", "bulk"):
         load = report["loads"][name]
         assert load["ratio"] == load["gateway"]["samples"][0] / load["squid"]["samples"][0]
     assert 0 < report["idle_sandbox_kib"] < 256
+
+
+def test_injection_is_compared_with_interception():
+    loads = bench("injection", 1)["injection"]["loads"]
+    assert loads
+    assert all(load["ratio"] > 0 for load in loads.values())
+
+
+def test_files_and_ports_are_compared_with_a_raw_copy():
+    loads = bench("transfer", 1)["transfer"]["loads"]
+    assert set(loads) == {"file_in", "file_out", "port_in", "port_out"}
+    for load in loads.values():
+        assert load["ratio"] == load["samples"]["ours"][0] / load["samples"]["raw"][0]
+
+
+def test_an_echo_is_compared_with_the_bare_round_trips():
+    samples = bench("keystroke", 5)["keystroke"]["samples_ms"]
+    assert {name: len(taken) for name, taken in samples.items()} == dict.fromkeys(
+        ("echo", "bare_echo", "ping"), 5
+    )
+
+
+def test_the_memory_of_open_streams_is_measured():
+    kinds = bench("streams", 100)["streams"]["kinds"]
+    assert kinds
+    assert all(kind["kib_each"]["api"] > 0 for kind in kinds.values())
