@@ -3,6 +3,7 @@
 #include "base/buf.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "policy/host.h"
 
 #include <string.h>
 
@@ -10,6 +11,7 @@
 #define NAME_CHARACTERS TEXT_LOWER TEXT_UPPER TEXT_DIGITS "/_+=.@-"
 #define VAULT_PREFIX "vault:"
 #define ORG_MARK "{org}"
+#define SPACES " \t"
 
 enum {
     ARN_PARTITION = 1,
@@ -67,11 +69,12 @@ void locator_region(const char *arn, char out[REGION_SIZE])
     text_format(out, REGION_SIZE, "%.*s", (int)strcspn(arn, ":"), arn);
 }
 
-/* [ORG_ID=]PATTERN[*] */
+/* [ORG_ID=]PATTERN[*] [HOST...] */
 struct entry {
     const char *org_id; /* NULL for any */
     const char *pattern;
     bool is_prefix;
+    char *hosts; /* NULL for any */
 };
 
 /* Cuts up *rest. Returns false at the end. */
@@ -84,8 +87,11 @@ static bool next_entry(char **rest, struct entry *ret)
         text = text_trim(strsep(rest, ",\n"));
     } while (!*text);
 
+    char *hosts = text;
+    strsep(&hosts, SPACES);
     size_t length = strlen(text), head = strcspn(text, ":=");
-    *ret = (struct entry){.pattern = text, .is_prefix = text[length - 1] == '*'};
+    *ret = (struct entry){
+        .pattern = text, .is_prefix = length > 0 && text[length - 1] == '*', .hosts = hosts};
     if (text[head] == '=') {
         text[head] = '\0';
         ret->org_id = text;
@@ -94,6 +100,34 @@ static bool next_entry(char **rest, struct entry *ret)
     if (ret->is_prefix)
         text[length - 1] = '\0';
     return true;
+}
+
+/* Cuts up entry->hosts, and gives a canonical name, with a dot before it if it is a wildcard.
+ * Returns 1, 0 at the end, or ERR_INVALID. */
+static int next_host(struct entry *entry, char ret[NAME_SIZE + 1])
+{
+    if (!entry->hosts)
+        return 0;
+    entry->hosts += strspn(entry->hosts, SPACES);
+    const char *text = strsep(&entry->hosts, SPACES), *name = text_after(text, "*.") ?: text;
+    char canonical[NAME_SIZE];
+    struct error ignored;
+    if (name_canonicalize(name, strlen(name), canonical, &ignored) < 0 || !strchr(canonical, '.'))
+        return ERR_INVALID;
+    text_format(ret, NAME_SIZE + 1, "%s%s", name == text ? "" : ".", canonical);
+    return 1;
+}
+
+static bool allows_host(struct entry entry, const char *host)
+{
+    if (!entry.hosts)
+        return true;
+    for (char name[NAME_SIZE + 1]; next_host(&entry, name) > 0;) {
+        bool is_below = *name == '.' && strlen(host) > strlen(name);
+        if (text_equal(is_below ? host + strlen(host) - strlen(name) : host, name))
+            return true;
+    }
+    return false;
 }
 
 static char *expand(const char *pattern, const char *org_id)
@@ -122,13 +156,22 @@ int locator_check_list(const char *list, struct error *err)
             return error_set(err, ERR_INVALID,
                              "entry %d has a character that no locator has; `*` may only end it",
                              number);
+        char name[NAME_SIZE + 1];
+        for (int result; (result = next_host(&entry, name)) != 0;)
+            if (result < 0)
+                return error_set(err, ERR_INVALID,
+                                 "entry %d: what follows a space must be a host such as "
+                                 "api.example.test or *.example.test; a comma ends an entry",
+                                 number);
     }
     return 0;
 }
 
-bool locator_is_permitted(const char *list, const char *org_id, const char *provider,
-                          const char *locator)
+/* A NULL host fits all. */
+static bool permits(const char *list, const char *org_id, const char *provider, const char *locator,
+                    const char *host)
 {
+    bool is_listed = false;
     AUTO_FREE char *wanted =
         xasprintf("%s%s", text_equal(provider, PROVIDER_VAULT) ? VAULT_PREFIX : "", locator);
     AUTO_FREE char *copy = xstrdup(list);
@@ -136,9 +179,24 @@ bool locator_is_permitted(const char *list, const char *org_id, const char *prov
     for (struct entry entry; next_entry(&rest, &entry);) {
         AUTO_FREE char *pattern = expand(entry.pattern, org_id);
         const char *tail = text_after(wanted, pattern);
-        if (tail && (entry.is_prefix || !*tail) &&
-            (!entry.org_id || text_equal(entry.org_id, org_id)))
-            return true;
+        if (!tail || (*tail && !entry.is_prefix) ||
+            (entry.org_id && !text_equal(entry.org_id, org_id)))
+            continue;
+        if (host && !allows_host(entry, host))
+            return false;
+        is_listed = true;
     }
-    return false;
+    return is_listed;
+}
+
+bool locator_is_permitted(const char *list, const char *org_id, const char *provider,
+                          const char *locator)
+{
+    return permits(list, org_id, provider, locator, NULL);
+}
+
+bool locator_may_go_to(const char *list, const char *org_id, const char *provider,
+                       const char *locator, const char *host)
+{
+    return permits(list, org_id, provider, locator, host);
 }

@@ -8,6 +8,7 @@
 
 #include "base/id.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "metrics/metrics.h"
 #include "rpc/rpc.h"
 #include "service/service.h"
@@ -101,21 +102,30 @@ static int check_locator(UNUSED struct rpc_exchange *exchange, const void *messa
                          struct error *err)
 {
     const Broker__Locator *request = message;
-    return outside_check(request->org_id, request->provider, request->locator, err);
+    int result = outside_check(request->org_id, request->provider, request->locator, NULL, err);
+    for (size_t i = 0; i < request->n_hosts && result == 0; i++)
+        result = outside_check(request->org_id, request->provider, request->locator,
+                               request->hosts[i], err);
+    return result;
 }
 
-static const struct rpc_method methods[] = {
-    {.name = "GetTrust", .handle = get_trust},
-    {.name = "SignCertificate", .handle = sign_certificate},
-    {.name = "Rotate", .handle = rotate},
-    {.name = "RecordEvents", .handle = record_events},
-    {.name = "UseSecrets", .handle = use_secrets},
-    {.name = "ReportUses", .handle = report_uses},
-    {.name = "CheckUses", .handle = check_uses},
-    {.name = "SealSecret", .handle = seal_secret},
-    {.name = "CheckLocator", .handle = check_locator},
-    {0},
-};
+/* clang-format off */
+#define GATEWAY_METHODS                                      \
+    {.name = "SignCertificate", .handle = sign_certificate}, \
+    {.name = "RecordEvents", .handle = record_events},       \
+    {.name = "UseSecrets", .handle = use_secrets},           \
+    {.name = "ReportUses", .handle = report_uses},           \
+    {.name = "CheckUses", .handle = check_uses}
+#define CONTROL_METHODS                            \
+    {.name = "GetTrust", .handle = get_trust},     \
+    {.name = "Rotate", .handle = rotate},          \
+    {.name = "SealSecret", .handle = seal_secret}, \
+    {.name = "CheckLocator", .handle = check_locator}
+/* clang-format on */
+
+static const struct rpc_method gateway_methods[] = {GATEWAY_METHODS, {0}};
+static const struct rpc_method control_methods[] = {CONTROL_METHODS, {0}};
+static const struct rpc_method all_methods[] = {GATEWAY_METHODS, CONTROL_METHODS, {0}};
 
 static void wipe_and_free(void *memory)
 {
@@ -128,6 +138,9 @@ static int prepare(struct error *err)
 {
     if (!settings.database_url[0])
         return error_set(err, ERR_INVALID, "SPACE_DATABASE_URL is required");
+    if (text_equal(settings.broker_gateway_address, settings.broker_address))
+        return error_set(err, ERR_INVALID,
+                         "SPACE_BROKER_GATEWAY_ADDRESS must differ from SPACE_BROKER_ADDRESS");
     /* A core file would hold the keys. */
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0)
         return error_errno(err, errno, "turn core files off");
@@ -165,12 +178,18 @@ static int open_database(struct error *err)
 static int serve(struct error *err)
 {
     int64_t pause_ms = maintain();
-    struct rpc_server *server = NULL;
-    int result = rpc_server_start(settings.broker_address, &broker__broker__descriptor, methods,
-                                  &server, err);
+    struct rpc_server *server = NULL, *for_gateways = NULL;
+    int result = 0;
+    if (*settings.broker_gateway_address)
+        result = rpc_server_start(settings.broker_gateway_address, &broker__broker__descriptor,
+                                  gateway_methods, &for_gateways, err);
+    if (result == 0)
+        result = rpc_server_start(settings.broker_address, &broker__broker__descriptor,
+                                  for_gateways ? control_methods : all_methods, &server, err);
     while (result == 0 && coro_sleep(pause_ms) == 0)
         pause_ms = maintain();
     rpc_server_stop(server);
+    rpc_server_stop(for_gateways);
     return result;
 }
 

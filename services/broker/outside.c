@@ -87,7 +87,8 @@ void outside_stop(void)
     store_http_finish();
 }
 
-int outside_check(const char *org_id, const char *provider, const char *locator, struct error *err)
+int outside_check(const char *org_id, const char *provider, const char *locator, const char *host,
+                  struct error *err)
 {
     if (locator_check(provider, locator, err) < 0)
         return error_failure(err->code);
@@ -97,6 +98,10 @@ int outside_check(const char *org_id, const char *provider, const char *locator,
     if (!store_is_configured(provider))
         return error_set(err, ERR_FORBIDDEN, "the operator has not set the broker up for %s",
                          provider);
+    if (host && !locator_may_go_to(settings.secret_locators, org_id, provider, locator, host))
+        return error_reason(
+            err, ERR_FORBIDDEN, REASON_HOST_NOT_ALLOWED,
+            "the operator's SPACE_SECRET_LOCATORS does not let this secret go to %s", host);
     return 0;
 }
 
@@ -151,9 +156,10 @@ static void refresh(const struct reference *reference, struct cached *entry, int
                  LOG_TEXT("provider", reference->provider), LOG_ERROR(&entry->failure));
 }
 
-int outside_get(const struct reference *reference, struct buf *ret, struct error *err)
+int outside_get(const struct reference *reference, const char *host, struct buf *ret,
+                struct error *err)
 {
-    if (outside_check(reference->org_id, reference->provider, reference->locator, err) < 0)
+    if (outside_check(reference->org_id, reference->provider, reference->locator, host, err) < 0)
         return error_failure(err->code);
 
     struct cached *entry = find_entry(reference);

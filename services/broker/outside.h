@@ -16,9 +16,14 @@ int outside_prepare(struct error *err);
 void outside_start(void);
 void outside_stop(void);
 
-/* Fails with ERR_INVALID or ERR_FORBIDDEN. Does not yield. */
-int outside_check(const char *org_id, const char *provider, const char *locator, struct error *err);
+#define REASON_HOST_NOT_ALLOWED "host_not_allowed"
+
+/* Fails with ERR_INVALID or ERR_FORBIDDEN, and with that reason if only the host is at fault.
+ * `host` may be NULL. Does not yield. */
+int outside_check(const char *org_id, const char *provider, const char *locator, const char *host,
+                  struct error *err);
 
 /* Fills an empty buffer, to be freed with secret_free(). Returns 1 if it had to wait for the store,
  * else 0. Fails as outside_check() and store_reply_read() do, having logged the cause. Yields. */
-int outside_get(const struct reference *reference, struct buf *ret, struct error *err);
+int outside_get(const struct reference *reference, const char *host, struct buf *ret,
+                struct error *err);

@@ -114,7 +114,8 @@ static const char *open_stored(const struct keyring *ring, const PGresult *rows,
 }
 
 /* The same for one in an outside store. */
-static const char *fetch(const PGresult *rows, int row, struct buf *ret, bool *waited)
+static const char *fetch(const PGresult *rows, int row, const char *host, struct buf *ret,
+                         bool *waited)
 {
     const struct reference reference = {
         .org_id = db_text(rows, row, "org_id"),
@@ -125,12 +126,14 @@ static const char *fetch(const PGresult *rows, int row, struct buf *ret, bool *w
         .field = db_text(rows, row, "field"),
     };
     struct error err;
-    int result = outside_get(&reference, ret, &err);
+    int result = outside_get(&reference, host, ret, &err);
     *waited |= result > 0;
     if (result >= 0)
         return NULL;
     if (result == ERR_NOT_FOUND)
         return "secret_missing";
+    if (text_equal(err.reason, REASON_HOST_NOT_ALLOWED))
+        return REASON_HOST_NOT_ALLOWED;
     return result == ERR_UNAVAILABLE ? "store_unavailable" : "locator_not_permitted";
 }
 
@@ -167,7 +170,7 @@ static int look_up(struct db *db, const struct keyring *ring, const Broker__Use 
         AUTO_SECRET struct buf value = {0};
         const char *reason = db_text(rows, row, "refusal");
         if (!reason && db_text(rows, row, "locator"))
-            reason = fetch(rows, row, &value, &waited);
+            reason = fetch(rows, row, request->host, &value, &waited);
         else if (!reason)
             reason = open_stored(ring, rows, row, &value);
         if (reason) {

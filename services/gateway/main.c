@@ -115,7 +115,9 @@ static int serve(struct error *err)
         return err->code;
 
     struct rpc_channel *broker =
-        rpc_channel_open(settings.broker_address, &broker__broker__descriptor);
+        rpc_channel_open(*settings.broker_gateway_address ? settings.broker_gateway_address
+                                                          : settings.broker_address,
+                         &broker__broker__descriptor);
     events_start(broker);
     proxy_start(broker);
     bindings_start(slots, notes_fd, platform);

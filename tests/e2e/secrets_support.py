@@ -55,7 +55,7 @@ class Grant:
 class Gateway:
     def __init__(self, stack, socket=None):
         self.stack = stack
-        self.socket = socket or stack.run_dir / "broker/rpc.sock"
+        self.socket = socket or stack.run_dir / "broker-gateway/rpc.sock"
 
     def send(self, method, packed):
         options = [("grpc.use_local_subchannel_pool", 1)]

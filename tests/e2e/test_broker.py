@@ -39,7 +39,8 @@ class Broker:
         self.public_key = openssl("pkey", "-pubout", "-outform", "DER", input=self.key)
 
     def call(self, method: str, request_type: str, request: str) -> bytes:
-        socket = self.stack.run_dir / "broker/rpc.sock"
+        place = "broker" if method in ("GetTrust", "Rotate") else "broker-gateway"
+        socket = self.stack.run_dir / place / "rpc.sock"
         return rpc.call(socket, f"broker.Broker/{method}", request_type, request)[0]
 
     @staticmethod

@@ -144,7 +144,8 @@ def stack(first_stack, aws, vault):
     settings = {
         "SPACE_WARM_POOL_SIZE": 0,
         "SPACE_SECRET_CACHE_S": 2,
-        "SPACE_SECRET_LOCATORS": f"{ARN}agents/*, vault:secret/data/{{org}}/*, vault:old/*",
+        "SPACE_SECRET_LOCATORS": f"{ARN}agents/*, vault:secret/data/{{org}}/*, vault:old/*,"
+        f" {ARN}bound/* {HOST} *.wild.test",
         "SPACE_AWS_SECRETS_ENDPOINT": aws.url,
         "SPACE_AWS_ACCESS_KEY_ID": aws.key_id,
         "SPACE_AWS_SECRET_ACCESS_KEY": aws.key,
@@ -242,6 +243,21 @@ def test_a_secret_in_aws_is_read_with_a_signature_and_followed(stack, tenant, ge
     # The operator's list is asked at each use.
     stack.sql(f"UPDATE credentials SET locator = '{ARN}other/a' WHERE id = '{id}'")
     assert get(id) == (403, "locator_not_permitted")
+
+
+def test_the_operators_hosts_bind_a_reference_that_has_none(stack, tenant, get, aws):
+    api = tenant.api
+    arn = aws.secrets.create_secret(Name="bound/one", SecretString="bound")["ARN"]
+    id = refer(api, secret_arn=arn)
+    assert get(id) == get(id, host="a.wild.test") == "bound"
+    assert get(id, host="any.example.test") == (403, "host_not_allowed")
+    assert audit(stack, id)[-1]["reason"] == "host_not_allowed"
+
+    refusal = request(api, secret_arn=arn, allowed_hosts=[HOST, "*.example.test"]).expect(403)
+    assert "*.example.test" in str(refusal)
+    narrower = refer(api, secret_arn=arn, allowed_hosts=["*.a.wild.test"])
+    assert get(narrower, host="b.a.wild.test") == "bound"
+    assert get(narrower) == (403, "host_not_allowed")
 
 
 def reads(stack):

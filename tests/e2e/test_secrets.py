@@ -340,10 +340,12 @@ def test_a_sandboxs_secret_is_not_its_copies_and_ends_with_it(stack, tenant, gat
 
 @contextlib.contextmanager
 def second_broker(stack, **settings):
-    """One more process on the stack's database. Gives it, and a gateway that calls it."""
+    """One more process on the stack's database. Gives it, and a gateway that calls it. It has
+    one socket for all callers, as outside a stack."""
     environ = open(f"/proc/{stack.pid('broker')}/environ").read()  # noqa: SIM115
     env = dict(entry.split("=", 1) for entry in environ.split("\0") if entry)
     socket = stack.run_dir / "broker" / f"{uuid.uuid4().hex[:8]}.sock"
+    del env["SPACE_BROKER_GATEWAY_ADDRESS"]
     env.update(SPACE_BROKER_ADDRESS=f"unix:{socket}", SPACE_METRICS_ADDRESS="")
     env.update({name: str(value) for name, value in settings.items()})
     with subprocess.Popen(BIN_DIR / "spaceport-broker", env=env, stderr=subprocess.PIPE) as process:
@@ -352,6 +354,22 @@ def second_broker(stack, **settings):
         finally:
             process.terminate()
             assert not SANITIZER_REPORT.search(process.stderr.read().decode())
+
+
+def test_each_socket_serves_only_its_callers_methods(stack, gateway):
+    gateways = {"SignCertificate", "RecordEvents", "UseSecrets", "ReportUses", "CheckUses"}
+    others = {"GetTrust", "Rotate", "SealSecret", "CheckLocator"}
+
+    def serves(caller, method):
+        try:
+            caller.send(method, b"")
+        except grpc.RpcError as error:
+            return error.code() != grpc.StatusCode.UNIMPLEMENTED
+        return True
+
+    control = Gateway(stack, stack.run_dir / "broker/rpc.sock")
+    for caller, expected in ((gateway, gateways), (control, others)):
+        assert {method for method in gateways | others if serves(caller, method)} == expected
 
 
 def test_rate_limits_are_exact_across_brokers(stack, tenant, gateway):
@@ -534,7 +552,8 @@ def test_the_master_key_through_an_upgrade_a_crash_and_its_loss(new_stack):
         gateway.wait()
         assert gateway.use(sandbox, "a", "b").values == ["a", "b"]
         # The CA's key opens: it signs its successor.
-        gateway.call("Rotate", "broker.RotateRequest", f'id: "{uuid.uuid4()}"', "broker.Trust")
+        control = Gateway(stack, stack.run_dir / "broker/rpc.sock")
+        control.call("Rotate", "broker.RotateRequest", f'id: "{uuid.uuid4()}"', "broker.Trust")
 
     # A database from before there were secrets has only its CA to tell the key by.
     first = key_file.read_text()

@@ -106,14 +106,15 @@ def test_each_unit_is_its_own_user_without_privilege(stack):
         ("scheduler", {"postgres", "redis", "vm-manager", "store"}),
         ("vm-manager", {"store", "gateway", "broker"}),
         ("store", set()),
-        ("gateway", {"broker"}),
-        ("broker", {"postgres", "redis"}),
+        ("gateway", {"broker-gateway"}),
+        ("broker", {"postgres", "redis", "broker-gateway"}),
     ],
 )
 def test_a_service_reaches_only_the_sockets_that_it_calls(stack, caller, reachable):
     status = host.process_status(stack.pid(caller))
+    places = [*UNITS, "broker-gateway"]
     opened = subprocess.run(
-        ["/bin/sh", "-c", 'for unit; do test -x "$unit" && echo "$unit"; done', "sh", *UNITS],
+        ["/bin/sh", "-c", 'for unit; do test -x "$unit" && echo "$unit"; done', "sh", *places],
         cwd=stack.run_dir,
         user=int(status["Uid"].split()[0]),
         group=int(status["Gid"].split()[0]),

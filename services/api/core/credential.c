@@ -38,6 +38,11 @@ static int check_locator(const char *org_id, const struct credential_spec *spec,
     request.org_id = (char *)org_id;
     request.provider = (char *)spec->provider;
     request.locator = (char *)spec->locator;
+    request.n_hosts = json_array_size(spec->hosts);
+    AUTO_FREE char **hosts = xcalloc(request.n_hosts + 1, sizeof(*hosts));
+    for (size_t i = 0; i < request.n_hosts; i++)
+        hosts[i] = (char *)json_string_value(json_array_get(spec->hosts, i));
+    request.hosts = hosts;
     return call_broker("CheckLocator", &request, NULL, err);
 }
 

@@ -29,5 +29,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(!strpbrk(text, "%?# ") && !strstr(text, "/../"));
     locator_check_list(text, &err);
     locator_is_permitted(text, "org", PROVIDER_VAULT, "a/b");
+    locator_may_go_to(text, "org", PROVIDER_VAULT, "a/b", "a.test");
     return 0;
 }

@@ -54,6 +54,34 @@ static void the_list_permits_by_prefix_and_by_organization(UNUSED void **state)
         assert_int_equal(locator_check_list(bad[i], &err), ERR_INVALID);
 }
 
+static void the_list_binds_locators_to_hosts(UNUSED void **state)
+{
+    const char *list = "vault:kv/*, vault:kv/a/* A.test.\t *.b.test \r\n"
+                       "vault:kv/a/one a.test c.test," OTHER_ORG "=vault:kv/* other.test";
+    const struct {
+        const char *path, *host;
+        bool may;
+    } cases[] = {
+        {"kv/free", "any.test", true}, {"elsewhere", "a.test", false},
+        {"kv/a/x", "a.test", true},    {"kv/a/x", "x.a.test", false},
+        {"kv/a/x", "*.a.test", false}, {"kv/a/x", "x.y.b.test", true},
+        {"kv/a/x", "*.b.test", true},  {"kv/a/x", "b.test", false},
+        {"kv/a/x", "xb.test", false},  {"kv/a/x", "", false},
+        {"kv/a/one", "a.test", true},  {"kv/a/one", "x.b.test", false},
+        {"kv/a/one", "c.test", false},
+    };
+    assert_int_equal(locator_check_list(list, &err), 0);
+    assert_true(locator_is_permitted(list, ORG, PROVIDER_VAULT, "kv/a/x"));
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++)
+        assert_int_equal(locator_may_go_to(list, ORG, PROVIDER_VAULT, cases[i].path, cases[i].host),
+                         cases[i].may);
+
+    const char *bad[] = {"vault:a *", "vault:a *.test", "vault:a vault:b", "vault:a a.test:443",
+                         "vault:a a.test, b.test"};
+    for (size_t i = 0; i < ARRAY_LEN(bad); i++)
+        assert_int_equal(locator_check_list(bad[i], &err), ERR_INVALID);
+}
+
 static void replies_give_a_value_or_say_whether_to_try_again(UNUSED void **state)
 {
     const struct {
@@ -94,6 +122,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_locator_cannot_change_the_request_that_it_is_put_in),
         cmocka_unit_test(the_list_permits_by_prefix_and_by_organization),
+        cmocka_unit_test(the_list_binds_locators_to_hosts),
         cmocka_unit_test(replies_give_a_value_or_say_whether_to_try_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,6 +5,7 @@
  *     logs/ postgres/ vm-manager/ objects/ and either pool.img or pool/
  *   /run/spaceport/ID         a tmpfs, while the stack is up; short, and open to the services
  *     UNIT/                   its sockets
+ *     broker-gateway/         the broker's socket that only the gateway reaches
  *     pool/ data/postgres/ data/vm-manager/ data/objects/     mounted from DIR
  *     slots/ gateway-state/ roster.json runtime parking stopping
  *

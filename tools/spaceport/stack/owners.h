@@ -6,6 +6,9 @@
 
 #include <sys/types.h>
 
+/* The group of the broker's socket for the gateway. Neither unit's own would do, since those that
+ * call the unit are in it. */
+#define OWNERS_BROKER_GATEWAY_OFFSET 1024
 #define OWNERS_VM_OFFSET 16384
 
 bool owners_is_block(int64_t base);

@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "options.h"
+#include "owners.h"
 #include "units.h"
 
 #include <errno.h>
@@ -42,13 +43,27 @@ int rundir_create(const struct stack *stack, struct error *err)
     return rundir_furnish(stack, err);
 }
 
+/* It is set-group-id, so that the socket gets its group. */
+static int make_broker_gateway_dir(const struct stack *stack, struct error *err)
+{
+    const char *path = RUN_PATH(stack, "broker-gateway");
+    if (mkdir(path, 0700) < 0 && errno != EEXIST)
+        return error_errno(err, errno, "make %s", path);
+    if (chown(path, unit_user(stack, UNIT_BROKER),
+              stack->config.uid_base + OWNERS_BROKER_GATEWAY_OFFSET) < 0 ||
+        chmod(path, S_ISGID | 0750) < 0)
+        return error_errno(err, errno, "give %s to the broker", path);
+    return 0;
+}
+
 int rundir_furnish(const struct stack *stack, struct error *err)
 {
     for (enum unit_id unit = 0; unit < UNIT_COUNT; unit++)
         if (path_make_dir(RUN_PATH(stack, "%s", units[unit].name), unit_user(stack, unit), 0750,
                           err) < 0)
             return error_failure(err->code);
-    if (path_make_dir(RUN_PATH(stack, "data"), 0, 0711, err) < 0 ||
+    if (make_broker_gateway_dir(stack, err) < 0 ||
+        path_make_dir(RUN_PATH(stack, "data"), 0, 0711, err) < 0 ||
         bind_data(stack, "postgres", 0, 0711, err) < 0 ||
         bind_data(stack, "vm-manager", unit_user(stack, UNIT_VM_MANAGER), 0700, err) < 0 ||
         bind_data(stack, "objects", unit_user(stack, UNIT_STORE), 0700, err) < 0)

@@ -17,7 +17,7 @@ const struct unit units[UNIT_COUNT] = {
     [UNIT_POSTGRES] = {"postgres", 0, 0, false},
     [UNIT_REDIS] = {"redis", 0, 0, false},
     [UNIT_STORE] = {"store", FOR_STORE, 0, false},
-    [UNIT_GATEWAY] = {"gateway", FOR_GATEWAY, BIT(UNIT_BROKER), true},
+    [UNIT_GATEWAY] = {"gateway", FOR_GATEWAY, 0, true},
     [UNIT_VM_MANAGER] = {"vm-manager", FOR_VM_MANAGER,
                          BIT(UNIT_STORE) | BIT(UNIT_GATEWAY) | BIT(UNIT_BROKER), true},
     [UNIT_SCHEDULER] = {"scheduler", FOR_SCHEDULER,
@@ -43,6 +43,8 @@ static void decide_settings(const struct stack *stack, enum unit_id unit, struct
     for (enum unit_id peer = 0; peer < UNIT_COUNT; peer++)
         if (units[unit].calls & BIT(peer))
             buf_printf(&groups, ",%u", unit_user(stack, peer));
+    if (unit == UNIT_GATEWAY)
+        buf_printf(&groups, ",%u", stack->config.uid_base + OWNERS_BROKER_GATEWAY_OFFSET);
     uint32_t user = unit_user(stack, unit);
     const char *run = stack->run_dir;
 
@@ -59,6 +61,7 @@ static void decide_settings(const struct stack *stack, enum unit_id unit, struct
     words_add(env, "SPACE_STORE_ADDRESS=unix:%s/store/rpc.sock", run);
     words_add(env, "SPACE_GATEWAY_ADDRESS=unix:%s/gateway/rpc.sock", run);
     words_add(env, "SPACE_BROKER_ADDRESS=unix:%s/broker/rpc.sock", run);
+    words_add(env, "SPACE_BROKER_GATEWAY_ADDRESS=unix:%s/broker-gateway/rpc.sock", run);
     words_add(env, "SPACE_POOL_DIR=%s/pool", run);
     words_add(env, "SPACE_SLOT_DIR=%s/slots", run);
     words_add(env, "SPACE_GATEWAY_STATE_DIR=%s/gateway-state", run);
