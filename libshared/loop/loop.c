@@ -32,6 +32,7 @@
 #endif
 
 #define GUARD_BYTES KIB(64)
+#define CONTEXT_OFFSET ((STACK_BYTES - sizeof(ucontext_t)) / 64 * 64)
 #define SPARE_STACKS_MAX 32
 #define PAGE_BYTES KIB(4)
 #define RED_ZONE_BYTES 128
@@ -40,7 +41,7 @@
 #define TRIM_INTERVAL_S 2
 
 struct coro {
-    ucontext_t context;
+    ucontext_t *context; /* at the top of its stack, in a page that is in use anyway */
     char *stack;
     void *fake_stack; /* AddressSanitizer's */
     void (*entry)(void *arg);
@@ -119,7 +120,7 @@ static void trim_stacks(UNUSED evutil_socket_t fd, UNUSED short what, UNUSED voi
     for (struct coro *coro; (coro = LIST_FIRST(&loop.untrimmed));) {
         LIST_REMOVE(coro, untrimmed_link);
         coro->untrimmed = false;
-        size_t unused = coro->context.uc_mcontext.gregs[REG_RSP] - (uintptr_t)coro->stack;
+        size_t unused = coro->context->uc_mcontext.gregs[REG_RSP] - (uintptr_t)coro->stack;
         madvise(coro->stack, (unused - RED_ZONE_BYTES) / PAGE_BYTES * PAGE_BYTES, MADV_DONTNEED);
     }
 }
@@ -155,7 +156,7 @@ static void switch_to_scheduler(void)
     struct coro *self = loop.current;
     __sanitizer_start_switch_fiber(self->done ? NULL : &self->fake_stack, loop.stack_bottom,
                                    loop.stack_size);
-    swapcontext(&self->context, &loop.context);
+    swapcontext(self->context, &loop.context);
     __sanitizer_finish_switch_fiber(self->fake_stack, NULL, NULL);
 }
 
@@ -173,7 +174,7 @@ static void resume(struct coro *coro)
     UNUSED void *fake_stack = NULL;
     loop.current = coro;
     __sanitizer_start_switch_fiber(&fake_stack, coro->stack, STACK_BYTES);
-    swapcontext(&loop.context, &coro->context);
+    swapcontext(&loop.context, coro->context);
     __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
     loop.current = NULL;
     if (!coro->done) {
@@ -228,7 +229,7 @@ static int park(int fd, short events, int64_t deadline)
 static void context_init(ucontext_t *context, char *stack)
 {
     getcontext(context);
-    context->uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
+    context->uc_stack = (stack_t){.ss_sp = stack, .ss_size = CONTEXT_OFFSET};
     context->uc_link = NULL;
     makecontext(context, trampoline, 0);
     /* Otherwise AddressSanitizer wipes its record of the whole stack at every switch. */
@@ -242,7 +243,8 @@ struct coro *coro_start(void (*entry)(void *arg), void *arg)
     coro->arg = arg;
     coro->stack = stack_new();
     loop.live_count++;
-    context_init(&coro->context, coro->stack);
+    coro->context = (ucontext_t *)(coro->stack + CONTEXT_OFFSET);
+    context_init(coro->context, coro->stack);
     make_ready(coro);
     return coro;
 }
