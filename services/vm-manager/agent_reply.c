@@ -60,8 +60,12 @@ static int check_processes(const Guest__ProcessList *list, struct error *err)
 int agent_reply_check(const Guest__Reply *reply, Guest__Reply__ResultCase expected,
                       struct error *err)
 {
-    if (reply->result_case == GUEST__REPLY__RESULT_ERROR)
-        return guest_failure(reply->error, err);
+    if (reply->result_case == GUEST__REPLY__RESULT_ERROR) {
+        /* From a node, a conflict says that the sandbox does not run. */
+        if (guest_failure(reply->error, err) == ERR_CONFLICT)
+            err->code = ERR_PROTOCOL;
+        return error_failure(err->code);
+    }
     if (reply->result_case != expected)
         return nonsense(err, "a reply of the wrong kind");
     if (is_padded(reply) || (expected == GUEST__REPLY__RESULT_USAGE && is_padded(reply->usage)))
