@@ -12,7 +12,11 @@ struct copy_path copy_path_parse(const char *operand)
     size_t front = strcspn(operand, ":/");
     if (front > 0 && operand[front] == ':' && operand[0] != '.') {
         path.sandbox = xstrndup(operand, front);
-        path.whole = operand[front + 1] ? operand + front + 1 : ".";
+        const char *rest = operand + front + 1;
+        /* No shell expands a tilde there, and a relative path starts at the home anyway. */
+        if (text_equal(rest, "~") || text_after(rest, "~/"))
+            rest += 1 + strspn(rest + 1, "/");
+        path.whole = *rest ? rest : ".";
     }
     path.ends_in_slash = *path.whole && path.whole[strlen(path.whole) - 1] == '/';
 

@@ -36,10 +36,21 @@ static void no_archive_harms_anything_outside_the_target(UNUSED void **state)
 static void operands_are_read_as_docker_reads_them(UNUSED void **state)
 {
     static const char *const cases[][4] = {
-        {"dev:/a/b", "dev", "/a", "b"}, {"dev:a/b/", "dev", "a", "b"},  {"dev:", "dev", ".", "."},
-        {"dev:/", "dev", "/", "."},     {"dev:a:b", "dev", ".", "a:b"}, {"./a:b", "", ".", "a:b"},
-        {"a/b:c", "", "a", "b:c"},      {"a/.", "", "a/.", "."},        {"a/..", "", "a/..", "."},
-        {":a", "", ".", ":a"},          {"/a", "", "/", "a"},
+        {"dev:/a/b", "dev", "/a", "b"},
+        {"dev:a/b/", "dev", "a", "b"},
+        {"dev:", "dev", ".", "."},
+        {"dev:/", "dev", "/", "."},
+        {"dev:a:b", "dev", ".", "a:b"},
+        {"./a:b", "", ".", "a:b"},
+        {"a/b:c", "", "a", "b:c"},
+        {"a/.", "", "a/.", "."},
+        {"a/..", "", "a/..", "."},
+        {":a", "", ".", ":a"},
+        {"/a", "", "/", "a"},
+        {"dev:~", "dev", ".", "."},
+        {"dev:~//a/b", "dev", "a", "b"},
+        {"dev:./~", "dev", ".", "~"},
+        {"dev:~a", "dev", ".", "~a"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         AUTO(copy_path_free) struct copy_path path = copy_path_parse(cases[i][0]);
