@@ -167,11 +167,12 @@ static int explain_failure(const struct start *start, struct error *err)
     int code = failure_code(start->errnum);
     const char *cause = strerror(start->errnum);
     if (start->step == STEP_SETUP)
-        return error_set(err, code, "cannot start a process as \"%s\": %s", launch->account.name,
-                         cause);
+        return error_reason(err, code, "start_failed", "cannot start a process as \"%s\": %s",
+                            launch->account.name, cause);
     if (start->step == STEP_CWD)
-        return error_set(err, code, "cannot enter the working directory \"%.300s\": %s",
-                         launch->cwd, cause);
+        return error_reason(err, code, "start_failed",
+                            "cannot enter the working directory \"%.300s\": %s", launch->cwd,
+                            cause);
     if (code == ERR_NOT_FOUND && !strchr(launch->argv[0], '/'))
         cause = "not found in PATH";
     return error_reason(err, code, "exec_failed", "cannot run \"%.300s\": %s", launch->argv[0],

@@ -11,6 +11,7 @@ from websockets.sync.client import connect
 from cli_support import running
 from harness import eventually
 from harness.waiting import SLOWNESS
+from terminals_support import open_socket
 
 ODD = "\"$(printf 'odd\\n\\377')\""
 
@@ -87,6 +88,7 @@ def test_each_kind_of_change_is_reported_in_order(guest):
         *_, last, closed = stream
         assert (last.data["kind"], last.data["path"]) == ("removed", guest.dir)
         assert closed.data == {"type": "closed", "reason": "backend_closed"}
+        assert int(closed.id) == int(last.id) + 1
 
 
 def test_a_recursive_watch_follows_new_and_moved_directories(guest):
@@ -121,12 +123,20 @@ def test_a_websocket_gets_the_events_until_its_session_is_revoked(guest):
             return json.loads(socket.recv(60 * SLOWNESS))
 
         socket.send(json.dumps({"type": "attach", "token": session["attach"]["token"]}))
+        socket.send(json.dumps({"type": "heartbeat", "seq": 7}))
         assert receive()["type"] == "attached"
+        assert receive() == {"type": "control_accepted", "seq": 7}
         guest.post("files:mkdir", path=f"{guest.dir}/new").expect(200)
         path = f"{guest.dir}/new"
         assert receive() == {"type": "file_event", "seq": 1, "kind": "created", "path": path}
         guest.api.request("DELETE", f"/v1/sandboxes/{guest.id}/sessions/{session['id']}")
         assert receive() == {"type": "closed", "reason": "revoked"}
+
+
+def test_a_websocket_does_not_take_a_missing_path_for_a_missing_session(guest):
+    with open_socket(guest.api, guest.session(path="missing")) as socket:
+        error = socket.next()
+    assert (error["code"], error["status"]) == ("backend_stream_error", 404)
 
 
 def test_a_resume_says_that_nothing_is_replayed(guest):

@@ -45,6 +45,7 @@ struct reader {
     enum readiness readiness;
     char failure[256];
     bool revoked;
+    struct waitq *on_revoke; /* or NULL */
     bool exit_noted;
 
     json_t *command, *sandbox_env; /* NULL once the process is known to have started */
@@ -84,6 +85,8 @@ static void take_route(struct reader *reader, const PGresult *rows)
     reader->revoked |= text_equal(db_text(rows, 0, "session_state"), "revoked");
     reader->exit_noted |= text_equal(db_text(rows, 0, "session_state"), "closed");
     update_hold(reader);
+    if (reader->revoked && reader->on_revoke)
+        waitq_wake_all(reader->on_revoke);
 }
 
 /* False if the database did not answer; the route then stays as it was. */
@@ -317,6 +320,16 @@ uint32_t reader_pid(const struct reader *reader)
 bool reader_has_terminal(const struct reader *reader)
 {
     return reader->has_terminal;
+}
+
+bool reader_is_revoked(const struct reader *reader)
+{
+    return reader->revoked;
+}
+
+void reader_wake_on_revoke(struct reader *reader, struct waitq *queue)
+{
+    reader->on_revoke = queue;
 }
 
 void reader_note_access(struct reader *reader)

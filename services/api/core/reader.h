@@ -45,6 +45,10 @@ const char *reader_process_id(const struct reader *reader);
 const struct reader_route *reader_route(const struct reader *reader);
 uint32_t reader_pid(const struct reader *reader);
 bool reader_has_terminal(const struct reader *reader);
+bool reader_is_revoked(const struct reader *reader);
+
+/* Tells of a revocation even while nobody calls reader_next(). NULL undoes it. */
+void reader_wake_on_revoke(struct reader *reader, struct waitq *queue);
 
 /* Input is an access, which wakes a sleeping sandbox if its rules say so. Any coroutine may call
  * this. It yields only then. */

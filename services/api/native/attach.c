@@ -46,6 +46,9 @@ static void serve(void *arg)
 static void listen_in_visit(void *arg)
 {
     struct visit *visit = arg;
+    /* No answer may come before `attached`. */
+    if (!visit->outlet->is_open && waitq_wait(&visit->outlet->opened, NO_DEADLINE) < 0)
+        return;
     struct hearing hearing = {.outlet = visit->outlet};
     listen_to_client(&hearing);
     if (hearing.client_closed)

@@ -9,6 +9,14 @@ void outlet_open(struct outlet *outlet)
     if (!outlet->is_open && !outlet->ws)
         sse_start(outlet->call->exchange, outlet->call->route->status);
     outlet->is_open = true;
+    waitq_wake_all(&outlet->opened);
+}
+
+int64_t outlet_next_id(struct outlet *outlet)
+{
+    if (!outlet->is_numbered)
+        return SSE_NO_ID;
+    return outlet->last_id += outlet->last_id < INT64_MAX;
 }
 
 void outlet_add_text(struct outlet *outlet, const char *type, int64_t id, const struct buf *event)
@@ -45,11 +53,11 @@ static const char *code_for(const struct error *err, const struct fault *fault)
         return "too_many_attached_streams";
     if (text_equal(err->reason, REASON_ALREADY_ATTACHED))
         return REASON_ALREADY_ATTACHED;
-    if (text_equal(err->reason, "exec_failed"))
+    if (text_equal(err->reason, "exec_failed") || text_equal(err->reason, "start_failed"))
         return "process_not_started";
     if (err->code == ERR_CONFLICT)
         return "route_state_invalid";
-    if (err->code == ERR_NOT_FOUND)
+    if (err->code == ERR_NOT_FOUND && !text_equal(err->reason, REASON_NO_PATH))
         return "session_not_found";
     if (err->code == ERR_UNAUTHORIZED)
         return "unauthenticated";
@@ -76,12 +84,12 @@ void outlet_add_error(struct outlet *outlet, const char *code, const struct erro
     /* A WebSocket has had its 101 before anything can fail. */
     if (outlet->ws)
         json_object_set_new(fields, "status", json_integer(fault.status));
-    outlet_add(outlet, "error", SSE_NO_ID, fields);
+    outlet_add(outlet, "error", outlet->ws ? SSE_NO_ID : outlet_next_id(outlet), fields);
 }
 
 void outlet_add_closed(struct outlet *outlet, const char *reason)
 {
-    outlet_add(outlet, "closed", SSE_NO_ID, json_pack("{s:s}", "reason", reason));
+    outlet_add(outlet, "closed", outlet_next_id(outlet), json_pack("{s:s}", "reason", reason));
     outlet->is_closed = true;
 }
 

@@ -11,6 +11,9 @@ struct outlet {
     struct websocket *ws; /* NULL for an event stream */
     bool is_open;         /* until then, a failure can still be a response of its own */
     bool is_closed;       /* `closed` has been added */
+    struct waitq opened;
+    bool is_numbered; /* every event after `attached` has an id, as on a file watch */
+    int64_t last_id;
 };
 
 /* None of these yields. Only an event stream shows an `id`, which may be SSE_NO_ID. */
@@ -20,6 +23,8 @@ void outlet_open(struct outlet *outlet);
 /* Opens it, and adds `attached`. */
 void outlet_add_attached(struct outlet *outlet, enum session_kind kind, const char *session_id,
                          int64_t generation, const char *node_id);
+/* SSE_NO_ID unless it is numbered. */
+int64_t outlet_next_id(struct outlet *outlet);
 /* Takes `fields`, an object or NULL, and puts "type" before them. */
 void outlet_add(struct outlet *outlet, const char *type, int64_t id, json_t *fields);
 /* The same for an event that is JSON already. */

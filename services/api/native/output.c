@@ -200,8 +200,13 @@ int drive_process(struct outlet *outlet, const char *token, const char *writer,
         struct group both = {0};
         group_spawn(&both, send_events, &stream);
         group_spawn(&both, hear_client, &stream.hearing);
+        /* A client that reads no output stalls send_events(), and could go on typing. */
+        reader_wake_on_revoke(stream.reader, &both.changed);
         waitq_wait(&both.changed, NO_DEADLINE);
+        reader_wake_on_revoke(stream.reader, NULL);
         group_stop(&both);
+        if (reader_is_revoked(stream.reader))
+            outlet_add_closed(outlet, "revoked");
         if (stream.hearing.client_closed)
             outlet_add_closed(outlet, "client_closed");
     }

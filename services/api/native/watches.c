@@ -9,11 +9,6 @@
 
 #include <string.h>
 
-struct stream {
-    struct outlet *outlet;
-    int64_t last_id;
-};
-
 /* The agent's ERR_NOT_FOUND, as against ours for a sandbox. */
 static int explain(struct error *err)
 {
@@ -29,48 +24,43 @@ int create_file_watch_session(struct call *call, struct error *err)
     return r < 0 ? r : reply_new_session(call, SESSION_FILE_WATCH, target, err);
 }
 
-static int64_t next_id(struct stream *stream)
+static void add_resync(struct outlet *outlet, const char *reason)
 {
-    return stream->last_id += stream->last_id < INT64_MAX;
-}
-
-static void add_resync(struct stream *stream, const char *reason)
-{
-    outlet_add(stream->outlet, "resync_required", next_id(stream),
+    outlet_add(outlet, "resync_required", outlet_next_id(outlet),
                json_pack("{s:s}", "reason", reason));
 }
 
-static void add_events(struct stream *stream, const Guest__WatchEvents *events)
+static void add_events(struct outlet *outlet, const Guest__WatchEvents *events)
 {
     for (size_t i = 0; i < events->n_events; i++) {
-        int64_t id = next_id(stream);
+        int64_t id = outlet_next_id(outlet);
         json_t *fields = json_pack("{s:I, s:s}", "seq", (json_int_t)id, "kind",
                                    change_kind_name(events->events[i]->kind));
         change_set_path(fields, "path", events->events[i]->path);
-        outlet_add(stream->outlet, "file_event", id, fields);
+        outlet_add(outlet, "file_event", id, fields);
     }
     if (events->lost)
-        add_resync(stream, "file_watch_restarted");
+        add_resync(outlet, "file_watch_restarted");
 }
 
 /* Returns whether more will follow. */
-static bool add_news(struct stream *stream, const struct watch_news *news)
+static bool add_news(struct outlet *outlet, const struct watch_news *news)
 {
     switch (news->kind) {
     case WATCH_EVENTS:
-        add_events(stream, news->events);
+        add_events(outlet, news->events);
         return !news->events->gone;
     case WATCH_RECONNECTING:
-        outlet_add(stream->outlet, "backend_reconnecting", next_id(stream),
+        outlet_add(outlet, "backend_reconnecting", outlet_next_id(outlet),
                    json_pack("{s:I, s:s}", "route_generation", (json_int_t)news->generation,
                              "reason",
                              news->is_planned ? "route_generation_changed" : "backend_restart"));
         break;
     case WATCH_RECONNECTED:
-        outlet_add(stream->outlet, "backend_reconnected", next_id(stream),
+        outlet_add(outlet, "backend_reconnected", outlet_next_id(outlet),
                    json_pack("{s:I, s:s}", "route_generation", (json_int_t)news->generation,
                              "current_node_id", news->node_id));
-        add_resync(stream, "file_watch_restarted");
+        add_resync(outlet, "file_watch_restarted");
         break;
     }
     return true;
@@ -98,15 +88,16 @@ int attach_watch(struct outlet *outlet, const struct grant *grant, int64_t last_
     if (watch_open(grant, &call, &watch, err) < 0)
         return explain(err);
 
-    struct stream stream = {outlet, last_event_id};
+    outlet->is_numbered = true;
+    outlet->last_id = last_event_id;
     outlet_add_attached(outlet, grant->kind, grant->id, grant->generation, grant->node_id);
     if (last_event_id > 0)
-        add_resync(&stream, "cursor_replay_unavailable");
+        add_resync(outlet, "cursor_replay_unavailable");
     struct watch_news news;
     do {
         if (outlet_flush(outlet, err) < 0 || watch_next(watch, &news, err) < 0)
             return explain(err);
-    } while (add_news(&stream, &news));
+    } while (add_news(outlet, &news));
     return 0;
 }
 
