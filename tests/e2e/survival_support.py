@@ -1,7 +1,9 @@
-"""A fake agent, with which root in a test's own sandbox answers in place of the real one."""
+"""A fake agent, with which root in a test's own sandbox answers in place of the real one,
+and the calls to put to an agent."""
 
 import contextlib
 
+from api_support import attach
 from harness import eventually
 
 # Each of these answers every call wrongly in its own way.
@@ -106,3 +108,26 @@ class FakeAgent:
 
     def behave(self, mode):
         assert self._obeys(mode)
+
+
+def calls_by_channel(api, sandbox):
+    """By name, functions that give a Response."""
+    base = f"/v1/sandboxes/{sandbox}"
+
+    def post(route, **body):
+        return lambda: api.request("POST", f"{base}/{route}", body)
+
+    def proxy():
+        session = post("port-sessions", port=8000, protocol="http")().expect(201)["attach"]
+        return api.request("GET", api.data_plane_url + session["url"], token=session["token"])
+
+    return {
+        "stat": post("files:stat", path="/tmp"),
+        "list": post("files:list", path="/tmp"),
+        "download": lambda: api.request("GET", f"{base}/files?path=/tmp/a"),
+        "upload": lambda: api.request("PUT", f"{base}/files?path=/tmp/a", body=bytes(300000)),
+        "tar": lambda: api.request("GET", f"{base}/files/tar?path=/tmp"),
+        "modified": post("files:modified"),
+        "watch": lambda: attach(api, post("file-watch-sessions", path="/tmp")().expect(201)),
+        "proxy": proxy,
+    }

@@ -18,7 +18,7 @@ from harness import BIN_DIR, UNITS, eventually
 from harness.rpc import RpcError, call
 from harness.vms import bare, metric
 from harness.waiting import SLOWNESS
-from survival_support import QUICK_MODES, FakeAgent
+from survival_support import QUICK_MODES, FakeAgent, calls_by_channel
 
 CAUSES = ("oom_killed", "out_of_processes", "disk_full")
 # The first fills the disk without writing; the others take what that had to leave.
@@ -88,6 +88,21 @@ def test_commands_run_while_a_bomb_goes_off_in_the_background(stack, sandbox, us
         return stats(stack, sandbox)["pids_current"] == 0
 
     eventually(is_over, 240)
+
+
+@pytest.mark.slow
+def test_a_command_may_have_as_many_threads_as_linux_gives_a_user(stack, sandbox):
+    script = """if True:
+        import _thread, os, time
+        _thread.stack_size(65536)
+        try:
+            while True:
+                _thread.start_new_thread(time.sleep, (1000,))
+        except RuntimeError:
+            print(len(os.listdir("/proc/self/task")), flush=True)
+    """
+    kernel_max = int(stack.api.run(sandbox, "cat /proc/sys/kernel/threads-max").stdout)
+    assert int(stack.api.run(sandbox, ["python3", "-c", script]).stdout) == kernel_max // 2
 
 
 @pytest.mark.slow
@@ -193,29 +208,6 @@ def test_a_sandbox_has_a_limit_on_channels(new_stack):
         assert_works(stack, busy)
     eventually(lambda: stat().status == 200)
     assert metric(stack, "vm-manager", "space_channels_refused_total") >= 1
-
-
-def calls_by_channel(api, sandbox):
-    """By name, functions that give a Response."""
-    base = f"/v1/sandboxes/{sandbox}"
-
-    def post(route, **body):
-        return lambda: api.request("POST", f"{base}/{route}", body)
-
-    def proxy():
-        session = post("port-sessions", port=8000, protocol="http")().expect(201)["attach"]
-        return api.request("GET", api.data_plane_url + session["url"], token=session["token"])
-
-    return {
-        "stat": post("files:stat", path="/tmp"),
-        "list": post("files:list", path="/tmp"),
-        "download": lambda: api.request("GET", f"{base}/files?path=/tmp/a"),
-        "upload": lambda: api.request("PUT", f"{base}/files?path=/tmp/a", body=bytes(300000)),
-        "tar": lambda: api.request("GET", f"{base}/files/tar?path=/tmp"),
-        "modified": post("files:modified"),
-        "watch": lambda: attach(api, post("file-watch-sessions", path="/tmp")().expect(201)),
-        "proxy": proxy,
-    }
 
 
 def calls_to_the_agent(api, sandbox):
