@@ -15,6 +15,10 @@ from harness.waiting import SLOWNESS
 WAIT_S = 60 * SLOWNESS
 
 
+def terminal(api, sandbox, **body):
+    return api.request("POST", f"/v1/sandboxes/{sandbox}/terminal-sessions", body).expect(201)
+
+
 def socket_url(api, session, query=""):
     return api.data_plane_url.replace("http", "ws", 1) + session["attach"]["url"] + query
 

@@ -13,7 +13,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from api_support import SSE, attach, connect, flat_error, nested_error, replica
 from harness import eventually
 from survival_support import QUICK_MODES, FakeAgent
-from terminals_support import attached, open_socket, write_stdin
+from terminals_support import attached, open_socket, terminal, write_stdin
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +21,6 @@ def box(stack):
     sandbox_id = stack.api.create()
     yield sandbox_id
     stack.api.delete(sandbox_id)
-
-
-def terminal(api, sandbox, **body):
-    return api.request("POST", f"/v1/sandboxes/{sandbox}/terminal-sessions", body).expect(201)
 
 
 def stdout_of(api, handle):

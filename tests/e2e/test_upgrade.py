@@ -7,6 +7,8 @@ import subprocess
 import pytest
 
 from harness import BUILD_DIR, REPO_DIR, UNITS, eventually
+from survival_support import calls_by_channel
+from terminals_support import attached, open_socket, terminal
 
 pytestmark = pytest.mark.slow
 
@@ -89,3 +91,55 @@ def test_up_replaces_the_running_services_of_the_release_and_keeps_its_sandboxes
     stack.api.act(child, "stop")
     stack.api.act(child, "start")
     assert stack.api.run(child, "echo booted").stdout == b"booted\n"
+
+
+def assert_has_the_new_calls(api, sandbox):
+    calls = calls_by_channel(api, sandbox)
+    for name in ("upload", "stat", "list", "tar", "modified"):
+        assert calls[name]().status == 200, name
+    assert api.request("GET", f"/v1/sandboxes/{sandbox}/stats").status == 200
+    assert calls["download"]().body == bytes(300000)
+
+    with attached(api, terminal(api, sandbox)) as socket:
+        socket.type(b"echo $((6 * 7))x\n")
+        socket.until_output(b"42x")
+
+    route = f"/v1/sandboxes/{sandbox}/file-watch-sessions"
+    with api.events(api.request("POST", route, {"path": "/tmp"}).expect(201)) as events:
+        next(events)
+        api.run(sandbox, "touch /tmp/seen")
+        assert "seen" in next(event for event in events if event.type == "file_event").data["path"]
+
+    api.run(sandbox, "python3 -m http.server -d /tmp 8000 >/dev/null 2>&1 &")
+    eventually(lambda: b"seen" in calls["proxy"]().body)
+
+
+def test_the_agent_of_the_release_runs_commands_and_says_how_to_get_the_rest(old_stack):
+    stack = old_stack
+    sandbox = stack.api.create()
+    stack.api.run(sandbox, "echo kept >file")
+    stack.up()
+    api = stack.api
+
+    for name, make in calls_by_channel(api, sandbox).items():
+        refusal = make()
+        assert refusal.status in (400, 412) and b"start it again" in refusal.body, (name, refusal)
+    for route in ("stats", "metrics-stream"):
+        refusal = api.request("GET", f"/v1/sandboxes/{sandbox}/{route}")
+        assert "start it again" in refusal.expect(412)["message"]
+    with open_socket(api, terminal(api, sandbox)) as socket:
+        assert "start it again" in socket.until("error")["message"]
+    for words in (["cp", f"{sandbox}:file", "-"], ["exec", "-i", sandbox, "--", "cat"]):
+        refused = stack.cli(*words, check=False)
+        assert refused.returncode != 0 and b"start it again" in refused.stderr, refused
+
+    result = api.run(sandbox, "cat file; exit 3")
+    assert (result.stdout, result.exit_code) == (b"kept\n", 3)
+    assert stack.cli("exec", sandbox, "--", "cat", "file").stdout == b"kept\n"
+
+    api.act(sandbox, "stop")
+    api.act(sandbox, "start")
+    assert api.run(sandbox, "cat file").stdout == b"kept\n"
+    assert_has_the_new_calls(api, sandbox)
+    # The release's template must not hand its agent on.
+    assert calls_by_channel(api, api.create())["stat"]().status == 200

@@ -150,9 +150,7 @@ static int agent_failed(const Guest__Error *error, struct error *err)
 {
     int code = guest_failure(error, err);
     if (code == ERR_UNSUPPORTED && !*err->reason)
-        return error_reason(err, ERR_PRECONDITION, REASON_AGENT_OUTDATED,
-                            "the sandbox's agent is from before this feature: stop the sandbox "
-                            "and start it again, which keeps its disk");
+        return node_agent_outdated(err);
     return code;
 }
 

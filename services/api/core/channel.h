@@ -11,8 +11,6 @@
 
 #include <sys/types.h>
 
-#define REASON_AGENT_OUTDATED "agent_outdated"
-
 struct channel;
 
 /* Sends the request, of which only `call` need be set. It counts as access, and waits and fails as

@@ -4,6 +4,8 @@
 #include "core/core.h"
 #include "node.pb-c.h"
 
+#include <string.h>
+
 struct node {
     char *address;
     struct rpc_channel *channel;
@@ -49,6 +51,13 @@ bool node_is_ahead(const struct error *err)
     return err->code == ERR_CONFLICT && text_equal(err->reason, "sandbox_not_running");
 }
 
+int node_agent_outdated(struct error *err)
+{
+    return error_reason(err, ERR_PRECONDITION, REASON_AGENT_OUTDATED,
+                        "the sandbox's agent is from before this feature: stop the sandbox "
+                        "and start it again, which keeps its disk");
+}
+
 int node_error(struct error *err)
 {
     if (coro_is_canceled())
@@ -56,6 +65,9 @@ int node_error(struct error *err)
     if (node_is_away(err->code))
         return error_reason(err, ERR_UNAVAILABLE, REASON_NODE_AWAY,
                             "the sandbox cannot be reached: its node or its guest does not answer");
+    /* An old node gives the same code, and released agents give no reason. */
+    if (err->code == ERR_UNSUPPORTED && strstr(err->message, "agent does not know"))
+        return node_agent_outdated(err);
 
     text_sanitize(err->message);
     if (!text_is_made_of(err->reason, TEXT_LOWER "_", sizeof(err->reason)))

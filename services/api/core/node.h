@@ -3,6 +3,8 @@
 
 #include "rpc/rpc.h"
 
+#define REASON_AGENT_OUTDATED "agent_outdated"
+
 /* The channel to the vm-manager at this address, which stays open until node_close_channels().
  * Does not yield. */
 struct rpc_channel *node_channel(const char *address);
@@ -13,6 +15,9 @@ bool node_is_away(int code);
 
 /* Whether the node has no running VM for a sandbox. It knows that before the database says why. */
 bool node_is_ahead(const struct error *err);
+
+/* Fills in the error for a call that the agent does not know, and returns ERR_PRECONDITION. */
+int node_agent_outdated(struct error *err);
 
 /* Makes the error of a failed call fit for a client, and returns its code. The guest may have
  * chosen all of it, so it cannot pass for one of ours. */

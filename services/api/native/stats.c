@@ -67,7 +67,8 @@ int stream_metrics(struct call *call, struct error *err)
         int64_t next = deadline_in(STREAM_INTERVAL_MS);
         struct guest_stats stats;
         r = guest_read_stats(call->org_id, call->sandbox_id, &stats, err);
-        if (r < 0 && (!stats.may_return || (!has_started && r == ERR_UNAVAILABLE)))
+        bool is_refused = !has_started && (r == ERR_UNAVAILABLE || r == ERR_PRECONDITION);
+        if (r < 0 && (!stats.may_return || is_refused))
             break;
         if (!has_started)
             sse_start(call->exchange, 200);
