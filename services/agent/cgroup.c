@@ -10,7 +10,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,8 +17,10 @@
 #define FREEZE_TIMEOUT_MS 5000
 /* Making and removing cgroups is slow enough to wait until a short command is over. */
 #define TIDY_DELAY_MS 100
-#define PID_MAX_FILE "/proc/sys/kernel/pid_max"
-#define PID_MAX_LIMIT 4194304
+
+/* A shell's subshell takes about half of this, so a bomb of them meets this limit before that on
+ * memory, where the largest process would die for it. */
+#define TASK_BYTES KIB(512)
 
 static int workload_fd;
 static uint64_t command_tasks_max;
@@ -118,22 +119,6 @@ static void keep_tidy(UNUSED void *arg)
     }
 }
 
-/* One command may have what Linux gives one user by default: half of its tasks. The user's own
- * limit is raised above that, so that the next command can start. The last quarter is the agent's.
- */
-static int limit_tasks(struct error *err)
-{
-    uint64_t kernel_max = MIN(read_number("/proc/sys/kernel/threads-max", ""), PID_MAX_LIMIT);
-    uint64_t workload_max = kernel_max / 4 * 3;
-    command_tasks_max = kernel_max / 2;
-    if (kernel_max > read_number(PID_MAX_FILE, "") &&
-        put_number(AT_FDCWD, PID_MAX_FILE, kernel_max, err) < 0)
-        return err->code;
-    if (setrlimit(RLIMIT_NPROC, &(struct rlimit){kernel_max, kernel_max}) < 0)
-        return error_errno(err, errno, "raise the limit on a user's processes");
-    return put_number(workload_fd, "pids.max", workload_max, err);
-}
-
 int cgroup_init(uint64_t memory_max_bytes, struct error *err)
 {
     /* With the CPU controller, any number of busy processes weigh as much as the agent alone. */
@@ -145,9 +130,15 @@ int cgroup_init(uint64_t memory_max_bytes, struct error *err)
     if (workload_fd < 0)
         return error_errno(err, errno, "open " WORKLOAD_DIR);
 
-    /* No command gets more CPU than any other that wants it. */
+    /* The rest of the kernel's tasks is for the agent. No command can take all that one user may
+     * have, which is half of them, nor more CPU than any other that wants it. */
+    uint64_t kernel_tasks_max = MIN(read_number("/proc/sys/kernel/threads-max", ""),
+                                    read_number("/proc/sys/kernel/pid_max", ""));
+    uint64_t tasks_max = kernel_tasks_max / 4 * 3;
+    command_tasks_max = MIN(memory_max_bytes / TASK_BYTES, tasks_max / 2);
     if (fs_put(workload_fd, "cgroup.subtree_control", "+cpu +memory +pids", err) < 0 ||
-        put_number(workload_fd, "memory.max", memory_max_bytes, err) < 0 || limit_tasks(err) < 0 ||
+        put_number(workload_fd, "memory.max", memory_max_bytes, err) < 0 ||
+        put_number(workload_fd, "pids.max", tasks_max, err) < 0 ||
         thrash_watch(WORKLOAD_DIR, memory_max_bytes, err) < 0 ||
         runaway_watch(memory_max_bytes, err) < 0)
         return err->code;

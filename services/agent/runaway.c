@@ -14,7 +14,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <inttypes.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 
@@ -27,21 +26,16 @@
 static int inotify_fd;
 static size_t crowd_size;
 
-static size_t count_processes(uint64_t id)
+static size_t count_processes(const char *name)
 {
     struct error err;
-    AUTO_FREE char *path = xasprintf(WORKLOAD_DIR "/%" PRIu64 "/cgroup.procs", id);
+    AUTO_FREE char *path = xasprintf(WORKLOAD_DIR "/%s/cgroup.procs", name);
     AUTO_BUF struct buf pids = {0};
     fs_read(AT_FDCWD, path, MIB(1), &pids, &err);
     size_t count = 0;
     for (size_t i = 0; i < pids.length; i++)
         count += pids.data[i] == '\n';
     return count;
-}
-
-bool runaway_has_crowd(uint64_t cgroup)
-{
-    return count_processes(cgroup) >= crowd_size;
 }
 
 /* The cgroup of the largest crowd, or 0. */
@@ -55,11 +49,10 @@ static uint64_t find_crowd(void)
     for (const struct dirent *entry; (entry = readdir(dir));) {
         if (!text_is_made_of(entry->d_name, TEXT_DIGITS, 19))
             continue;
-        uint64_t candidate = strtoull(entry->d_name, NULL, 10);
-        size_t count = count_processes(candidate);
+        size_t count = count_processes(entry->d_name);
         if (count > most) {
             most = count;
-            id = candidate;
+            id = strtoull(entry->d_name, NULL, 10);
         }
     }
     closedir(dir);

@@ -5,6 +5,3 @@
 
 /* Watches the workload, which may use memory_max_bytes. Starts a coroutine that runs for good. */
 int runaway_watch(uint64_t memory_max_bytes, struct error *err);
-
-/* Whether a command has as many processes as a bomb has. */
-bool runaway_has_crowd(uint64_t cgroup);

@@ -1,7 +1,6 @@
 #include "usage.h"
 
 #include "cgroup.h"
-#include "runaway.h"
 
 #include "base/fs.h"
 #include "base/text.h"
@@ -62,9 +61,7 @@ void usage_explain_exit(uint64_t cgroup, Guest__Exit *exit)
     if (exit->code == 0)
         return;
     exit->oom_killed = cgroup_saw_oom_kill(cgroup);
-    /* A bomb often fills the memory before it meets the limit on tasks. */
-    exit->out_of_tasks =
-        cgroup_ran_out_of_tasks(cgroup) || (exit->oom_killed && runaway_has_crowd(cgroup));
+    exit->out_of_tasks = cgroup_ran_out_of_tasks(cgroup);
     struct statfs disk;
     exit->disk_full = statfs("/", &disk) == 0 &&
                       (disk.f_bavail * (uint64_t)disk.f_bsize < DISK_FULL_BYTES || !disk.f_ffree);

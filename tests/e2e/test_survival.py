@@ -91,21 +91,6 @@ def test_commands_run_while_a_bomb_goes_off_in_the_background(stack, sandbox, us
 
 
 @pytest.mark.slow
-def test_a_command_may_have_as_many_threads_as_linux_gives_a_user(stack, sandbox):
-    script = """if True:
-        import _thread, os, time
-        _thread.stack_size(65536)
-        try:
-            while True:
-                _thread.start_new_thread(time.sleep, (1000,))
-        except RuntimeError:
-            print(len(os.listdir("/proc/self/task")), flush=True)
-    """
-    kernel_max = int(stack.api.run(sandbox, "cat /proc/sys/kernel/threads-max").stdout)
-    assert int(stack.api.run(sandbox, ["python3", "-c", script]).stdout) == kernel_max // 2
-
-
-@pytest.mark.slow
 def test_a_program_that_runs_out_of_threads_or_files_lives_and_bars_no_other(stack, small):
     script = """if True:
         import os, threading, time
