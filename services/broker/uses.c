@@ -1,6 +1,7 @@
 /* A use takes two statements. The first finds the secrets, and the broker then opens or fetches
  * their values. The second charges the rate limits and writes the audit rows, in one commit. Only
- * then do values leave this process. Nothing that PostgreSQL said is kept from one call to the
+ * then do values leave this process, except on a lease, whose uses the gateway reports.
+ * Nothing that PostgreSQL said is kept from one call to the
  * next, so a change holds for every call that starts after it. */
 #include "uses.h"
 
@@ -15,7 +16,6 @@
 
 #define SECRETS_MAX 16
 #define REPORTS_MAX 1000
-#define AHEAD_MAX 100000
 #define GRANT_LIFE_MS 750
 #define SECRET_NAME_SIZE 129
 #define RULE_ID_SIZE 257
@@ -23,8 +23,6 @@
 
 METRIC_COUNTER(decisions, "space_secret_decisions_total",
                "Gateways' requests for secrets: granted, or the reason for the refusal.", "result");
-METRIC_COUNTER(granted_ahead, "space_secret_uses_ahead_total",
-               "Requests that were granted and recorded before a guest made them.");
 
 static const struct refusal {
     const char *reason;
@@ -189,14 +187,12 @@ static int record(struct db *db, const Broker__UseRequest *request, const json_t
 {
     AUTO_FREE char *text = json_format(use);
     AUTO_ROWS PGresult *rows = NULL;
-    if (db_query(db, "SELECT * FROM use_secrets($1, $2, nullif($3, ''), $4, $5, $6, $7)",
-                 DB_ARGS(text, grant->id, grant->reason, DB_INT(MIN(request->ahead, AHEAD_MAX)),
-                         DB_INT(grant->valid_ms), DB_INT(request->sandbox_requests),
+    if (db_query(db, "SELECT * FROM use_secrets($1, $2, nullif($3, ''), $4, $5)",
+                 DB_ARGS(text, grant->id, grant->reason, DB_INT(request->sandbox_requests),
                          DB_INT(request->sandbox_period_s)),
                  &rows, err) < 0)
         return error_wrap(err, "record the use of a secret");
 
-    grant->ahead = (uint32_t)db_int(rows, 0, "ahead");
     if (!grant->status && db_text(rows, 0, "refusal")) {
         int64_t wait_ms = db_int(rows, 0, "wait_ms");
         refuse(grant, request->use->secrets[db_int(rows, 0, "culprit")],
@@ -205,6 +201,27 @@ static int record(struct db *db, const Broker__UseRequest *request, const json_t
         grant->valid_ms = (uint32_t)MIN(grant->valid_ms, wait_ms);
     }
     return 0;
+}
+
+/* Makes the grant a lease, unless a limit has to count each use. */
+static bool lease(const Broker__UseRequest *request, const json_t *use, Broker__Grant *grant)
+{
+    if (!request->may_lease || request->sandbox_requests || grant->status)
+        return false;
+    const json_t *secrets = json_object_get(use, "secrets");
+    for (size_t i = 0; i < grant->n_values; i++)
+        if (json_array_size(json_object_get(json_array_get(secrets, i), "limited")) > 0)
+            return false;
+    grant->leased = xcalloc(SECRETS_MAX, sizeof(Broker__SecretVersion *));
+    for (size_t i = 0; i < grant->n_values; i++) {
+        const json_t *secret = json_array_get(secrets, i);
+        Broker__SecretVersion *found = xmalloc(sizeof(*found));
+        broker__secret_version__init(found);
+        found->id = xstrdup(json_string_value(json_object_get(secret, "found")));
+        found->version = (uint32_t)json_integer_value(json_object_get(secret, "version"));
+        grant->leased[grant->n_leased++] = found;
+    }
+    return true;
 }
 
 int uses_grant(struct db *db, const struct keyring *ring, const Broker__UseRequest *request,
@@ -228,13 +245,43 @@ int uses_grant(struct db *db, const struct keyring *ring, const Broker__UseReque
         result = look_up(db, ring, request->use, use, grant, err);
     if (result > 0)
         refuse(grant, request->use->secrets[0], "store_unavailable");
-    if (result < 0 || record(db, request, use, grant, err) < 0) {
+    if (result >= 0 && !lease(request, use, grant)) {
+        if (request->is_renewal)
+            drop_values(grant);
+        else
+            result = record(db, request, use, grant, err);
+    }
+    if (result < 0) {
         metric_add(&decisions, 1, "failed");
         return error_failure(err->code);
     }
     metric_add(&decisions, 1, grant->status ? grant->reason : "granted");
-    metric_add(&granted_ahead, grant->ahead);
     *ret = take(&grant);
+    return 0;
+}
+
+static int add_leased_use(json_t *leases, const Broker__UseReport *report, struct error *err)
+{
+    if (!report->use || !uuid_is_valid(report->grant_id))
+        return error_set(err, ERR_INVALID, "a use needs its lease's UUID");
+    json_t *use = json_object_get(leases, report->grant_id);
+    if (!use) {
+        if (describe_use(report->use, &use, err) < 0)
+            return error_failure(err->code);
+        json_object_set_new(leases, report->grant_id, use);
+        json_object_set_new(use, "uses", json_array());
+        for (size_t i = 0; i < report->use->n_secrets; i++) {
+            const Broker__SecretVersion *found = report->use->secrets[i]->found;
+            if (!found || !uuid_is_valid(found->id))
+                return error_set(err, ERR_INVALID, "a use needs the UUIDs of its secrets");
+            json_object_update_new(
+                json_array_get(json_object_get(use, "secrets"), i),
+                json_pack("{ss sI}", "found", found->id, "version", (json_int_t)found->version));
+        }
+    }
+    json_array_append_new(json_object_get(use, "uses"),
+                          json_pack("{so so}", "path", clean_text(report->use->path, TEXT_SIZE),
+                                    "gateway_time", clean_time(report->unix_ms)));
     return 0;
 }
 
@@ -244,8 +291,14 @@ int uses_report(struct db *db, const Broker__UseReportList *list, struct error *
         return error_set(err, ERR_INVALID, "a list needs a UUID, and at most %d reports",
                          REPORTS_MAX);
     AUTO_JSON json_t *reports = json_array();
+    AUTO_JSON json_t *leases = json_object();
     for (size_t i = 0; i < list->n_reports; i++) {
         const Broker__UseReport *report = list->reports[i];
+        if (!*report->reason) {
+            if (add_leased_use(leases, report, err) < 0)
+                return error_wrap(err, "reports[%zu]", i);
+            continue;
+        }
         AUTO_JSON json_t *use = NULL;
         if (describe_use(report->use, &use, err) < 0)
             return error_wrap(err, "reports[%zu]", i);
@@ -258,7 +311,8 @@ int uses_report(struct db *db, const Broker__UseReportList *list, struct error *
             json_array_append(reports, use);
     }
     AUTO_FREE char *text = json_format(reports);
-    if (db_query(db, "SELECT report_secret_uses($1, $2)", DB_ARGS(list->batch_id, text), NULL,
+    AUTO_FREE char *leased = json_format(leases);
+    if (db_query(db, "SELECT report_secret_uses($1, $2, $3)", DB_ARGS(list->batch_id, text, leased), NULL,
                  err) < 0)
         return error_wrap(err, "record the uses of secrets");
     return 0;

@@ -52,8 +52,8 @@ int flow_admit_certificate(struct flow *flow, struct error *err);
 const char *flow_sandbox_id(const struct flow *flow);
 /* Those of the present policy, or NULL. Share them to keep them across a wait. */
 struct credentials *flow_credentials(const struct flow *flow);
-/* Counts a use that is to have an audit row of its own; false if the sandbox makes too many. */
-bool flow_itemize_use(struct flow *flow);
+/* Counts a refusal that is to have an audit row of its own; false if the sandbox has too many. */
+bool flow_itemize_refusal(struct flow *flow);
 /* Cancels the flow's coroutine, and records an event. May be repeated. */
 void flow_revoke(struct flow *flow, const char *name, const char *rule, const char *reason,
                  const char *message);

@@ -11,6 +11,7 @@
 #define PERMITS_MAX 16
 /* What a sandbox may have even when others have filled the node. */
 #define ASSURED_FLOWS 8
+#define ITEMIZED_PER_S 100
 #define ITEMIZED_BURST_US 5000000
 
 METRIC_GAUGE(open_flows, "space_egress_flows", "Open flows from guests.", "transport");
@@ -383,10 +384,10 @@ struct credentials *flow_credentials(const struct flow *flow)
     return policy_credentials(flow->state->binding->policy);
 }
 
-bool flow_itemize_use(struct flow *flow)
+bool flow_itemize_refusal(struct flow *flow)
 {
     int64_t *rested_us = &flow->state->binding->itemized_rested_us, now_us = clock_us();
-    int64_t later_us = MAX(*rested_us, now_us) + 1000000 / settings.gateway_itemized_uses;
+    int64_t later_us = MAX(*rested_us, now_us) + 1000000 / ITEMIZED_PER_S;
     if (later_us > now_us + ITEMIZED_BURST_US)
         return false;
     *rested_us = later_us;

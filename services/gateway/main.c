@@ -1,6 +1,7 @@
 /* The gateway: serves protos/gateway.proto. */
 #include "bindings.h"
 #include "pins.h"
+#include "proxy/journal.h"
 #include "proxy/proxy.h"
 #include "slots.h"
 #include "upstream.h"
@@ -119,6 +120,7 @@ static int serve(struct error *err)
                                                           : settings.broker_address,
                          &broker__broker__descriptor);
     events_start(broker);
+    journal_start(broker, notes_fd);
     proxy_start(broker);
     bindings_start(slots, notes_fd, platform);
 
@@ -130,6 +132,7 @@ static int serve(struct error *err)
     rpc_server_stop(server);
     bindings_stop();
     proxy_stop();
+    journal_stop();
     events_stop();
     rpc_channel_close(broker);
     slots_stop(take(&slots));

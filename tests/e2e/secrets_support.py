@@ -41,7 +41,6 @@ class Grant:
     status: int
     reason: str
     values: list[str]
-    ahead: int
     valid_ms: int
     retry_after_s: int
     id: str
@@ -73,7 +72,7 @@ class Gateway:
         def numbers(*names):
             return [int((re.findall(rf"^{n}: (\d+)", text, re.M) or [0])[0]) for n in names]
 
-        status, *rest = numbers("status", "ahead", "valid_ms", "retry_after_s")
+        status, *rest = numbers("status", "valid_ms", "retry_after_s")
         reason = "".join(strings(text, "reason"))
         return Grant(status, reason, strings(text, "values"), *rest, *strings(text, "id"))
 

@@ -268,12 +268,16 @@ def test_a_marker_is_stored_nowhere(stack, origin, private_repository):
         dump = str(stack.sql("".join(f"TABLE {name};" for (name,) in tables)))
         assert secret.name in dump
         texts += [dump, *map(stack.log, UNITS), stack.metrics("gateway")]
-        texts += [stack.redis("XRANGE", key, "-", "+") for key in stack.redis("KEYS", "*").split()]
+        readers = {"stream": "XRANGE - +", "string": "GET", "hash": "HGETALL", "set": "SMEMBERS"}
+        readers |= {"list": "LRANGE 0 -1", "zset": "ZRANGE 0 -1", "none": "EXISTS"}
+        for key in stack.redis("KEYS", "*").split():
+            command, *bounds = readers[stack.redis("TYPE", key).strip()].split()
+            texts += [key, stack.redis(command, key, *bounds)]
         assert not [form for form in forms if form.decode() in "".join(texts)]
 
         files = [
             *(stack.dir / "postgres/data/pg_wal").iterdir(),
-            *stack.run_dir.glob("gateway/**/*"),
+            *stack.run_dir.glob("gateway*/**/*"),
         ]
         for path in [saved / "state", saved / "meta", *filter(lambda p: p.is_file(), files)]:
             assert not file_holds(path, *forms), path

@@ -6,18 +6,21 @@ The clients are the tests themselves, in the slot of a paused sandbox. All addre
 import contextlib
 import http.client
 import time
+from collections import Counter
 
 import pytest
 from benchmarks.host import Network
 
 import http2_support as http2
 from conftest import managed_stack
+from fault_support import stopped
 from harness import eventually
 from harness.waiting import SLOWNESS
 from injection_support import (
     HOST,
     audited,
     echo_origin,
+    file_holds,
     injecting,
     received,
     revoke,
@@ -37,10 +40,8 @@ def origin(origins):
 
 @pytest.fixture(scope="module")
 def slot(first_stack, standing_origins):
-    """On a stack whose uses are recorded in blocks at any machine's speed."""
     settings = {
         **standing_origins.authority.settings,
-        "SPACE_GATEWAY_ITEMIZED_USES_PER_S": 1,
         "SPACE_WARM_POOL_SIZE": 0,
     }
     with managed_stack(settings) as stack, contextlib.closing(Network()) as network:
@@ -77,21 +78,29 @@ def status_anew(slot, path="/"):
         return status(peer, path)
 
 
+def uses(stack, secret):
+    """The path and the secret's version, of each row."""
+    rows = stack.sql(
+        "SELECT details->>'path', details->>'version' FROM audit_events WHERE count = 1 AND "
+        f"org_id IS NOT NULL AND target_id = '{secret.id}' AND action = 'credential.use'"
+    )
+    return [(path, str(version)) for path, version in rows]
+
+
 def hurry(slot, peer):
-    """Sends requests until they come from blocks that were recorded ahead."""
-    series = 'space_injection_grant_seconds_count{kind="block"}'
+    """Sends requests until they come from a lease that was renewed in the background."""
+    series = 'space_injection_grant_seconds_count{kind="renewal"}'
     before = slot.count(series)
 
-    def is_ahead():
+    def is_renewed():
         assert [status(peer) for _ in range(20)] == [200] * 20
         return slot.count(series) > before
 
-    eventually(is_ahead)
+    eventually(is_renewed)
 
 
 def test_rotation_and_revocation_hold_within_a_second(stack, slot, origin, secret):
     set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
-    counts = [audited(stack, slot.sandbox, action)[1] for action in ("use", "unused")]
     with slot.connect(HOST) as peer:
 
         def keep_asking():
@@ -108,13 +117,8 @@ def test_rotation_and_revocation_hold_within_a_second(stack, slot, origin, secre
         revoke(stack.api, secret)
         assert keep_asking() == 403
     assert all(received(origin))
-
-    def made():
-        used, unused = (audited(stack, slot.sandbox, action)[1] for action in ("use", "unused"))
-        return used - counts[0] - (unused - counts[1])
-
-    assert made() >= len(origin.requests)
-    eventually(lambda: made() == len(origin.requests))
+    eventually(lambda: len(uses(stack, secret)) == len(origin.requests))
+    assert set(uses(stack, secret)) == {("/", "1"), ("/", "2")}
 
 
 @pytest.mark.parametrize("cause", ["revocation", "policy"])
@@ -212,24 +216,40 @@ def test_nothing_is_sent_bare_while_the_broker_is_away(stack, slot, origin, secr
     eventually(lambda: status_anew(slot, "/private") == 200)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("victim", ["gateway", "broker"])
-def test_a_use_is_on_record_before_it_arrives(stack, slot, origin, secret, victim):
-    """The origin kills the service while it has the request, and the row must be there."""
+def test_an_unwritable_journal_gives_503(stack, slot, origin, secret):
     set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
-    before, seen = audited(stack, slot.sandbox, "use")[1], []
+    directory = stack.run_dir / "gateway-state"
+    eventually(lambda: not list(directory.glob("*.uses")))
+    with slot.connect(HOST) as peer:
+        mode = directory.stat().st_mode
+        directory.chmod(0o500)
+        try:
+            with ask(peer) as refusal:
+                assert refusal.status == 503
+                assert refusal.headers["x-space-egress-reason"] == "journal_unavailable"
+        finally:
+            directory.chmod(mode)
+    assert not origin.requests and status_anew(slot) == 200
 
-    def strike(handler):
-        with without(stack, victim):
-            seen.append(audited(stack, slot.sandbox, "use")[1] - before)
-        seen.append("restarted")
-        handler.reply(b"")
 
-    origin.routes["/strike"] = strike
-    with contextlib.suppress(OSError):
-        status_anew(slot, "/strike")
-    eventually(lambda: len(seen) == 2)
-    assert seen[0] >= len(origin.requests) == 1
+@pytest.mark.parametrize("victim", ["broker", "gateway"])
+def test_each_use_has_one_row_across_a_kill(stack, slot, origin, secret, victim):
+    """The broker is stopped meanwhile, so the uses are only in the journal at the kill."""
+    set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
+    with slot.connect(HOST) as peer, contextlib.ExitStack() as outage:
+        hurry(slot, peer)
+        with stopped(stack, "broker") if victim == "gateway" else without(stack, "broker"):
+            peer.settimeout(0.5)
+            with contextlib.suppress(OSError):
+                for number in range(5):
+                    status(peer, f"/last/{number}")
+            files = list(stack.run_dir.glob("gateway-state/*.uses"))
+            assert files and not any(file_holds(path, secret.value.encode()) for path in files)
+            if victim == "gateway":
+                outage.enter_context(without(stack, "gateway"))
+    eventually(lambda: not list(stack.run_dir.glob("gateway-state/*.uses")))
+    recorded = Counter(path for path, _ in uses(stack, secret))
+    assert recorded == Counter(request.target for request in origin.requests)
 
     def works_again():
         with contextlib.suppress(OSError):

@@ -378,7 +378,7 @@ def test_rate_limits_are_exact_across_brokers(stack, tenant, gateway):
     limited = create(api, "limited", rate_limit={"requests": 20, "period": "1d"})
     free = create(api, "free")
     requests = [
-        pack("broker.UseRequest", f"use {{ {describe(sandbox, limited)} }} ahead: 1000")
+        pack("broker.UseRequest", f"use {{ {describe(sandbox, limited)} }} may_lease: true")
         for sandbox in sandboxes
     ]
     with second_broker(stack) as (_, other), ThreadPoolExecutor(8) as pool:
@@ -400,25 +400,23 @@ def test_rate_limits_are_exact_across_brokers(stack, tenant, gateway):
     assert [gateway.use(sandboxes[0], limited).status for _ in range(2)] == [0, 429]
 
 
-def test_uses_are_recorded_ahead_and_reports_once(stack, tenant, gateway):
+def test_leases_record_nothing_and_reports_count_once(stack, tenant, gateway):
     sandbox = holder(tenant.api)
     id = create(tenant.api, "token")
     busy = create(tenant.api, "busy", rate_limit={"requests": 6000, "period": "1m"})
-    grant = gateway.use(sandbox, "token", extra="ahead: 500")
-    assert (grant.ahead, gateway.use(sandbox, busy, extra="ahead: 500").ahead) == (500, 75)
+    grant = gateway.use(sandbox, "token", extra="may_lease: true")
+    renewal = gateway.use(sandbox, busy, extra="may_lease: true is_renewal: true")
+    assert renewal.values == [] and len(audit(stack, busy)) == len(audit(stack, id)) == 1
 
     use = describe(sandbox, "token", path="/\\033[2J'")
-    reports = (
-        f'batch_id: "{uuid.uuid4()}" reports {{ use {{ {use} }} count: 40 grant_id: "{grant.id}" }}'
-        f" reports {{ use {{ {describe(NO_UUID, 'token')} }} count: 1 }}"
-        f' reports {{ use {{ {use} }} count: 2 reason: "range_refused" }}'
-    )
+    leased = use.replace('name: "token"', f'name: "token" found {{ id: "{id}" version: 1 }}')
+    reports = f'batch_id: "{uuid.uuid4()}" reports {{ use {{ {use} }} count: 2 reason: "range" }}'
+    reports += f' reports {{ use {{ {leased} }} grant_id: "{grant.id}" }}' * 2
     for _ in range(2):
         gateway.call("ReportUses", "broker.UseReportList", reports)
-    _, used, unused, refused = audit(stack, id)
-    assert (used["count"], unused["count"], refused["count"]) == (501, 40, 2)
-    assert used["details"]["grant"] == unused["details"]["grant"] == grant.id
-    assert (unused["action"], refused["reason"]) == ("credential.unused", "range_refused")
+    _, refused, *used = audit(stack, id)
+    assert [(row["count"], row["details"]["grant"]) for row in used] == [(1, grant.id)] * 2
+    assert (refused["count"], refused["reason"]) == (2, "range")
     assert refused["details"]["path"] == "/?[2J'"
 
 

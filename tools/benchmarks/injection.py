@@ -3,13 +3,11 @@
 The set-up is that of the section `gateway`. The origin answers only requests that have the token.
 For the baseline h2load sends it itself, and the policy has no credential rule.
 
-The target is judged under lasting load, after a warm-up. A slower sandbox waits for a commit with
-each request, which the other rows show.
+The target is judged under load and one request at a time. Each use gets its audit row in both.
 """
 
 import contextlib
 import dataclasses
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,10 +19,7 @@ from benchmarks.options import Options
 
 PROGRAMS = {name: package for name, package in gateway.PROGRAMS.items() if name != "squid"}
 RUNS, RATIO_MOST = 5, 1.15
-# Until the whole allowance of uses with audit rows of their own is back.
-REST_S = 5
-# Enough to spend that allowance, after which uses are recorded in blocks.
-WARM_UP_REQUESTS = 2000
+WARM_UP_REQUESTS = 200
 RULE = {
     "rule_id": "bench",
     "destination": {"exact_host": origin.NAME, "path_prefix": "/private"},
@@ -37,13 +32,12 @@ POLICIES = {
     "injected": {**gateway.POLICY, "network_credential_rules": [RULE]},
 }
 
-JUDGED = "requests"
-LASTING = ("requests", "http2_requests")
+JUDGED = ("requests", "serial")
 LOADS = {
-    "requests": Load("Microseconds a request, in blocks, 16 at once", "private/small", 50000, 16),
+    "requests": Load("Microseconds a request, 16 at once", "private/small", 50000, 16),
     "http2_requests": Load("The same, HTTP/2, 16 streams", "private/small", 50000, 1, 16),
-    "itemized": Load("One at a time, each with its audit row", "private/small", 400, 1),
-    "connections": Load("A new connection and an audit row each", "private/small", 200, 200),
+    "serial": Load("The same, one at a time", "private/small", 5000, 1),
+    "connections": Load("A new connection each", "private/small", 200, 200),
     "bulk": Load("Microseconds a MiB, one download", "private/large", 2, 1),
 }
 
@@ -54,18 +48,15 @@ def _compare(
     load = LOADS[key]
     own_token = dataclasses.replace(load, header=f"authorization: Bearer {origin.TOKEN}")
     samples: dict[str, list[float]] = {name: [] for name in POLICIES}
-    noisy, rested = 0, time.monotonic() + REST_S
+    noisy = 0
     for _ in range(options.runs or RUNS):
         for name, policy in POLICIES.items():
             ours.client.update(sandbox, network_policy={"mode": "set", "policy": policy})
-            if name == "injected" and key not in LASTING:
-                time.sleep(max(0, rested - time.monotonic()))
             noisy += not wait_for_quiet(options.patience)
             sent = load if name == "injected" else own_token
-            if key in LASTING:
+            if load.requests > WARM_UP_REQUESTS:
                 proxy.sample(dataclasses.replace(sent, requests=WARM_UP_REQUESTS))
             samples[name].append(1e6 / proxy.sample(sent)[0])
-        rested = time.monotonic() + REST_S
     medians = {name: report.percentile(taken, 50) for name, taken in samples.items()}
     ratio = medians["injected"] / medians["intercepted"]
     return {"medians_us": medians, "samples_us": samples, "ratio": ratio, "noisy_samples": noisy}
@@ -97,5 +88,5 @@ def render(results: Mapping[str, Any]) -> str:
         cells = [f"{figures['medians_us'][kind]:.1f}" for kind in ("injected", "intercepted")]
         note = f"{RATIO_MOST}: {report.verdict(figures['ratio'] <= RATIO_MOST)}"
         cells.append(f"{figures['ratio']:.2f}")
-        lines.append(report.row(LOADS[name].title, cells, note if name == JUDGED else ""))
+        lines.append(report.row(LOADS[name].title, cells, note if name in JUDGED else ""))
     return "\n".join(lines)

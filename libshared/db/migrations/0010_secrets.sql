@@ -204,17 +204,16 @@ CREATE TABLE rate_buckets (
 -- Records a request that the broker has refused for `refused`, or else charges all of its limits or
 -- none, and records that. Each of its secrets has `limited`, from find_secrets(). `culprit` is the
 -- index of the secret that is over its limit.
-CREATE FUNCTION use_secrets(request jsonb, grant_id uuid, refused text, wanted_ahead integer,
-                            life_ms integer, sandbox_requests bigint, sandbox_period_s bigint,
-                            OUT refusal text, OUT culprit integer, OUT wait_ms bigint,
-                            OUT ahead integer) LANGUAGE plpgsql AS $$
+CREATE FUNCTION use_secrets(request jsonb, grant_id uuid, refused text,
+                            sandbox_requests bigint, sandbox_period_s bigint,
+                            OUT refusal text, OUT culprit integer, OUT wait_ms bigint)
+LANGUAGE plpgsql AS $$
 DECLARE
     lim record;
     room float8;
     charged uuid[] := '{}';
 BEGIN
     refusal := refused;
-    ahead := wanted_ahead;
     wait_ms := 0;
     -- Buckets are locked in the order of their ids.
     FOR lim IN
@@ -241,20 +240,14 @@ BEGIN
             refusal := lim.reason;
             culprit := lim.place;
         END IF;
-        -- What is granted ahead is not given back, so it must be no more than drains meanwhile. A
-        -- low limit stays exact.
-        ahead := floor(least(ahead, (room - 1) / 2,
-                             CASE WHEN lim.rate < 20 THEN 0 ELSE lim.rate * life_ms / 1000 END));
     END LOOP;
 
     IF refusal IS NULL THEN
-        UPDATE rate_buckets SET spent = spent + 1 + ahead WHERE id = ANY (charged);
-    ELSE
-        ahead := 0;
+        UPDATE rate_buckets SET spent = spent + 1 WHERE id = ANY (charged);
     END IF;
     PERFORM audit_secret_use(
         request, CASE WHEN refusal IS NULL THEN 'credential.use' ELSE 'credential.refused' END,
-        refusal, 1 + ahead, jsonb_build_object('grant', grant_id, 'ahead', nullif(ahead, 0)));
+        refusal, 1, jsonb_build_object('grant', grant_id));
 END $$;
 
 -- The lists of reports that were recorded in the last day.
@@ -263,15 +256,31 @@ CREATE TABLE secret_reports (
     at timestamptz NOT NULL DEFAULT now()
 );
 
--- Each report is a request with `reason`, `count`, `grant` and `at`.
-CREATE FUNCTION report_secret_uses(batch uuid, reports jsonb) RETURNS void LANGUAGE plpgsql AS $$
+-- Each refusal is a request with `reason`, `count`, `grant` and `at`. `leases` has a request for each
+-- grant's id, with `uses`: the details that differ between its rows.
+CREATE FUNCTION report_secret_uses(batch uuid, refusals jsonb, leases jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO secret_reports (id) VALUES (batch) ON CONFLICT DO NOTHING;
-    IF FOUND THEN
-        PERFORM audit_secret_use(
-            r, CASE r->>'reason' WHEN '' THEN 'credential.unused' ELSE 'credential.refused' END,
-            nullif(r->>'reason', ''), (r->>'count')::integer,
-            jsonb_build_object('grant', r->'grant', 'gateway_time', r->'at'))
-        FROM jsonb_array_elements(reports) r;
+    IF NOT FOUND THEN
+        RETURN;
     END IF;
+    PERFORM audit_secret_use(r, 'credential.refused', r->>'reason', (r->>'count')::integer,
+                             jsonb_build_object('grant', r->'grant', 'gateway_time', r->'at'))
+    FROM jsonb_array_elements(refusals) r;
+
+    WITH lease AS MATERIALIZED (
+        SELECT s.org_id, s.user_id, (SELECT email FROM users WHERE id = s.user_id), s.project_id,
+               (r->>'sandbox')::uuid AS sandbox, item->>'found' AS secret, r->>'host' AS host,
+               r->'uses' AS uses,
+               jsonb_strip_nulls(jsonb_build_object(
+                   'grant', grant_id, 'name', item->'name', 'version', nullif(item->'version', '0'),
+                   'port', r->'port', 'method', r->'method', 'rule', r->'rule')) AS details
+        FROM jsonb_each(leases) AS l (grant_id, r)
+            CROSS JOIN jsonb_array_elements(r->'secrets') item
+            LEFT JOIN sandboxes s ON s.id = (r->>'sandbox')::uuid)
+    INSERT INTO audit_events (org_id, action, user_id, actor, project_id, sandbox_id, target_id, host,
+                              details)
+    SELECT org_id, 'credential.use', user_id, email, project_id, sandbox, secret, host, details || own
+    FROM lease, jsonb_array_elements(uses) own;
 END $$;

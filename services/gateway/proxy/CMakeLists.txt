@@ -6,8 +6,8 @@ target_include_directories(gateway_proxy_text PUBLIC ..)
 
 # Whatever links this provides flow.h.
 space_library(gateway_proxy
-              SOURCES admit.c fields.c grants.c http1.c http2.c inject.c leaves.c proxy.c relay.c
-                      reports.c session.c streams.c tls.c use.c wire.c
+              SOURCES admit.c fields.c grants.c http1.c http2.c inject.c journal.c journal_file.c
+                      leaves.c proxy.c relay.c reports.c session.c streams.c tls.c use.c wire.c
               LINK gateway_proxy_text space_metrics space_protos space_rpc space_settings
                    PkgConfig::libevent_core PkgConfig::libnghttp2 PkgConfig::libssl
                    PkgConfig::libcrypto)
@@ -21,3 +21,4 @@ space_fuzzer(fuzz_proxy_hello SOURCES tests/fuzz_hello.c LINK gateway_proxy_text
 space_fuzzer(fuzz_proxy_request SOURCES tests/fuzz_request.c LINK gateway_proxy_text)
 space_fuzzer(fuzz_proxy_reply SOURCES tests/fuzz_reply.c LINK gateway_proxy_text)
 space_fuzzer(fuzz_proxy_streams SOURCES tests/fuzz_streams.c LINK gateway_proxy)
+space_fuzzer(fuzz_proxy_journal SOURCES tests/fuzz_journal.c LINK gateway_proxy)

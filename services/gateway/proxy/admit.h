@@ -10,7 +10,6 @@ struct request {
     /* Gives the name of each of `fields` in turn, then NULL. *cursor starts as NULL. */
     const char *(*next_name)(const void *fields, const void **cursor);
     const void *fields;
-    bool holds_up_others; /* its connection has other streams, which wait while it does */
 };
 
 /* Decides, reports the decision, and dials the origin for a connection's first request. On success

@@ -2,22 +2,23 @@
 
 #include "base/text.h"
 #include "metrics/metrics.h"
+#include "proxy/journal.h"
 #include "proxy/reports.h"
-#include "settings/settings.h"
 
 #include <search.h>
 #include <string.h>
 
 #define ASK_TIMEOUT_MS 10000
 #define VALID_MAX_MS 750
-/* How long "the broker is away" is repeated to a sandbox that is over the itemized rate. */
+/* How long "the broker is away" is repeated to a sandbox that is refused very often. */
 #define FAILURE_VALID_MS 100
-#define AHEAD_MIN 32
-#define AHEAD_MAX 32768
+#define RENEW_BEFORE_MS 300
 #define BLOCKS_MAX 4096
-#define SWEEP_MS 250
+#define SWEEP_MS 100
 
 METRIC_HISTOGRAM(asks, "space_injection_grant_seconds", "Calls to the broker for secrets.", "kind");
+
+enum asking { ASK_SINGLE, ASK_LEASE, ASK_RENEWAL };
 
 /* The broker's answer. */
 struct answer {
@@ -25,10 +26,16 @@ struct answer {
     struct refusal refusal;
     char id[UUID_SIZE];
     int64_t expiry;
-    uint32_t left;  /* uses recorded ahead */
-    uint32_t spent; /* requests answered from it, after the one that asked */
+    bool is_lease;
+    struct {
+        char id[UUID_SIZE];
+        uint32_t version;
+    } found[CREDENTIAL_HEADERS_MAX];
+    bool was_used;
+    uint32_t repeats; /* of a refusal */
 };
 
+/* The latest answer about a use. */
 struct block {
     struct use use; /* first: it is the key in the tree */
     struct answer grant;
@@ -54,10 +61,8 @@ static int compare_uses(const void *a, const void *b)
 /* Tells the audit log what became of it, and empties it. */
 static void settle(const struct use *use, struct answer *grant)
 {
-    if (grant->left > 0)
-        reports_add(use, "", "", grant->left, grant->id);
-    if (grant->refusal.status && grant->spent > 0)
-        reports_add(use, "", grant->refusal.reason, grant->spent, grant->id);
+    if (grant->repeats > 0)
+        reports_add(use, "", grant->refusal.reason, grant->repeats, grant->id);
     for (size_t i = 0; i < use->count; i++)
         secret_release(&grant->secrets[i]);
     *grant = (struct answer){0};
@@ -75,7 +80,7 @@ static int read_values(const struct use *use, const Broker__Grant *reply, struct
     return 0;
 }
 
-static void read_reply(const struct use *use, const char *path, const Broker__Grant *reply,
+static void read_reply(const struct use *use, const char *path, enum asking kind, const Broker__Grant *reply,
                        struct answer *grant)
 {
     struct error err;
@@ -88,15 +93,19 @@ static void read_reply(const struct use *use, const char *path, const Broker__Gr
     } else if (read_values(use, reply, grant, &err) < 0) {
         refuse(&grant->refusal, 403, "secret_unfit", "the secret cannot go into a header: %s",
                err.message);
-        reports_add(use, "", "", 1 + reply->ahead, grant->id);
-        reports_add(use, path, grant->refusal.reason, 1, grant->id);
-    } else {
-        grant->left = reply->ahead;
+        if (kind != ASK_RENEWAL)
+            reports_add(use, path, grant->refusal.reason, 1, grant->id);
+    } else if (reply->n_leased == use->count) {
+        grant->is_lease = true;
+        for (size_t i = 0; i < use->count; i++) {
+            text_copy(grant->found[i].id, UUID_SIZE, reply->leased[i]->id);
+            grant->found[i].version = reply->leased[i]->version;
+        }
     }
 }
 
 /* Fills an empty grant, whose answer holds for the request that asked however long that took. */
-static void ask(const struct use *use, const char *path, uint32_t ahead, int64_t deadline,
+static void ask(const struct use *use, const char *path, enum asking kind, int64_t deadline,
                 struct answer *grant)
 {
     struct use_message described;
@@ -104,36 +113,60 @@ static void ask(const struct use *use, const char *path, uint32_t ahead, int64_t
     request.use = use_describe(use, path, &described);
     request.sandbox_requests = use->credentials->limit_requests;
     request.sandbox_period_s = use->credentials->limit_seconds;
-    request.ahead = ahead;
+    request.may_lease = kind != ASK_SINGLE;
+    request.is_renewal = kind == ASK_RENEWAL;
 
     AUTO_MESSAGE Broker__Grant *reply = NULL;
     struct error err;
     int64_t sent = clock_ms(), start_us = clock_us();
     int result = rpc_call(blocks.broker, "UseSecrets", &request, &reply, deadline, &err);
-    metric_since(&asks, start_us, ahead ? "block" : "single");
+    metric_since(&asks, start_us, kind == ASK_SINGLE ? "single" : kind == ASK_LEASE ? "lease" : "renewal");
     if (result < 0) {
         /* The error may name the node's sockets, which are not the guest's business. */
         refuse(&grant->refusal, 503, "broker_unavailable",
                "the request needs a secret, and the broker cannot give it now (%s)",
                error_name(result));
-        if (result == ERR_CANCELED)
+        if (result == ERR_CANCELED || kind == ASK_RENEWAL)
             return;
         grant->expiry = deadline_in(FAILURE_VALID_MS);
         reports_add(use, described.path, grant->refusal.reason, 1, "");
         return;
     }
     grant->expiry = sent + MIN(reply->valid_ms, VALID_MAX_MS);
-    read_reply(use, described.path, reply, grant);
+    read_reply(use, described.path, kind, reply, grant);
     for (size_t i = 0; i < reply->n_values; i++)
         if (reply->values[i].len > 0)
             explicit_bzero(reply->values[i].data, reply->values[i].len);
 }
 
-static int hand_over(const struct use *use, const struct answer *grant, struct secret **ret,
-                     struct refusal *refusal)
+static bool record(const struct use *use, const char *path, struct answer *grant)
+{
+    struct use_message described;
+    Broker__SecretVersion found[CREDENTIAL_HEADERS_MAX];
+    Broker__UseReport report = BROKER__USE_REPORT__INIT;
+    report.use = use_describe(use, path, &described);
+    for (size_t i = 0; i < use->count; i++) {
+        broker__secret_version__init(&found[i]);
+        found[i].id = grant->found[i].id;
+        found[i].version = grant->found[i].version;
+        described.names[i].found = &found[i];
+    }
+    report.grant_id = grant->id;
+    report.unix_ms = clock_unix_ms();
+    return journal_add(&report);
+}
+
+static int hand_over(const struct use *use, const char *path, struct answer *grant,
+                     struct secret **ret, struct refusal *refusal)
 {
     if (grant->refusal.status) {
         *refusal = grant->refusal;
+        return ERR_FORBIDDEN;
+    }
+    if (grant->is_lease && !record(use, path, grant)) {
+        refuse(refusal, 503, "journal_unavailable",
+               "the request needs a secret, and its use cannot be recorded now");
+        reports_add(use, "", refusal->reason, 1, grant->id);
         return ERR_FORBIDDEN;
     }
     for (size_t i = 0; i < use->count; i++)
@@ -141,21 +174,17 @@ static int hand_over(const struct use *use, const struct answer *grant, struct s
     return 0;
 }
 
-static bool spend(struct answer *grant)
+/* Whether it answers one more request. */
+static bool spend(struct flow *flow, struct answer *grant)
 {
-    if (clock_ms() >= grant->expiry || (!grant->refusal.status && grant->left == 0))
+    if (clock_ms() >= grant->expiry)
         return false;
-    grant->left -= !grant->refusal.status;
-    grant->spent++;
-    return true;
-}
-
-/* Whether its requests still come too fast to ask for each. */
-static bool is_busy(const struct block *block)
-{
-    const struct answer *grant = &block->grant;
-    return block->users > 0 || clock_ms() < grant->expiry ||
-           grant->spent >= settings.gateway_itemized_uses / 2;
+    if (grant->refusal.status && !flow_itemize_refusal(flow)) {
+        grant->repeats++;
+        return true;
+    }
+    grant->was_used = grant->is_lease;
+    return grant->is_lease;
 }
 
 static struct block *block_add(const struct use *use)
@@ -180,9 +209,19 @@ static void block_remove(struct block *block)
     free(block);
 }
 
-/* Of the requests that find a block spent, the first asks and the others wait for it. */
-static int renew(struct block *block, const char *path, struct secret **ret,
-                 struct refusal *refusal)
+static int ask_alone(const struct use *use, const char *path, int64_t deadline, struct secret **ret,
+                     struct refusal *refusal)
+{
+    struct answer grant = {0};
+    ask(use, path, ASK_SINGLE, deadline, &grant);
+    int result = hand_over(use, path, &grant, ret, refusal);
+    settle(use, &grant);
+    return result;
+}
+
+/* Of the requests that find no answer, the first asks and the others wait for it. */
+static int ask_in_turn(struct flow *flow, struct block *block, const char *path,
+                       struct secret **ret, struct refusal *refusal)
 {
     int64_t deadline = deadline_in(ASK_TIMEOUT_MS);
     if (lock_acquire(&block->asking, deadline) < 0) {
@@ -192,33 +231,32 @@ static int renew(struct block *block, const char *path, struct secret **ret,
         return ERR_FORBIDDEN;
     }
     struct answer *grant = &block->grant;
-    if (!spend(grant)) {
-        uint32_t expected = grant->spent * (clock_ms() < grant->expiry ? 4 : 2);
+    bool is_answered = spend(flow, grant);
+    if (!is_answered && (grant->refusal.status || grant->is_lease || clock_ms() >= grant->expiry)) {
+        struct answer fresh = {0};
+        ask(&block->use, path, ASK_LEASE, deadline, &fresh);
         settle(&block->use, grant);
-        ask(&block->use, path, MIN(MAX(expected, AHEAD_MIN), AHEAD_MAX), deadline, grant);
+        *grant = fresh;
+        is_answered = true;
     }
     lock_release(&block->asking);
-    return hand_over(&block->use, grant, ret, refusal);
+    return is_answered ? hand_over(&block->use, path, grant, ret, refusal)
+                       : ask_alone(&block->use, path, deadline, ret, refusal);
 }
 
 int grants_obtain(struct flow *flow, const struct use *use, const char *path,
                   struct secret *ret[CREDENTIAL_HEADERS_MAX], struct refusal *refusal)
 {
     struct block **found = tfind(use, &blocks.by_use, compare_uses), *block = found ? *found : NULL;
-    if (block && spend(&block->grant))
-        return hand_over(use, &block->grant, ret, refusal);
+    /* Waiting for commits slows a flood down before it fills the journal for everybody. */
+    if (journal_is_behind() || (!block && blocks.count == BLOCKS_MAX))
+        return ask_alone(use, path, deadline_in(ASK_TIMEOUT_MS), ret, refusal);
+    if (block && block->grant.is_lease && spend(flow, &block->grant))
+        return hand_over(use, path, &block->grant, ret, refusal);
 
-    if (!(block && is_busy(block)) &&
-        (flow_itemize_use(flow) || (!block && blocks.count == BLOCKS_MAX))) {
-        struct answer grant = {0};
-        ask(use, path, 0, deadline_in(ASK_TIMEOUT_MS), &grant);
-        int result = hand_over(use, &grant, ret, refusal);
-        settle(use, &grant);
-        return result;
-    }
     block = block ?: block_add(use);
     block->users++;
-    int result = renew(block, path, ret, refusal);
+    int result = ask_in_turn(flow, block, path, ret, refusal);
     block->users--;
     return result;
 }
@@ -226,7 +264,28 @@ int grants_obtain(struct flow *flow, const struct use *use, const char *path,
 void grants_note_refusal(struct flow *flow, const struct use *use, const char *path,
                          const struct refusal *refusal)
 {
-    reports_add(use, flow_itemize_use(flow) ? path : "", refusal->reason, 1, "");
+    reports_add(use, flow_itemize_refusal(flow) ? path : "", refusal->reason, 1, "");
+}
+
+/* A lease that is not renewed runs out, and the next request learns why. Only the sweeper removes
+ * blocks, so the list holds across the waits. */
+static void renew_leases(void)
+{
+    struct block *block;
+    LIST_FOREACH(block, &blocks.all, link) {
+        struct answer *grant = &block->grant, fresh = {0};
+        int64_t left_ms = grant->expiry - clock_ms();
+        if (!grant->was_used || left_ms <= 0 || left_ms > RENEW_BEFORE_MS || coro_is_canceled())
+            continue;
+        grant->was_used = false;
+        ask(&block->use, "", ASK_RENEWAL, grant->expiry, &fresh);
+        if (fresh.is_lease && fresh.expiry > grant->expiry) {
+            settle(&block->use, grant);
+            *grant = fresh;
+        } else {
+            settle(&block->use, &fresh);
+        }
+    }
 }
 
 static void remove_blocks_expired_by(int64_t moment)
@@ -240,8 +299,10 @@ static void remove_blocks_expired_by(int64_t moment)
 
 static void sweep(UNUSED void *arg)
 {
-    while ((blocks.count > 0 ? coro_sleep(SWEEP_MS) : waitq_wait(&blocks.added, NO_DEADLINE)) == 0)
-        remove_blocks_expired_by(clock_ms() - SWEEP_MS);
+    while ((blocks.count > 0 ? coro_sleep(SWEEP_MS) : waitq_wait(&blocks.added, NO_DEADLINE)) == 0) {
+        renew_leases();
+        remove_blocks_expired_by(clock_ms());
+    }
 }
 
 void grants_start(struct rpc_channel *broker)

@@ -1,8 +1,6 @@
-/* Secrets from the broker, which has put each use in the audit log before it hands them over.
- *
- * Ordinarily each request asks for itself, and nothing is kept. A sandbox that makes more than
- * SPACE_GATEWAY_ITEMIZED_USES_PER_S asks for blocks: many uses, recorded ahead in one row and good
- * for under a second. What is left of a block is reported afterwards. */
+/* Secrets from the broker. Ordinarily it leases them for under a second, a lease that is in use is
+ * renewed in the background, and each use goes into the journal. Under a rate limit each request
+ * asks for itself, and the broker records it. */
 #pragma once
 
 #include "proxy/secret.h"

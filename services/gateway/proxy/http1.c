@@ -180,7 +180,7 @@ static int send_head(struct exchange *exchange)
     exchange->line = (struct request_line){head->method, target.path};
 
     struct request request = {
-        exchange->line, http_head_get(head, "host"), absolute, next_name, head, false};
+        exchange->line, http_head_get(head, "host"), absolute, next_name, head};
     char authority[AUTHORITY_TEXT_SIZE];
     struct refusal refusal;
     AUTO_BUF struct buf normal = {0};

@@ -11,7 +11,6 @@
 #define CHECK_EVERY_MS 400
 #define CHECK_TIMEOUT_MS 2000
 #define QUESTIONS_MAX 1000
-#define STALL_PER_USE_MS 5
 
 METRIC_COUNTER(outcomes, "space_injection_requests_total",
                "Requests that a credential rule matched: injected, or the status of their refusal.",
@@ -64,10 +63,6 @@ static int obtain(struct injection *injection, const struct request *request, co
     }
     if (grants_obtain(flow, &injection->use, path, injection->secrets, refusal) < 0)
         return ERR_FORBIDDEN;
-    /* Streams take turns at the broker, so a slow one would keep them below the rate for blocks. */
-    int64_t stall_ms = request->holds_up_others ? clock_ms() - injection->start : 0;
-    while (stall_ms >= STALL_PER_USE_MS && flow_itemize_use(flow))
-        stall_ms -= STALL_PER_USE_MS;
     if (coro_is_canceled())
         return refuse(refusal, 503, "revoked", "the rules have changed");
     for (size_t i = 0; i < injection->use.count; i++) {

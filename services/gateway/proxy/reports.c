@@ -15,7 +15,7 @@
 #define LAST_TIMEOUT_MS 1000
 
 METRIC_COUNTER(dropped, "space_injection_reports_dropped_total",
-               "Refusals and unused grants that never reached the audit log.");
+               "Refusals that never reached the audit log.");
 
 struct report {
     struct use use;

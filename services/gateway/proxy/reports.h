@@ -1,5 +1,5 @@
-/* What only the gateway can tell the audit log: its own refusals, and uses that were recorded ahead
- * and never made. Reports go in batches, and wait in a bounded queue while the broker is away. */
+/* What only the gateway can tell the audit log: its own refusals, and those that it repeated.
+ * Reports go in batches, and wait in a bounded queue while the broker is away. */
 #pragma once
 
 #include "proxy/use.h"

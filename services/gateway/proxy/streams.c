@@ -225,7 +225,6 @@ static void pass_request(struct streams *streams, struct stream *stream)
         .authority = fields_get(fields, ":authority"),
         .next_name = fields_next_name,
         .fields = fields,
-        .holds_up_others = streams->count > 1,
     };
     /* Only for these two has nghttp2 checked that the path is one, and not a URL. */
     const char *scheme = fields_get(fields, ":scheme");

@@ -91,7 +91,7 @@ struct credentials *flow_credentials(UNUSED const struct flow *flow)
     return credentials;
 }
 
-bool flow_itemize_use(UNUSED struct flow *flow)
+bool flow_itemize_refusal(UNUSED struct flow *flow)
 {
     return true;
 }
