@@ -312,8 +312,8 @@ int uses_report(struct db *db, const Broker__UseReportList *list, struct error *
     }
     AUTO_FREE char *text = json_format(reports);
     AUTO_FREE char *leased = json_format(leases);
-    if (db_query(db, "SELECT report_secret_uses($1, $2, $3)", DB_ARGS(list->batch_id, text, leased), NULL,
-                 err) < 0)
+    if (db_query(db, "SELECT report_secret_uses($1, $2, $3)", DB_ARGS(list->batch_id, text, leased),
+                 NULL, err) < 0)
         return error_wrap(err, "record the uses of secrets");
     return 0;
 }

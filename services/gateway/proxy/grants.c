@@ -18,7 +18,11 @@
 
 METRIC_HISTOGRAM(asks, "space_injection_grant_seconds", "Calls to the broker for secrets.", "kind");
 
-enum asking { ASK_SINGLE, ASK_LEASE, ASK_RENEWAL };
+enum asking {
+    ASK_SINGLE,
+    ASK_LEASE,
+    ASK_RENEWAL
+};
 
 /* The broker's answer. */
 struct answer {
@@ -80,8 +84,8 @@ static int read_values(const struct use *use, const Broker__Grant *reply, struct
     return 0;
 }
 
-static void read_reply(const struct use *use, const char *path, enum asking kind, const Broker__Grant *reply,
-                       struct answer *grant)
+static void read_reply(const struct use *use, const char *path, enum asking kind,
+                       const Broker__Grant *reply, struct answer *grant)
 {
     struct error err;
     text_copy(grant->id, sizeof(grant->id), reply->id);
@@ -120,7 +124,10 @@ static void ask(const struct use *use, const char *path, enum asking kind, int64
     struct error err;
     int64_t sent = clock_ms(), start_us = clock_us();
     int result = rpc_call(blocks.broker, "UseSecrets", &request, &reply, deadline, &err);
-    metric_since(&asks, start_us, kind == ASK_SINGLE ? "single" : kind == ASK_LEASE ? "lease" : "renewal");
+    metric_since(&asks, start_us,
+                 kind == ASK_SINGLE  ? "single"
+                 : kind == ASK_LEASE ? "lease"
+                                     : "renewal");
     if (result < 0) {
         /* The error may name the node's sockets, which are not the guest's business. */
         refuse(&grant->refusal, 503, "broker_unavailable",
@@ -299,7 +306,8 @@ static void remove_blocks_expired_by(int64_t moment)
 
 static void sweep(UNUSED void *arg)
 {
-    while ((blocks.count > 0 ? coro_sleep(SWEEP_MS) : waitq_wait(&blocks.added, NO_DEADLINE)) == 0) {
+    while ((blocks.count > 0 ? coro_sleep(SWEEP_MS) : waitq_wait(&blocks.added, NO_DEADLINE)) ==
+           0) {
         renew_leases();
         remove_blocks_expired_by(clock_ms());
     }

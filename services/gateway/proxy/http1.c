@@ -179,8 +179,8 @@ static int send_head(struct exchange *exchange)
     AUTO_FREE char *absolute = target.authority;
     exchange->line = (struct request_line){head->method, target.path};
 
-    struct request request = {
-        exchange->line, http_head_get(head, "host"), absolute, next_name, head};
+    struct request request = {exchange->line, http_head_get(head, "host"), absolute, next_name,
+                              head};
     char authority[AUTHORITY_TEXT_SIZE];
     struct refusal refusal;
     AUTO_BUF struct buf normal = {0};

@@ -22,7 +22,8 @@
 #define LAST_TIMEOUT_MS 1000
 
 METRIC_COUNTER(faults, "space_injection_journal_faults_total",
-               "Uses that the journal could not take, and files of it that were set aside.", "kind");
+               "Uses that the journal could not take, and files of it that were set aside.",
+               "kind");
 
 static struct {
     struct rpc_channel *broker;
@@ -105,7 +106,8 @@ static int send_file(const char *name, int64_t deadline, struct error *err)
     list.reports = file.reports;
     list.n_reports = file.count;
     list.batch_id = id;
-    int result = file.count ? rpc_call(journal.broker, "ReportUses", &list, NULL, deadline, err) : 0;
+    int result =
+        file.count ? rpc_call(journal.broker, "ReportUses", &list, NULL, deadline, err) : 0;
     if (result < 0 || is_sound)
         return result;
     return error_set(err, ERR_INVALID, "%s is damaged, or of another version", name);

@@ -1,6 +1,7 @@
 /* The uses of leased secrets, on their way to the audit log. Each is written to a file before its
  * request leaves. A file is closed before it is sent, as one batch whose id is the file's name, and
- * is removed once the broker has it. So each use gets one row, whenever either process is killed. */
+ * is removed once the broker has it. So each use gets one row, whenever either process is killed.
+ */
 #pragma once
 
 #include "broker.pb-c.h"

@@ -30,10 +30,10 @@
 #define TEXT_OF(token) #token
 #define NUMBER(macro) TEXT_OF(macro)
 
-/* Without the TSC's frequency an emulated boot can hang while calibrating it. In QEMU 7.2 cmpxchg16b
- * can leave stray bits in the flags, which an interrupt then turns into a double fault, so the
- * kernel does without it. The rest halve the cost of starting a program, and give up only defences
- * that emulation does not have anyway. */
+/* Without the TSC's frequency an emulated boot can hang while calibrating it. In QEMU 7.2
+ * cmpxchg16b can leave stray bits in the flags, which an interrupt then turns into a double fault,
+ * so the kernel does without it. The rest halve the cost of starting a program, and give up only
+ * defences that emulation does not have anyway. */
 #define EMULATION_BOOT_ARGS                                                         \
     "tsc_early_khz=%u tsc=reliable no_timer_check clearcpuid=cx16 mitigations=off " \
     "init_on_alloc=0 audit=0 apparmor=0 norandmaps"
