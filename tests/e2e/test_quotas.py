@@ -12,7 +12,7 @@ import pytest
 
 from api_support import SEED, administrator, flat_error, new_tenant, replica
 from harness.api import Api
-from tenancy_support import new_key, new_project, org_path
+from tenancy_support import new_key, new_project, new_user, org_path
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,24 @@ def test_concurrent_creates_and_forks_stop_at_the_quota(operator, replicas, tena
     set_quota(operator, tenant, vcpus=1, sandboxes=1)
     api.act(sandboxes[0]["id"], "kill")
     assert set_quota(operator, tenant, vcpus=None)["quota"]["vcpus"] is None
+
+
+def test_a_rollback_to_anothers_snapshot_minds_projects_and_quotas(stack, operator, tenant):
+    api, red = tenant.api, new_key(stack, tenant, project_id=new_project(tenant, "red"))
+    large = red.create(resources={"vcpu": 2})
+    target = {"snapshot_name": red.snapshot(large)}
+    red.delete(large)
+
+    member, outside = new_user(stack, tenant.org_id), api.create(resources={"vcpu": 2})
+    assert member.attempt(outside, "rollback", target)["terminal_error_code"] == "not_found"
+    api.delete(outside)
+
+    small = red.create()
+    set_quota(operator, tenant, vcpus=1)
+    flat_error(red.submit(small, "rollback", target), 429, "quota_exceeded")
+    set_quota(operator, tenant, vcpus=2)
+    red.act(small, "rollback", target)
+    assert usage(api)["vcpus"] == 2
 
 
 @contextlib.contextmanager

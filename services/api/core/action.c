@@ -120,12 +120,34 @@ static bool add_new_ids(const char *verb, json_t *args)
     return true;
 }
 
+/* A rollback brings its snapshot's size with it. The quotas foresee that for the sandbox's own
+ * snapshots, and learn another's from `resources`. */
+static int add_rollback_size(const char *org_id, const char *sandbox_id, json_t *args,
+                             struct error *err)
+{
+    const char *snapshot_id = json_get_text(args, "snapshot");
+    if (!snapshot_id || !uuid_is_valid(snapshot_id))
+        return 0;
+    json_t *size = NULL;
+    int r =
+        core_query_json("SELECT json_build_object('vcpus', c.vcpus, 'memory_mib', c.memory_mib) "
+                        "FROM snapshots n JOIN captures c ON c.id = n.capture_id "
+                        "  JOIN sandboxes s ON s.project_id = n.project_id "
+                        "WHERE s.org_id = $1 AND s.id = $2 AND n.id = $3",
+                        DB_ARGS(org_id, sandbox_id, snapshot_id), "snapshot", &size, err);
+    if (r == 0)
+        json_object_set_new(args, "resources", size);
+    return r == ERR_NOT_FOUND ? 0 : r;
+}
+
 int action_submit(const char *org_id, const char *sandbox_id, const char *verb, const json_t *args,
                   const struct idempotency *idempotency, struct accepted *ret, struct error *err)
 {
     char operation_id[UUID_SIZE];
     uuid_generate(operation_id);
     AUTO_JSON json_t *full_args = args ? json_deep_copy(args) : json_object();
+    if (text_equal(verb, "rollback") && add_rollback_size(org_id, sandbox_id, full_args, err) < 0)
+        return error_failure(err->code);
     bool has_new_ids = add_new_ids(verb, full_args), is_replay = false;
     AUTO_FREE char *args_text = json_format(full_args);
 

@@ -83,15 +83,20 @@ int snapshot_undo(struct db *transaction, const struct operation *operation,
 }
 
 /* The first attempt chooses, and the operation's row then keeps that capture from being purged. By
- * id, another sandbox's snapshot will do if its disk is of the same make. */
+ * id, another sandbox's snapshot will do if it is in the same project, its disk is of the same
+ * make, and the quota was charged for its size. */
 static int choose_target(struct operation *operation, struct error *err)
 {
     static const char sql[] =
         "WITH named AS ("
         "  SELECT n.capture_id, n.created_at FROM snapshots n JOIN sandboxes s ON s.id = $2"
+        "    JOIN captures c ON c.id = n.capture_id JOIN operations o ON o.id = $1"
         "  WHERE n.state = 'ready' AND (n.sandbox_id = $2 AND (n.label = $3 OR $4)"
-        "    OR n.id = $5 AND n.org_id = s.org_id AND n.template_digest = s.template_digest"
-        "       AND n.disk_mib = s.disk_mib)"
+        "    OR n.id = $5 AND n.project_id = s.project_id AND n.template_digest = s.template_digest"
+        "       AND n.disk_mib = s.disk_mib AND (n.sandbox_id = $2"
+        "         OR c.vcpus <= greatest(s.vcpus, (o.args #>> '{resources,vcpus}')::int)"
+        "         AND c.memory_mib <= greatest(s.memory_mib,"
+        "                                      (o.args #>> '{resources,memory_mib}')::int)))"
         "  FOR KEY SHARE OF n),"
         "candidates AS ("
         "  SELECT * FROM named UNION ALL"
