@@ -72,12 +72,16 @@ def test_nobody_raises_their_own_rights_or_leaves_nobody_in_charge(stack, operat
     root, home = f"{ADMIN}/users/{me['user']['id']}", me["org"]["id"]
     colleague = new_user(stack, home, "organization_admin")
     own = f"{ADMIN}/users/{colleague.user_id}"
+    observer = f"{ADMIN}/users/{new_user(stack, home, 'organization_admin', 'observer').user_id}"
     for method, path, body in [
         ("PATCH", own, {"platform_role": "operator"}),
+        ("PATCH", observer, {"password": PASSWORD}),
         ("PATCH", root, {"password": PASSWORD}),
         ("DELETE", root, None),
     ]:
         flat_error(colleague.request(method, path, body), 403, "forbidden")
+    operator.request("PATCH", observer, {"password": PASSWORD}).expect(200)
+    assert colleague.request("DELETE", observer).status == 204
     for body in ({"role": "member"}, {"disabled": True}, {"platform_role": "none"}):
         flat_error(operator.request("PATCH", root, body), 409, "conflict")
     flat_error(operator.request("DELETE", root), 409, "conflict")

@@ -149,6 +149,17 @@ static int change_commit(struct change *change, const struct audit_event *event,
     return audit_commit(&change->transaction, &change->actor, event, err);
 }
 
+/* Whoever sets a user's password can log in with their rights. */
+static int check_password_change(const struct change *change, const struct user_spec *spec,
+                                 struct error *err)
+{
+    if (spec->password && change->actor.principal->platform_role == PLATFORM_NONE &&
+        !text_equal(json_get_text(change->before, "platform_role"), "none"))
+        return error_set(err, ERR_FORBIDDEN,
+                         "only an observer or an operator may set an observer's password");
+    return 0;
+}
+
 int user_update(const struct actor *actor, const char *id, const struct user_spec *spec,
                 json_t **ret, struct error *err)
 {
@@ -160,6 +171,7 @@ int user_update(const struct actor *actor, const char *id, const struct user_spe
     AUTO_JSON json_t *user = NULL;
     int r = change_begin(&change, actor, id, err)
                 ?: check_platform_role(&change.actor, spec, err)
+                ?: check_password_change(&change, spec, err)
                 ?: core_query_json_in(
                        change.transaction,
                        "WITH ended AS (DELETE FROM login_tokens "
