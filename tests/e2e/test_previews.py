@@ -105,6 +105,7 @@ def test_other_sites_and_service_workers_cannot_use_the_cookie(stack, link):
         {"Origin": "http://example.test"},
         {"Origin": "null"},
         {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Mode": "no-cors"},
+        {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Mode": "no-cors", **HTML},
         {"Service-Worker": "script"},
     ]:
         refusal(door.request("/", headers=headers), 403)
@@ -198,6 +199,21 @@ def test_links_are_checked_limited_audited_and_safe_to_repeat(stack, sandbox, te
     assert len(page["data"] + rest["data"]) == 129
     api.delete(sandbox)
     refusal(link_door(api, last).request("/"), 404)
+
+
+def test_a_link_is_neither_made_nor_revoked_without_its_audit_row(stack, box, link):
+    api, path = stack.api, f"/v1/sandboxes/{box}/previews"
+    before = api.request("GET", path).expect(200)
+    stack.sql(
+        "ALTER TABLE audit_events ADD CONSTRAINT test_outage"
+        " CHECK (action NOT LIKE 'preview.%') NOT VALID"
+    )
+    try:
+        api.request("POST", path, {"port": WEB, "visibility": "public"}).expect(500)
+        api.request("DELETE", f"{path}/{link['id']}").expect(500)
+    finally:
+        stack.sql("ALTER TABLE audit_events DROP CONSTRAINT test_outage")
+    assert api.request("GET", path).expect(200) == before
 
 
 def test_the_command_makes_lists_and_revokes_links(stack, box):

@@ -40,9 +40,24 @@ static int check_outcome(const char *outcome, int port, struct error *err)
     return core_check_outcome(outcome, err);
 }
 
-int preview_create(const char *org_id, const char *sandbox_id, const struct preview_spec *spec,
-                   const struct idempotency *idempotency, char token[SECRET_SIZE], PGresult **ret,
-                   struct error *err)
+/* A link lets people in who have no account, so the audit log tells who made it. */
+static int commit_change(struct db **transaction, const struct actor *actor, const char *action,
+                         const PGresult *rows, struct error *err)
+{
+    struct preview preview = preview_at(rows, 0);
+    AUTO_JSON json_t *details =
+        json_pack("{s:i, s:s, s:s}", "port", preview.port, "visibility",
+                  preview.is_public ? "public" : "private", "expires_at", preview.expires_at);
+    struct audit_event event = {.action = action,
+                                .target_id = preview.id,
+                                .sandbox_id = preview.sandbox_id,
+                                .details = details};
+    return audit_commit(transaction, actor, &event, err);
+}
+
+int preview_create(const struct actor *actor, const char *sandbox_id,
+                   const struct preview_spec *spec, const struct idempotency *idempotency,
+                   char token[SECRET_SIZE], PGresult **ret, struct error *err)
 {
     char id[UUID_SIZE], label[SECRET_SIZE], cookie[SECRET_SIZE], hash[DIGEST_SIZE];
     uuid_generate(id);
@@ -53,24 +68,29 @@ int preview_create(const char *org_id, const char *sandbox_id, const struct prev
     secret_hash(cookie, hash);
 
     AUTO_ROWS PGresult *rows = NULL;
-    if (core_query("SELECT outcome, " PREVIEW_COLUMNS
-                   "FROM accept_preview($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) a, "
-                   "LATERAL (SELECT (a.preview).*) p",
-                   DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, id,
-                           DB_INT(spec->port), label, spec->is_public ? NULL : hash,
-                           spec->host_header, spec->wakes ? "t" : "f", DB_INT(spec->lifetime_s),
-                           DB_INT(PREVIEWS_ACTIVE_MAX)),
-                   &rows, err) < 0 ||
-        check_outcome(db_text(rows, 0, "outcome"), spec->port, err) < 0)
+    AUTO_ROLLBACK struct db *transaction = NULL;
+    if (audit_begin(actor, &transaction, err) < 0 ||
+        core_query_in(transaction,
+                      "SELECT outcome, " PREVIEW_COLUMNS
+                      "FROM accept_preview($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) a, "
+                      "LATERAL (SELECT (a.preview).*) p",
+                      DB_ARGS(actor->org_id, idempotency->key, idempotency->request, sandbox_id, id,
+                              DB_INT(spec->port), label, spec->is_public ? NULL : hash,
+                              spec->host_header, spec->wakes ? "t" : "f", DB_INT(spec->lifetime_s),
+                              DB_INT(PREVIEWS_ACTIVE_MAX)),
+                      &rows, err) < 0 ||
+        check_outcome(db_text(rows, 0, "outcome"), spec->port, err) < 0 ||
+        commit_change(&transaction, actor, "preview.create", rows, err) < 0)
         return error_failure(err->code);
     *ret = take(&rows);
     return 0;
 }
 
-static int query_preview(const char *sql, struct db_args args, PGresult **ret, struct error *err)
+static int query_preview(struct db *transaction, const char *sql, struct db_args args,
+                         PGresult **ret, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query(sql, args, &rows, err);
+    int r = core_query_in(transaction, sql, args, &rows, err);
     if (r <= 0)
         return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such preview link");
     *ret = take(&rows);
@@ -80,19 +100,25 @@ static int query_preview(const char *sql, struct db_args args, PGresult **ret, s
 int preview_get(const char *org_id, const char *sandbox_id, const char *id, PGresult **ret,
                 struct error *err)
 {
-    return query_preview("SELECT " PREVIEW_COLUMNS "FROM previews p WHERE " THE_PREVIEW,
+    return query_preview(NULL, "SELECT " PREVIEW_COLUMNS "FROM previews p WHERE " THE_PREVIEW,
                          DB_ARGS(org_id, sandbox_id, id), ret, err);
 }
 
-int preview_revoke(const char *org_id, const char *sandbox_id, const char *id, PGresult **ret,
-                   struct error *err)
+int preview_revoke(const struct actor *actor, const char *sandbox_id, const char *id,
+                   PGresult **ret, struct error *err)
 {
-    int r = query_preview("UPDATE previews p SET revoked_at = coalesce(revoked_at, now()) "
-                          "WHERE " THE_PREVIEW "RETURNING " PREVIEW_COLUMNS,
-                          DB_ARGS(org_id, sandbox_id, id), ret, err);
-    if (r == 0)
-        queue_publish(core.queue, sandbox_id);
-    return r;
+    AUTO_ROWS PGresult *rows = NULL;
+    AUTO_ROLLBACK struct db *transaction = NULL;
+    if (audit_begin(actor, &transaction, err) < 0 ||
+        query_preview(transaction,
+                      "UPDATE previews p SET revoked_at = coalesce(revoked_at, now()) "
+                      "WHERE " THE_PREVIEW "RETURNING " PREVIEW_COLUMNS,
+                      DB_ARGS(actor->org_id, sandbox_id, id), &rows, err) < 0 ||
+        commit_change(&transaction, actor, "preview.revoke", rows, err) < 0)
+        return error_failure(err->code);
+    queue_publish(core.queue, sandbox_id);
+    *ret = take(&rows);
+    return 0;
 }
 
 int preview_list(const char *org_id, const char *sandbox_id, struct range range, PGresult **ret,
@@ -127,7 +153,8 @@ struct preview preview_at(const PGresult *rows, int row)
 
 int preview_find(const char *label, PGresult **ret, struct error *err)
 {
-    return query_preview("SELECT " PREVIEW_COLUMNS ", b.org_id, b.state = 'running' AS is_running, "
+    return query_preview(NULL,
+                         "SELECT " PREVIEW_COLUMNS ", b.org_id, b.state = 'running' AS is_running, "
                          "  port_is_closed(b.id, p.port) AS is_closed, "
                          "  ceil(extract(epoch FROM p.expires_at - now()))::bigint AS seconds_left "
                          "FROM previews p JOIN sandboxes b ON b.id = p.sandbox_id "

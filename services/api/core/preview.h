@@ -4,7 +4,7 @@
  * its cookie, which is a hash of the token in the link; only a hash of that is stored. */
 #pragma once
 
-#include "core/auth.h"
+#include "core/audit.h"
 #include "core/tunnel.h"
 
 #define PREVIEW_LABEL_LENGTH 32
@@ -28,14 +28,14 @@ struct preview {
 
 /* The sandbox need not run. A replay gives the same link with a new token, which voids the old one
  * and its cookies, or fails with ERR_CONFLICT once it has ended. */
-int preview_create(const char *org_id, const char *sandbox_id, const struct preview_spec *spec,
-                   const struct idempotency *idempotency, char token[SECRET_SIZE], PGresult **ret,
-                   struct error *err);
+int preview_create(const struct actor *actor, const char *sandbox_id,
+                   const struct preview_spec *spec, const struct idempotency *idempotency,
+                   char token[SECRET_SIZE], PGresult **ret, struct error *err);
 int preview_get(const char *org_id, const char *sandbox_id, const char *id, PGresult **ret,
                 struct error *err);
 /* Also ends its open connections. Repeating it is harmless. */
-int preview_revoke(const char *org_id, const char *sandbox_id, const char *id, PGresult **ret,
-                   struct error *err);
+int preview_revoke(const struct actor *actor, const char *sandbox_id, const char *id,
+                   PGresult **ret, struct error *err);
 /* Newest first. */
 int preview_list(const char *org_id, const char *sandbox_id, struct range range, PGresult **ret,
                  struct error *err);

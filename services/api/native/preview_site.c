@@ -76,8 +76,10 @@ static bool is_from_elsewhere(const struct http_exchange *exchange)
     const char *origin = http_header(exchange, "origin");
     if (header_is(exchange, "sec-fetch-site", "same-origin"))
         return false;
+    /* A script can set Accept, but not these. */
     if (!origin)
-        return http_header(exchange, "sec-fetch-site") && !is_navigation(exchange);
+        return http_header(exchange, "sec-fetch-site") &&
+               !header_is(exchange, "sec-fetch-mode", "navigate");
     AUTO_FREE char *own = xasprintf("%s://%s", base.scheme, http_header(exchange, "host"));
     return strcasecmp(origin, own) != 0;
 }

@@ -1,5 +1,4 @@
 /* Managing preview links. Their visitors come to preview_site.c. */
-#include "core/audit.h"
 #include "native/port_body.h"
 #include "native/preview_site.h"
 #include "native/proxy_head.h"
@@ -26,22 +25,6 @@ static json_t *render_preview(struct preview preview, const char *token)
                      "expires_at", preview.expires_at, "revoked_at", preview.revoked_at);
 }
 
-/* A link lets people in who have no account, so the audit log tells who made it. */
-static int record_and_reply(struct call *call, const char *action, struct preview preview,
-                            const char *token, struct error *err)
-{
-    AUTO_JSON json_t *details =
-        json_pack("{s:i, s:s, s:s}", "port", preview.port, "visibility",
-                  preview.is_public ? "public" : "private", "expires_at", preview.expires_at);
-    struct audit_event event = {.action = action,
-                                .target_id = preview.id,
-                                .sandbox_id = preview.sandbox_id,
-                                .details = details};
-    struct actor actor = call_actor(call);
-    int r = audit_record(NULL, &actor, &event, err);
-    return r < 0 ? r : call_reply(call, render_preview(preview, token));
-}
-
 int create_preview(struct call *call, struct error *err)
 {
     struct preview_spec spec;
@@ -54,8 +37,9 @@ int create_preview(struct call *call, struct error *err)
                                          spec.is_public, spec.wakes, spec.host_header));
     char token[SECRET_SIZE];
     AUTO_ROWS PGresult *rows = NULL;
-    int r = preview_create(call->org_id, call->sandbox_id, &spec, &idempotency, token, &rows, err);
-    return r < 0 ? r : record_and_reply(call, "preview.create", preview_at(rows, 0), token, err);
+    struct actor actor = call_actor(call);
+    int r = preview_create(&actor, call->sandbox_id, &spec, &idempotency, token, &rows, err);
+    return r < 0 ? r : call_reply(call, render_preview(preview_at(rows, 0), token));
 }
 
 int list_previews(struct call *call, struct error *err)
@@ -80,6 +64,7 @@ int get_preview(struct call *call, struct error *err)
 int revoke_preview(struct call *call, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = preview_revoke(call->org_id, call->sandbox_id, call->id, &rows, err);
-    return r < 0 ? r : record_and_reply(call, "preview.revoke", preview_at(rows, 0), NULL, err);
+    struct actor actor = call_actor(call);
+    int r = preview_revoke(&actor, call->sandbox_id, call->id, &rows, err);
+    return r < 0 ? r : call_reply(call, render_preview(preview_at(rows, 0), NULL));
 }
