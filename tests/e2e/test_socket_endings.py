@@ -1,8 +1,12 @@
-"""How a session's WebSocket ends when its client or its command is at fault."""
+"""How a session's WebSocket or stream ends when its client or its command is at fault."""
 
+import contextlib
+import http.client
 import time
+from urllib.parse import urlsplit
 
 from harness import eventually
+from harness.vms import metric
 from harness.waiting import SLOWNESS
 from terminals_support import open_socket
 
@@ -29,6 +33,50 @@ def test_revoking_ends_a_socket_that_reads_no_output(stack, sandbox):
         eventually(another_may_write, 10)
         assert socket.until("closed")["reason"] == "revoked"
     api.request("POST", f"{process}:kill").expect(200)
+
+
+def revoke(api, sandbox, session):
+    api.request("DELETE", f"/v1/sandboxes/{sandbox}/sessions/{session['session_id']}").expect(200)
+
+
+def test_revoking_ends_an_event_stream_that_is_not_read(stack, sandbox):
+    api, session = stack.api, stack.api.command(sandbox, ["yes"])
+
+    def written():
+        time.sleep(SLOWNESS)
+        return api.run(sandbox, ["grep", "wchar", f"/proc/{pid}/io"]).stdout
+
+    with api.events(session) as stream:
+        pid = next(event for event in stream if event.type == "process_started").data["pid"]
+        eventually(lambda: written() == written(), 60)
+        streams = metric(stack, "api", "space_api_streams")
+        revoke(api, sandbox, session)
+        eventually(lambda: written() != written(), 20)
+        assert metric(stack, "api", "space_api_streams") < streams
+    api.request("POST", f"/v1/sandboxes/{sandbox}/processes/{session['process_id']}:kill").expect(
+        200
+    )
+
+
+def test_a_revoked_upload_of_input_delivers_no_more(stack, sandbox):
+    api = stack.api
+    session = api.command(sandbox, ["sh", "-c", "cat > /tmp/typed"], stdin=True)
+
+    def typed():
+        return api.run(sandbox, ["cat", "/tmp/typed"]).stdout
+
+    connection = http.client.HTTPConnection(urlsplit(api.data_plane_url).netloc, timeout=60)
+    with contextlib.closing(connection):
+        connection.putrequest("POST", f"/v1/sessions/{session['session_id']}/stdin")
+        connection.putheader("Authorization", f"Bearer {session['attach']['token']}")
+        connection.putheader("Content-Length", len("before" + "after"))
+        connection.endheaders(b"before")
+        eventually(lambda: typed() == b"before")
+        revoke(api, sandbox, session)
+        time.sleep(3 * SLOWNESS)
+        connection.send(b"after")
+        assert connection.getresponse().status == 401
+    assert typed() == b"before"
 
 
 def test_a_missing_directory_is_not_taken_for_a_missing_session(stack, sandbox):

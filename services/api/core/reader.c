@@ -16,6 +16,8 @@
 
 /* How often a quiet reader heeds its lookout, and the most often that a lookout queries. */
 #define HEED_MS 1000
+/* How long a revoked client has to take the rest of its events. */
+#define PARTING_MS 500
 #define RETRY_MS 200
 #define SLEEP_RECHECK_MS 10000
 #define START_TIMEOUT_MS 60000
@@ -46,6 +48,7 @@ struct reader {
     char failure[256];
     bool revoked;
     struct waitq *on_revoke; /* or NULL */
+    struct coro *sender;     /* or NULL */
     bool exit_noted;
 
     json_t *command, *sandbox_env; /* NULL once the process is known to have started */
@@ -110,9 +113,12 @@ static void look_out(void *arg)
 {
     struct reader *reader = arg;
     AUTO_WATCH struct queue_watch *watch = queue_watch_start(core.queue, reader->route.sandbox_id);
-    while (coro_sleep(HEED_MS) == 0)
-        if (refresh_route(reader))
+    while (!reader->revoked && coro_sleep(HEED_MS) == 0)
+        if (refresh_route(reader) && !reader->revoked)
             queue_watch_wait(watch, NO_DEADLINE);
+    while (coro_sleep(PARTING_MS) == 0)
+        if (reader->sender)
+            coro_cancel(reader->sender);
 }
 
 int reader_open(enum session_kind kind, const char *session_id, const char *token,
@@ -330,6 +336,11 @@ bool reader_is_revoked(const struct reader *reader)
 void reader_wake_on_revoke(struct reader *reader, struct waitq *queue)
 {
     reader->on_revoke = queue;
+}
+
+void reader_cancel_on_revoke(struct reader *reader, struct coro *sender)
+{
+    reader->sender = sender;
 }
 
 void reader_note_access(struct reader *reader)

@@ -49,6 +49,8 @@ bool reader_is_revoked(const struct reader *reader);
 
 /* Tells of a revocation even while nobody calls reader_next(). NULL undoes it. */
 void reader_wake_on_revoke(struct reader *reader, struct waitq *queue);
+/* Cancels a coroutine that still waits for the client a moment after one. NULL undoes it. */
+void reader_cancel_on_revoke(struct reader *reader, struct coro *sender);
 
 /* Input is an access, which wakes a sleeping sandbox if its rules say so. Any coroutine may call
  * this. It yields only then. */

@@ -128,11 +128,19 @@ static bool add_next(struct stream *stream)
     return false;
 }
 
+static bool flush(struct stream *stream)
+{
+    struct error err;
+    reader_cancel_on_revoke(stream->reader, coro_self());
+    int r = outlet_flush(stream->outlet, &err);
+    reader_cancel_on_revoke(stream->reader, NULL);
+    return r == 0;
+}
+
 static void send_events(void *arg)
 {
     struct stream *stream = arg;
-    struct error err;
-    for (bool more = true; outlet_flush(stream->outlet, &err) == 0 && more;)
+    for (bool more = true; flush(stream) && more;)
         more = add_next(stream);
 }
 

@@ -62,6 +62,8 @@ static int deliver(struct call *call, struct delivery *delivery, bool closes, st
             return error_set(err, ERR_INVALID, "the connection ended within the body");
         if (length < 0)
             return (int)length;
+        if (reader_is_revoked(delivery->reader))
+            return error_set(err, ERR_UNAUTHORIZED, "the session has been revoked");
         if (length == 0)
             break;
         size_t skipped = (size_t)MIN(to_skip, piece.length);
