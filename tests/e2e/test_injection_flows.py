@@ -5,7 +5,10 @@ The clients are the tests themselves, in the slot of a paused sandbox. All addre
 
 import contextlib
 import http.client
+import os
+import shutil
 import time
+import uuid
 from collections import Counter
 
 import pytest
@@ -230,6 +233,36 @@ def test_an_unwritable_journal_gives_503(stack, slot, origin, secret):
         finally:
             directory.chmod(mode)
     assert not origin.requests and status_anew(slot) == 200
+
+
+def test_from_half_full_requests_wait_for_their_commits(stack, slot, origin, secret):
+    """The broker can take no file of the journal meanwhile, and copies of one fill it."""
+    set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
+    directory, half = stack.run_dir / "gateway-state", 128
+    eventually(lambda: not list(directory.glob("*.uses")))
+
+    def is_served(path):
+        with contextlib.suppress(OSError):
+            return status_anew(slot, path) == 200
+
+    stack.sql("ALTER TABLE secret_reports RENAME TO withheld")
+    try:
+        assert is_served("/leased") and uses(stack, secret) == []
+        [first] = directory.glob("*.uses")
+        with without(stack, "gateway"):
+            for _ in range(half - 1):
+                copy = shutil.copy(first, directory / f"{uuid.uuid4()}.uses")
+                os.chown(copy, first.stat().st_uid, first.stat().st_gid)
+        eventually(lambda: is_served("/first"))
+        assert is_served("/committed") and ("/committed", "1") in uses(stack, secret)
+        assert len(list(directory.glob("*.uses"))) == half
+    finally:
+        stack.sql("ALTER TABLE withheld RENAME TO secret_reports")
+    eventually(lambda: not list(directory.glob("*.uses")))
+    recorded = Counter(path for path, _ in uses(stack, secret))
+    assert (recorded["/leased"], recorded["/committed"]) == (half, 1)
+    with slot.connect(HOST) as peer:
+        hurry(slot, peer)
 
 
 @pytest.mark.parametrize("victim", ["broker", "gateway"])

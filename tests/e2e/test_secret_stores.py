@@ -8,19 +8,24 @@ import socket
 import ssl
 import subprocess
 import sys
+import time
 import urllib.request
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
+from benchmarks.host import Network
 
+import injection_support as injection
 from api_support import MISSING, flat_error, tenant_with_cleanup
 from conftest import managed_stack
 from harness import eventually
 from harness.stack import REPO_DIR, free_port
 from secrets_support import HOST, ID, REFERENCES, SECRETS, Gateway, audit, create, files_with
 from secrets_support import holder as new_holder
+from test_injection_flows import ask, status_anew
+from test_proxy import Slot
 
 REGION = "eu-west-1"
 ARN = f"arn:aws:secretsmanager:{REGION}:123456789012:secret:"
@@ -140,8 +145,9 @@ def vault(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def stack(first_stack, aws, vault):
+def stack(first_stack, authority, aws, vault):
     settings = {
+        **authority.settings,
         "SPACE_WARM_POOL_SIZE": 0,
         "SPACE_SECRET_CACHE_S": 2,
         "SPACE_SECRET_LOCATORS": f"{ARN}agents/*, vault:secret/data/{{org}}/*, vault:old/*,"
@@ -284,6 +290,33 @@ def test_a_store_that_hangs_gives_503_and_holds_up_nothing_else(stack, tenant, g
         aws.process.send_signal(signal.SIGCONT)
     assert audit(stack, id)[-1]["reason"] == "store_unavailable"
     eventually(lambda: get(id) == "outside")
+
+
+@pytest.mark.slow
+def test_nothing_is_sent_bare_while_a_store_is_away(stack, aws, origins):
+    api, origin, value = stack.api, injection.echo_origin(origins), injection.new_value()
+    id = refer(api, secret_arn=aws.add(value), name="outside", allowed_hosts=[injection.HOST])
+    outside, own = injection.Secret(id, "outside", value), injection.store(api)
+    policy = injection.injecting(injection.rule(outside, "/outside"), injection.rule(own, "/own"))
+    with contextlib.closing(Network()) as network:
+        slot = Slot(stack, origins, network)
+        injection.set_policy(api, slot.sandbox, policy)
+        assert status_anew(slot, "/outside") == 200
+        aws.process.send_signal(signal.SIGSTOP)
+        try:
+            afresh(api, id)
+            time.sleep(1)  # for the gateway's lease to end
+            with slot.connect(injection.HOST) as peer, ThreadPoolExecutor() as pool:
+                waiting = pool.submit(ask, peer, "/outside")
+                assert [status_anew(slot, path) for path in ("/own", "/public")] == [200, 200]
+                with waiting.result() as refusal:
+                    assert (refusal.status, refusal.headers["x-space-egress-reason"]) == UNAVAILABLE
+        finally:
+            aws.process.send_signal(signal.SIGCONT)
+        assert [request.target for request in origin.requests] == ["/outside", "/own", "/public"]
+        assert injection.received(origin) == [f"Bearer {value}", f"Bearer {own.value}", ""]
+        eventually(lambda: status_anew(slot, "/outside") == 200)
+        api.delete(slot.sandbox)
 
 
 @needs_vault
