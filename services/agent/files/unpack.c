@@ -97,8 +97,11 @@ static int place_directory(struct tree *tree, int dir_fd, const char *name,
         AUTO_CLOSE int fd = open_directory(tree, entry->path, O_PATH);
         if (fd < 0 || fstat(fd, &info) < 0)
             return fail(errno, entry->path, err);
-        if ((info.st_mode & S_IRWXU) != S_IRWXU)
-            fchmodat(fd, ".", (info.st_mode & ALLPERMS) | S_IRWXU, 0);
+        /* One that this user may not change keeps its mode, and may be good enough. */
+        if ((info.st_mode & S_IRWXU) != S_IRWXU &&
+            fchmodat(fd, ".", (info.st_mode & ALLPERMS) | S_IRWXU, 0) < 0 && errno != EPERM &&
+            errno != EACCES)
+            return fail(errno, entry->path, err);
     }
 
     if (tree->pending_bytes > PENDING_MAX_BYTES)
