@@ -16,7 +16,6 @@ from benchmarks.host import Network
 
 import http2_support as http2
 from conftest import managed_stack
-from fault_support import stopped
 from harness import eventually
 from harness.waiting import SLOWNESS
 from injection_support import (
@@ -88,6 +87,16 @@ def uses(stack, secret):
         f"org_id IS NOT NULL AND target_id = '{secret.id}' AND action = 'credential.use'"
     )
     return [(path, str(version)) for path, version in rows]
+
+
+@contextlib.contextmanager
+def reports_withheld(stack):
+    """The broker can take no file of the journal meanwhile."""
+    stack.sql("ALTER TABLE secret_reports RENAME TO withheld")
+    try:
+        yield
+    finally:
+        stack.sql("ALTER TABLE withheld RENAME TO secret_reports")
 
 
 def hurry(slot, peer):
@@ -236,7 +245,7 @@ def test_an_unwritable_journal_gives_503(stack, slot, origin, secret):
 
 
 def test_from_half_full_requests_wait_for_their_commits(stack, slot, origin, secret):
-    """The broker can take no file of the journal meanwhile, and copies of one fill it."""
+    """Copies of one file fill the journal."""
     set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
     directory, half = stack.run_dir / "gateway-state", 128
     eventually(lambda: not list(directory.glob("*.uses")))
@@ -245,8 +254,7 @@ def test_from_half_full_requests_wait_for_their_commits(stack, slot, origin, sec
         with contextlib.suppress(OSError):
             return status_anew(slot, path) == 200
 
-    stack.sql("ALTER TABLE secret_reports RENAME TO withheld")
-    try:
+    with reports_withheld(stack):
         assert is_served("/leased") and uses(stack, secret) == []
         [first] = directory.glob("*.uses")
         with without(stack, "gateway"):
@@ -256,8 +264,6 @@ def test_from_half_full_requests_wait_for_their_commits(stack, slot, origin, sec
         eventually(lambda: is_served("/first"))
         assert is_served("/committed") and ("/committed", "1") in uses(stack, secret)
         assert len(list(directory.glob("*.uses"))) == half
-    finally:
-        stack.sql("ALTER TABLE withheld RENAME TO secret_reports")
     eventually(lambda: not list(directory.glob("*.uses")))
     recorded = Counter(path for path, _ in uses(stack, secret))
     assert (recorded["/leased"], recorded["/committed"]) == (half, 1)
@@ -267,19 +273,16 @@ def test_from_half_full_requests_wait_for_their_commits(stack, slot, origin, sec
 
 @pytest.mark.parametrize("victim", ["broker", "gateway"])
 def test_each_use_has_one_row_across_a_kill(stack, slot, origin, secret, victim):
-    """The broker is stopped meanwhile, so the uses are only in the journal at the kill."""
+    """The last uses are only in the journal at the kill."""
     set_policy(stack.api, slot.sandbox, injecting(rule(secret)))
-    with slot.connect(HOST) as peer, contextlib.ExitStack() as outage:
+    with slot.connect(HOST) as peer:
         hurry(slot, peer)
-        with stopped(stack, "broker") if victim == "gateway" else without(stack, "broker"):
-            peer.settimeout(0.5)
-            with contextlib.suppress(OSError):
-                for number in range(5):
-                    status(peer, f"/last/{number}")
+        with reports_withheld(stack):
+            assert [status(peer, f"/last/{number}") for number in range(5)] == [200] * 5
             files = list(stack.run_dir.glob("gateway-state/*.uses"))
             assert files and not any(file_holds(path, secret.value.encode()) for path in files)
-            if victim == "gateway":
-                outage.enter_context(without(stack, "gateway"))
+            with without(stack, victim):
+                assert not any(path.startswith("/last/") for path, _ in uses(stack, secret))
     eventually(lambda: not list(stack.run_dir.glob("gateway-state/*.uses")))
     recorded = Counter(path for path, _ in uses(stack, secret))
     assert recorded == Counter(request.target for request in origin.requests)
