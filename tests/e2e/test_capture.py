@@ -298,7 +298,7 @@ def test_suspends_and_wakes_converge_wherever_a_service_is_killed(
         name, delay_s = f"test-round-{step}", span_s * step / 6
         despite_a_kill(delay_s, node.change, "Suspend", guest, snapshot_id=name)
         if node.inspect(guest) == "absent":
-            node.create(guest, 1, shape, name)
+            until_done(node.create, guest, 1, shape, name)
         # Whatever the cut-short call has left, it is older than this.
         node.output(guest, CHANGE.format(step))
         survey = node.output(guest, SURVEY)
