@@ -13,10 +13,15 @@
 METRIC_HISTOGRAM(call_seconds, "space_rpc_seconds", "gRPC calls served, by method and result.",
                  "method", "result");
 
-struct rpc_server {
-    grpc_server *server;
+struct offer {
     const ProtobufCServiceDescriptor *service;
     const struct rpc_method *methods;
+};
+
+struct rpc_server {
+    grpc_server *server;
+    struct offer offers[4];
+    size_t offer_count;
     int lock_fd;
     bool stopping;
     struct coro *acceptor;
@@ -129,7 +134,7 @@ static void send_status(struct rpc_exchange *exchange, bool with_reply, int code
     /* A handler that was canceled says nothing of the request: the client may try again. */
     if (code == ERR_CANCELED)
         code = error_set(err, ERR_UNAVAILABLE, "%s is stopping",
-                         exchange->server->service->short_name);
+                         exchange->server->offers[0].service->short_name);
     if (!text_is_made_of(err->reason, TEXT_LOWER TEXT_DIGITS "_", sizeof(err->reason)))
         err->reason[0] = '\0';
 
@@ -157,13 +162,23 @@ static void send_status(struct rpc_exchange *exchange, bool with_reply, int code
     grpc_slice_unref(trailers[1].value);
 }
 
-static const struct rpc_method *find_method(const struct rpc_server *server, grpc_slice path)
+/* Also notes the type of its requests. */
+static const struct rpc_method *find_method(struct rpc_exchange *exchange)
 {
-    for (const struct rpc_method *method = server->methods; method->name; method++) {
-        char wanted[128];
-        text_format(wanted, sizeof(wanted), "/%s/%s", server->service->name, method->name);
-        if (grpc_slice_str_cmp(path, wanted) == 0)
+    const struct rpc_server *server = exchange->server;
+    for (size_t i = 0; i < server->offer_count; i++) {
+        const ProtobufCServiceDescriptor *service = server->offers[i].service;
+        for (const struct rpc_method *method = server->offers[i].methods; method->name; method++) {
+            char wanted[128];
+            text_format(wanted, sizeof(wanted), "/%s/%s", service->name, method->name);
+            if (grpc_slice_str_cmp(exchange->details.method, wanted) != 0)
+                continue;
+            const ProtobufCMethodDescriptor *descriptor =
+                protobuf_c_service_descriptor_get_method_by_name(service, method->name);
+            assert(descriptor);
+            exchange->request_type = descriptor->input;
             return method;
+        }
     }
     return NULL;
 }
@@ -178,11 +193,6 @@ static void on_closed(struct rpc_tag *tag)
 static int dispatch(struct rpc_exchange *exchange, const struct rpc_method *method,
                     struct error *err)
 {
-    const ProtobufCMethodDescriptor *descriptor =
-        protobuf_c_service_descriptor_get_method_by_name(exchange->server->service, method->name);
-    assert(descriptor);
-
-    exchange->request_type = descriptor->input;
     AUTO_MESSAGE ProtobufCMessage *request = NULL;
     int result = rpc_receive(exchange, &request, err);
     if (coro_is_canceled())
@@ -210,7 +220,7 @@ static void exchange_free(struct rpc_exchange *exchange)
 static void serve(void *arg)
 {
     struct rpc_exchange *exchange = arg;
-    const struct rpc_method *method = find_method(exchange->server, exchange->details.method);
+    const struct rpc_method *method = find_method(exchange);
     if (method && method->streams)
         exchange->cancel_on_close = coro_self();
     exchange->closed.on_complete = on_closed;
@@ -249,6 +259,13 @@ static void accept_calls(void *arg)
     }
 }
 
+void rpc_server_add(struct rpc_server *server, const ProtobufCServiceDescriptor *service,
+                    const struct rpc_method *methods)
+{
+    assert(server->offer_count < ARRAY_LEN(server->offers));
+    server->offers[server->offer_count++] = (struct offer){service, methods};
+}
+
 int rpc_server_start(const char *address, const ProtobufCServiceDescriptor *service,
                      const struct rpc_method *methods, struct rpc_server **ret, struct error *err)
 {
@@ -266,8 +283,7 @@ int rpc_server_start(const char *address, const ProtobufCServiceDescriptor *serv
     }
 
     struct rpc_server *server = xcalloc(1, sizeof(*server));
-    server->service = service;
-    server->methods = methods;
+    rpc_server_add(server, service, methods);
     server->lock_fd = take_fd(&lock_fd);
     server->server = grpc_server_create(rpc_channel_args(), NULL);
     grpc_server_register_completion_queue(server->server, rpc_completion_queue(), NULL);
