@@ -7,7 +7,7 @@ list(APPEND core account.c calls.c launch.c output_log.c process.c server.c stre
 set(shared base/buf.c base/clock.c base/error.c base/fs.c base/log.c base/mem.c base/text.c
            guest/frame.c loop/io.c loop/loop.c loop/offload.c)
 list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/libshared/)
-set(protocol guest guest_files guest_ports guest_terminals guest_watches)
+set(protocol guest guest_files guest_ports guest_terminals guest_volumes guest_watches)
 list(TRANSFORM protocol REPLACE ".+" "${PROJECT_BINARY_DIR}/protos/\\0.pb-c.c")
 set_source_files_properties(${protocol} PROPERTIES GENERATED TRUE)
 
