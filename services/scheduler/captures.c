@@ -149,6 +149,7 @@ static int condemn_unused(struct error *err)
                          "WITH released AS (DELETE FROM released_captures RETURNING id) "
                          "UPDATE captures c SET state = 'purging', held_until = NULL "
                          "WHERE id IN (SELECT id FROM released) AND state = 'ready'"
+                         "  AND holders = 0"
                          "  AND NOT EXISTS (SELECT FROM sandboxes WHERE capture_id = c.id)"
                          "  AND NOT EXISTS (SELECT FROM sandboxes WHERE fallback_capture_id = c.id)"
                          "  AND NOT EXISTS (SELECT FROM snapshots WHERE capture_id = c.id)"

@@ -17,16 +17,10 @@
 
 static int record_template(const Store__Template *template, struct error *err)
 {
-    static const char sql[] =
-        "WITH release AS (INSERT INTO template_releases (name, digest, size_bytes)"
-        "  VALUES ($1, $2, $3) ON CONFLICT DO NOTHING) "
-        "INSERT INTO template_tags (name, tag, digest) SELECT $1, 'latest', $2 WHERE $4 "
-        "ON CONFLICT (name, tag) DO UPDATE SET digest = $2 WHERE template_tags.digest <> $2";
-    int result = db_query(scheduler.db, sql,
-                          DB_ARGS(template->name, template->digest, DB_INT(template->size_bytes),
-                                  template->current ? "t" : "f"),
-                          NULL, err);
-    return MIN(result, 0);
+    return execute(scheduler.db, "SELECT record_image($1, $2, $3, $4)",
+                   DB_ARGS(template->name, template->digest, DB_INT(template->size_bytes),
+                           template->current ? "t" : "f"),
+                   err);
 }
 
 static int sync_templates_and_pools(struct error *err)

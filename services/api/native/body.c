@@ -72,23 +72,6 @@ int check_env(json_t *env, bool is_for_command, struct error *err)
     return 0;
 }
 
-bool template_name_is_valid(const char *name)
-{
-    return text_is_made_of(name, ALPHANUMERIC "._-", 255) && !text_equal(name, ".") &&
-           !text_equal(name, "..");
-}
-
-static bool template_reference_is_valid(const char *reference)
-{
-    const char *rest = reference + strcspn(reference, ":@");
-    AUTO_FREE char *name = xstrndup(reference, (size_t)(rest - reference));
-    const char *tag = text_after(rest, ":"), *digest = text_after(rest, "@sha256:");
-    return template_name_is_valid(name) &&
-           (!*rest ||
-            (tag && text_is_made_of(tag, ALPHANUMERIC "_.-", 128) && !strchr(".-", *tag)) ||
-            (digest && text_is_made_of(digest, TEXT_HEX, 64) && strlen(digest) >= 12));
-}
-
 static int parse_resources(const json_t *resources, struct sandbox_size *ret, struct error *err)
 {
     json_t *vcpus = NULL, *memory = NULL, *disk = NULL;

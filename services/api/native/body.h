@@ -6,6 +6,7 @@
 
 #include "core/api_key.h"
 #include "core/explain.h"
+#include "core/template_name.h"
 #include "core/sandbox.h"
 #include "core/session.h"
 
@@ -32,4 +33,3 @@ int body_timeout(json_t *body, int64_t *ret_s, struct error *err);
 int check_env(json_t *env, bool is_for_command, struct error *err);
 /* Whether it has 1 to max_bytes bytes, and no control character. */
 bool is_printable(const char *text, size_t max_bytes);
-bool template_name_is_valid(const char *name);

@@ -6,6 +6,7 @@
 #include "verbs/table/files.h"
 #include "verbs/table/ports.h"
 #include "verbs/table/survival.h"
+#include "verbs/table/templates.h"
 #include "verbs/table/tenancy.h"
 #include "verbs/table/terminals.h"
 #include "verbs/table/watches.h"
@@ -62,6 +63,7 @@
     FILES_OPTIONS(X)                                                                              \
     PORTS_OPTIONS(X)                                                                              \
     SURVIVAL_OPTIONS(X)                                                                           \
+    TEMPLATES_OPTIONS(X) \
     TENANCY_OPTIONS(X)                                                                            \
     TERMINALS_OPTIONS(X)                                                                          \
     WATCHES_OPTIONS(X)                                                                            \

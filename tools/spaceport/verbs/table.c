@@ -225,6 +225,8 @@ const struct verb verbs[] = {
      {TAKES(JSON) | TAKES(DIR), 1, 1, false},
      NULL},
 
+#include "verbs/table/templates.def"
+
 #include "verbs/table/credentials.def"
 #include "verbs/table/tenancy.def"
 
