@@ -1,7 +1,7 @@
 # What serves calls, and runs as well on the host, under the tests.
 space_sources(core files/*.c ports/*.c terminals/*.c watches/*.c)
-list(APPEND core account.c calls.c launch.c output_log.c process.c server.c stream.c used_ids.c
-                 warm.c)
+list(APPEND core account.c calls.c defaults.c launch.c output_log.c process.c server.c stream.c
+                 used_ids.c warm.c)
 
 # The agent is static and never sanitized, so it compiles its own copy of what it shares.
 set(shared base/buf.c base/clock.c base/error.c base/fs.c base/log.c base/mem.c base/text.c

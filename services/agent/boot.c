@@ -211,3 +211,10 @@ void boot_sync_all(void)
     boot_sync_root();
     sync();
 }
+
+void boot_make_workdir(const char *path)
+{
+    struct error ignored;
+    if (*path)
+        fs_make_dirs(AT_FDCWD, path, 0755, &ignored);
+}

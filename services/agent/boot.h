@@ -17,3 +17,6 @@ int boot_limit_shared_memory(uint64_t max_bytes, struct error *err);
 void boot_sync_root(void);
 /* The same for every filesystem, the root first. Blocks. */
 void boot_sync_all(void);
+
+/* Makes the directory if it is named and missing. Without it, commands start in "/". */
+void boot_make_workdir(const char *path);

@@ -2,6 +2,7 @@
 
 #include "boot.h"
 #include "cgroup.h"
+#include "defaults.h"
 #include "identity.h"
 #include "stream.h"
 #include "trust.h"
@@ -74,6 +75,14 @@ static int activate(int fd, const Guest__Activate *call, const char *authorities
         return wait_error(err, ERR_CANCELED, "install the CAs");
     if (cgroup_thaw(err) < 0)
         return err->code;
+    return send_done(fd, err);
+}
+
+static int set_defaults(int fd, const Guest__Defaults *call, struct error *err)
+{
+    if (defaults_set(call, err) < 0)
+        return err->code;
+    boot_make_workdir(call->workdir);
     return send_done(fd, err);
 }
 
@@ -180,6 +189,8 @@ static int dispatch(int fd, const Guest__Request *request, struct error *err)
         return send_done(fd, err);
     case GUEST__REQUEST__CALL_ACTIVATE:
         return activate(fd, request->activate, request->authorities, err);
+    case GUEST__REQUEST__CALL_DEFAULTS:
+        return set_defaults(fd, request->defaults, err);
     case GUEST__REQUEST__CALL_FREEZE:
         return cgroup_freeze(err) < 0 ? err->code : send_done(fd, err);
     case GUEST__REQUEST__CALL_ATTACH:

@@ -1,5 +1,6 @@
 #include "launch.h"
 
+#include "defaults.h"
 #include "trust.h"
 
 #include "base/mem.h"
@@ -9,10 +10,22 @@
 #include <limits.h>
 #include <string.h>
 
-#define DEFAULT_USER "user"
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define DEFAULT_VARIABLES 7
 #define PATH_ENTRIES_MAX 1024
+
+int launch_check_variables(Guest__Variable *const *variables, size_t count, struct error *err)
+{
+    if (count > LAUNCH_VARIABLES_MAX)
+        return error_set(err, ERR_INVALID, "the command has over %d variables",
+                         LAUNCH_VARIABLES_MAX);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = variables[i]->name;
+        if (!*name || strchr(name, '='))
+            return error_set(err, ERR_INVALID, "a variable's name is empty or contains \"=\"");
+    }
+    return 0;
+}
 
 static int check(const Guest__Command *command, struct error *err)
 {
@@ -22,20 +35,12 @@ static int check(const Guest__Command *command, struct error *err)
         return error_set(err, ERR_INVALID, "the program's name is over %d bytes", PATH_MAX - 1);
     if (command->n_argv > LAUNCH_ARGS_MAX)
         return error_set(err, ERR_INVALID, "the command has over %d arguments", LAUNCH_ARGS_MAX);
-    if (command->n_env > LAUNCH_VARIABLES_MAX)
-        return error_set(err, ERR_INVALID, "the command has over %d variables",
-                         LAUNCH_VARIABLES_MAX);
     const Guest__Console *console = command->console;
     if (console && (MAX(console->columns, console->rows) > TERMINAL_SIDE_MAX ||
                     !console->columns != !console->rows))
         return error_set(err, ERR_INVALID, "a terminal has 1 to %d columns and rows",
                          TERMINAL_SIDE_MAX);
-    for (size_t i = 0; i < command->n_env; i++) {
-        const char *name = command->env[i]->name;
-        if (!*name || strchr(name, '='))
-            return error_set(err, ERR_INVALID, "a variable's name is empty or contains \"=\"");
-    }
-    return 0;
+    return launch_check_variables(command->env, command->n_env, err);
 }
 
 static void set_variable(char **env, const char *name, const char *value)
@@ -47,11 +52,25 @@ static void set_variable(char **env, const char *name, const char *value)
     *env = xasprintf("%s=%s", name, value);
 }
 
+/* A file that the template names has been given the CAs. Of Java's options the later one wins. */
+static void set_trust_variable(char **env, const struct trust_variable *ours)
+{
+    const char *theirs = defaults_variable(ours->name) ?: "";
+    if (!*theirs) {
+        set_variable(env, ours->name, ours->value);
+    } else if (*ours->value != '/') {
+        AUTO_FREE char *both = xasprintf("%s %s", ours->value, theirs);
+        set_variable(env, ours->name, both);
+    }
+}
+
 /* PATH comes first. */
 static char **make_env(const Guest__Command *command, const struct account *account)
 {
+    const Guest__Defaults *defaults = defaults_get();
     char **env =
-        xcalloc(DEFAULT_VARIABLES + TRUST_VARIABLE_COUNT + command->n_env + 1, sizeof(*env));
+        xcalloc(DEFAULT_VARIABLES + TRUST_VARIABLE_COUNT + defaults->n_env + command->n_env + 1,
+                sizeof(*env));
     set_variable(env, "PATH", DEFAULT_PATH);
     set_variable(env, "HOME", account->home);
     set_variable(env, "USER", account->name);
@@ -60,8 +79,10 @@ static char **make_env(const Guest__Command *command, const struct account *acco
     set_variable(env, "LANG", "C.UTF-8");
     if (command->console && command->console->columns > 0)
         set_variable(env, "TERM", "xterm-256color");
+    for (size_t i = 0; i < defaults->n_env; i++)
+        set_variable(env, defaults->env[i]->name, defaults->env[i]->value);
     for (const struct trust_variable *each = trust_variables(); each->name; each++)
-        set_variable(env, each->name, each->value);
+        set_trust_variable(env, each);
     for (size_t i = 0; i < command->n_env; i++)
         set_variable(env, command->env[i]->name, command->env[i]->value);
     return env;
@@ -87,7 +108,7 @@ int launch_prepare(const Guest__Command *command, struct launch *ret, struct err
 {
     struct launch launch = {.cwd_is_default = !*command->cwd};
     if (check(command, err) < 0 ||
-        account_find(*command->user ? command->user : DEFAULT_USER, &launch.account, err) < 0)
+        account_find(defaults_user(command->user), &launch.account, err) < 0)
         return err->code;
 
     if (command->console) {
@@ -101,12 +122,14 @@ int launch_prepare(const Guest__Command *command, struct launch *ret, struct err
     launch.env = make_env(command, &launch.account);
     launch.programs = list_programs(command->argv[0], text_after(launch.env[0], "PATH="));
 
+    const char *workdir = defaults_get()->workdir;
+    const char *base = *workdir ? workdir : launch.account.home;
     if (launch.cwd_is_default)
-        launch.cwd = xstrdup(launch.account.home);
+        launch.cwd = xstrdup(base);
     else if (*command->cwd == '/')
         launch.cwd = xstrdup(command->cwd);
     else
-        launch.cwd = xasprintf("%s/%s", launch.account.home, command->cwd);
+        launch.cwd = xasprintf("%s/%s", base, command->cwd);
     *ret = launch;
     return 0;
 }

@@ -24,5 +24,8 @@ struct launch {
 int launch_prepare(const Guest__Command *command, struct launch *ret, struct error *err);
 void launch_free(struct launch *launch);
 
+/* Fails with ERR_INVALID if there are too many, or a name is malformed. */
+int launch_check_variables(Guest__Variable *const *variables, size_t count, struct error *err);
+
 /* Frees an array that ends with NULL, and its strings. Accepts NULL. */
 void strings_free(char **strings);

@@ -2,6 +2,8 @@
  * touches them. So a child process writes them, and the agent only waits for its report. */
 #include "trust.h"
 
+#include "defaults.h"
+
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -25,6 +27,22 @@ static char *attempted;  /* the latest CAs */
 static int64_t retry_at; /* for those; NO_DEADLINE if all went well */
 static bool files_exist;
 
+/* A template's variables may name bundles of its own. */
+static int write_stores(const char *authorities, struct error *err)
+{
+    struct error problem;
+    bool partly = false;
+    for (const struct trust_variable *each = trust_store_variables; each->name; each++) {
+        const char *theirs = defaults_variable(each->name);
+        if (theirs && !text_equal(theirs, each->value))
+            partly |= trust_stores_extend(theirs, authorities, &problem) < 0;
+    }
+    int result = trust_stores_install(authorities, err);
+    if (result == 0 && partly)
+        *err = problem;
+    return result ?: partly;
+}
+
 static void install_and_exit(const char *authorities, int report_fd)
 {
     /* Or the agent's connections would stay open for as long as this is stuck. */
@@ -32,7 +50,7 @@ static void install_and_exit(const char *authorities, int report_fd)
         _exit(1);
     struct report report = {0};
     struct error ignored;
-    report.result = trust_stores_install(authorities, &report.err);
+    report.result = write_stores(authorities, &report.err);
     _exit(fs_write_all(REPORT_FD, &report, sizeof(report), &ignored) < 0);
 }
 

@@ -99,16 +99,15 @@ static void copy_without(const char *text, const struct certificates *unwanted, 
 }
 
 /* Sets *bundle to what the file then holds. */
-static int update_bundle(const char *authorities, struct buf *bundle, struct error *err)
+static int update_bundle(const char *file, const char *authorities, struct buf *bundle,
+                         struct error *err)
 {
-    if (link_bundle(err) < 0)
-        return err->code;
     AUTO_BUF struct buf before = {0};
-    AUTO_FREE char *path = realpath(BUNDLE, NULL);
+    AUTO_FREE char *path = realpath(file, NULL);
     if (path && fs_read(AT_FDCWD, path, FILE_MAX_BYTES, &before, err) < 0)
         return err->code;
     if (strlen(buf_text(&before)) != before.length)
-        return error_set(err, ERR_INVALID, "/" BUNDLE " is not text");
+        return error_set(err, ERR_INVALID, "/%s is not text", file);
 
     AUTO_BUF struct buf earlier = {0};
     AUTO(certificates_free) struct certificates ours = {0};
@@ -120,7 +119,14 @@ static int update_bundle(const char *authorities, struct buf *bundle, struct err
     if (bundle->length > 0 && bundle->data[bundle->length - 1] != '\n')
         buf_puts(bundle, "\n");
     buf_puts(bundle, authorities);
-    return put(path ?: BUNDLE, bundle->data, bundle->length, 0644, err);
+    return put(path ?: file, bundle->data, bundle->length, 0644, err);
+}
+
+int trust_stores_extend(const char *path, const char *authorities, struct error *err)
+{
+    AUTO_BUF struct buf bundle = {0};
+    const char *file = path + strspn(path, "/");
+    return *path == '/' && exists(file) ? update_bundle(file, authorities, &bundle, err) : 0;
 }
 
 static int write_java_store(const char *bundle, struct error *err)
@@ -179,7 +185,7 @@ int trust_stores_install(const char *authorities, struct error *err)
 
     /* AUTHORITIES changes only once the bundle has lost what it listed. */
     AUTO_BUF struct buf bundle = {0};
-    if (update_bundle(authorities, &bundle, err) < 0 ||
+    if (link_bundle(err) < 0 || update_bundle(BUNDLE, authorities, &bundle, err) < 0 ||
         put(AUTHORITIES, authorities, strlen(authorities), 0644, err) < 0 ||
         write_java_store(buf_text(&bundle), err) < 0)
         return error_failure(err->code);

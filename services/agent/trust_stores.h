@@ -19,3 +19,7 @@ extern const struct trust_variable trust_store_variables[TRUST_VARIABLE_COUNT + 
  * Fails if a file that the variables name could not be written. Otherwise returns 0, or 1 and the
  * last problem in *err if some other store could not. */
 int trust_stores_install(const char *authorities, struct error *err);
+
+/* The same for one more bundle, if the path is absolute and the file exists. Call it first, while
+ * the CAs of the last installation can still be told. */
+int trust_stores_extend(const char *path, const char *authorities, struct error *err);

@@ -1,6 +1,8 @@
 #include "captures.h"
 #include "chore.h"
 #include "node_link.h"
+#include "pools.h"
+#include "releases.h"
 #include "repair.h"
 #include "runner.h"
 #include "scheduler.h"
@@ -32,12 +34,15 @@ static int run(struct error *err)
     runner_start();
     captures_start();
     timers_start();
+    releases_start();
+    pools_start();
     static const struct chore cleanup = {"drop old rows", repair_drop_old_rows, CLEANUP_PERIOD_MS};
     chore_start(&cleanup);
 
     node_link_run();
 
     chores_stop();
+    pools_stop();
     runner_stop();
     free(scheduler.passing_states);
     rpc_channel_close(scheduler.store);

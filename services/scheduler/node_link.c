@@ -2,58 +2,17 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "pools.h"
+#include "releases.h"
 #include "repair.h"
 #include "runner.h"
 #include "scheduler.h"
 #include "settings/settings.h"
-#include "store.pb-c.h"
 
-#define POOL_TEMPLATE "seed"
-#define CALL_TIMEOUT_MS 30000
 /* Three heartbeats. */
 #define SILENCE_MS 16000
 #define SYNC_PERIOD_MS 30000
 #define RETRY_MS 100
-
-static int record_template(const Store__Template *template, struct error *err)
-{
-    return execute(scheduler.db, "SELECT record_image($1, $2, $3, $4)",
-                   DB_ARGS(template->name, template->digest, DB_INT(template->size_bytes),
-                           template->current ? "t" : "f"),
-                   err);
-}
-
-static int sync_templates_and_pools(struct error *err)
-{
-    AUTO_MESSAGE Store__Description *store = NULL;
-    int result =
-        rpc_call(scheduler.store, "Describe", NULL, &store, deadline_in(CALL_TIMEOUT_MS), err);
-    if (result < 0)
-        return result;
-
-    Common__Shape shape = COMMON__SHAPE__INIT;
-    shape.vcpus = settings.default_vcpus;
-    shape.memory_mib = settings.default_memory_mib;
-    shape.disk_mib = settings.default_disk_mib;
-    Node__Pool pool = NODE__POOL__INIT;
-    pool.shape = &shape;
-    pool.target = settings.warm_pool_size;
-    Node__PoolList pools = NODE__POOL_LIST__INIT;
-    pools.pools = (Node__Pool *[]){&pool};
-
-    for (size_t i = 0; i < store->n_templates; i++) {
-        const Store__Template *template = store->templates[i];
-        result = record_template(template, err);
-        if (result < 0)
-            return result;
-        if (template->current && text_equal(template->name, POOL_TEMPLATE)) {
-            shape.template_digest = template->digest;
-            pools.n_pools = 1;
-        }
-    }
-    return rpc_call(scheduler.vm_manager, "SetPools", &pools, NULL, deadline_in(CALL_TIMEOUT_MS),
-                    err);
-}
 
 static int record_status(const Node__Status *status, struct error *err)
 {
@@ -79,7 +38,7 @@ static int handle_status(const Node__Status *status, int64_t *next_sync, struct 
     if (repair_failures(status, err) < 0)
         return error_failure(err->code);
     if (clock_ms() >= *next_sync) {
-        int result = sync_templates_and_pools(err) ?: repair_node(status->node_id, err);
+        int result = releases_sync(err) ?: pools_sync(err) ?: repair_node(status->node_id, err);
         /* Once connected, the node can serve from its pools while its store is away. */
         if (result < 0 && !scheduler.node_id[0])
             return result;
@@ -87,6 +46,7 @@ static int handle_status(const Node__Status *status, int64_t *next_sync, struct 
             log_warn("cannot compare the node with the database", LOG_ERROR(err));
         *next_sync = deadline_in(SYNC_PERIOD_MS);
     }
+    pools_note(status);
     if (record_status(status, err) < 0)
         return error_failure(err->code);
 

@@ -41,9 +41,11 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
         "  (saved).type = 'full' AND (s).state <> 'starting' AND (saved).vcpus = size.vcpus"
         "    AND (saved).memory_mib = size.memory_mib AS restorable,"
         "  (extract(epoch FROM now() - (o).started_at) * 1000)::bigint AS age_ms,"
-        "  (s).template_digest IS NOT NULL OR EXISTS (SELECT FROM template_releases"
-        "    WHERE name = template_name((s).template)) AS template_has_releases "
-        "FROM claim_operation($1, nullif($2, '')::uuid, $3, $4),"
+        "  (s).template_digest IS NOT NULL"
+        "    OR has_releases((s).org_id, template_name((s).template)) AS template_has_releases,"
+        "  contents.capture_id AS release_capture_id, contents.config AS release_config "
+        "FROM claim_operation($1, nullif($2, '')::uuid, $3, $4)"
+        "  LEFT JOIN release_contents contents ON contents.digest = (s).template_digest,"
         "  LATERAL (SELECT CASE WHEN (s).state = 'starting' THEN (s).requested_resources END)"
         "    AS asked (size),"
         "  LATERAL (SELECT coalesce(nullif((asked.size->>'vcpus')::int, 0), (s).vcpus),"
@@ -78,6 +80,8 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
         .template = db_text(row, 0, "template"),
         .template_digest = db_text(row, 0, "template_digest"),
         .template_has_releases = db_bool(row, 0, "template_has_releases"),
+        .release_capture_id = db_text(row, 0, "release_capture_id"),
+        .release_config = db_text(row, 0, "release_config"),
         .vcpus = db_int(row, 0, "vcpus"),
         .memory_mib = db_int(row, 0, "memory_mib"),
         .disk_mib = db_int(row, 0, "disk_mib"),

@@ -36,6 +36,7 @@ struct operation {
     const char *template;
     const char *template_digest; /* NULL if there is no such release */
     bool template_has_releases;
+    const char *release_capture_id, *release_config; /* NULL if the digest has no contents */
     uint32_t vcpus, memory_mib, disk_mib;
     const char *node_id; /* NULL if the sandbox was never placed */
     const char *network; /* for a launch; NULL if it is closed */

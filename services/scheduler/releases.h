@@ -15,3 +15,11 @@
  * ERR_PRECONDITION, reason "template_not_ready", with the end of its output. A config that cannot
  * work gives ERR_INVALID. Yields, for minutes if it must; it can be canceled. */
 int release_prepare(const char *capture_id, const json_t *config, struct error *err);
+
+/* Fills in the error for a create whose template gave no digest. Does not yield. */
+int release_missing(const char *reference, bool name_has_releases, struct error *err);
+
+/* Records the store's images as templates, and its base snapshots. Yields. */
+int releases_sync(struct error *err);
+/* Starts the chore that lets go of what deleted releases held. */
+void releases_start(void);

@@ -6,7 +6,7 @@ space_library(store_pool
               LINK space_base space_crypto space_protos PkgConfig::libbtrfsutil)
 
 space_library(store_durable
-              SOURCES task.c durable/collect.c durable/copy.c durable/fetch.c durable/layout.c
+              SOURCES digest.c task.c durable/collect.c durable/copy.c durable/fetch.c durable/layout.c
                       durable/manifest.c durable/pages.c durable/plan.c durable/upload.c
                       durable/vault.c objects/directory.c objects/objects.c objects/s3.c
                       objects/s3_http.c objects/s3_reply.c

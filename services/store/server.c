@@ -5,6 +5,7 @@
 #include "background.h"
 #include "cache.h"
 #include "collector.h"
+#include "digest.h"
 #include "durable/vault.h"
 #include "snapshots.h"
 #include "templates.h"
@@ -12,6 +13,7 @@
 #include "upkeep.h"
 #include "vms.h"
 
+#include "base/fs.h"
 #include "base/text.h"
 #include "rpc/rpc.h"
 #include "service/service.h"
@@ -261,6 +263,34 @@ static int fetch_snapshot(struct rpc_exchange *exchange, const void *message, st
     return transfers_follow(&server, TRANSFER_FETCH, id, exchange, err);
 }
 
+struct digesting {
+    const char *id;
+    struct task task;
+    char digest[DIGEST_SIZE];
+    uint64_t size_bytes;
+};
+
+/* It claims nothing: a snapshot that is deleted meanwhile can still be read. */
+static int digest_work(void *arg, struct error *err)
+{
+    struct digesting *job = arg;
+    AUTO_CLOSE int dir_fd = snapshots_open(server.pool, job->id, err);
+    AUTO_CLOSE int fd =
+        dir_fd < 0 ? dir_fd : fs_open_beneath(dir_fd, vm_files[VM_DISK], O_RDONLY, 0, err);
+    return fd < 0 ? fd : digest_disk(fd, &job->task, job->digest, &job->size_bytes, err);
+}
+
+static int digest_snapshot(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    struct digesting job = {.id = ((const Store__SnapshotRequest *)message)->snapshot_id};
+    cache_touch(server.cache, job.id);
+    int result = background_run(&job.task, BACKGROUND_URGENT, digest_work, &job, err);
+    Store__DiskDigest reply = STORE__DISK_DIGEST__INIT;
+    reply.digest = job.digest;
+    reply.size_bytes = job.size_bytes;
+    return result ?: rpc_reply(exchange, &reply);
+}
+
 static const struct rpc_method methods[] = {
     {.name = "Describe", .handle = describe},
     {.name = "CreateVm", .handle = create_vm},
@@ -269,6 +299,7 @@ static const struct rpc_method methods[] = {
     {.name = "MakeRoom", .handle = make_room},
     {.name = "CreateSnapshot", .handle = create_snapshot},
     {.name = "CopyDisk", .handle = copy_disk},
+    {.name = "DigestDisk", .handle = digest_snapshot},
     {.name = "GetSnapshot", .handle = get_snapshot},
     {.name = "ListSnapshots", .handle = list_snapshots},
     {.name = "DeleteSnapshot", .handle = delete_snapshot},

@@ -133,6 +133,11 @@ int agent_flush(struct vm *vm, struct error *err)
                ?: call(vm, REQUEST(WARM, warm, &warm), deadline - clock_ms(), err);
 }
 
+int agent_set_defaults(struct vm *vm, Guest__Defaults *defaults, struct error *err)
+{
+    return call(vm, REQUEST(DEFAULTS, defaults, defaults), CALL_TIMEOUT_MS, err);
+}
+
 int agent_warm(struct vm *vm, bool thorough, struct error *err)
 {
     Guest__Warm warm = GUEST__WARM__INIT;

@@ -8,11 +8,13 @@
 #include "pace.h"
 #include "settings/settings.h"
 #include "snapshot.h"
+#include "startup.h"
 
 #include <string.h>
 
 /* A base snapshot is taken from a VM that was booted, whose epoch is the first. */
 #define BASE_EPOCH 1
+#define FETCH_SILENCE_MS 120000
 
 struct base {
     char id[48];
@@ -99,32 +101,63 @@ static void evict_least_used(void)
     }
 }
 
-static int start_vm(const struct base *base, const struct shape *shape, bool restore,
+static int start_vm(const struct base *base, const struct shape *shape, struct vm_plan plan,
                     struct vm **ret, struct error *err)
 {
+    bool restores = plan.snapshot_id && !plan.boot_disk;
     struct vm_identity wanted = {
-        .driver = node.driver, .shape = *shape, .epoch = restore ? BASE_EPOCH : 0};
+        .driver = node.driver, .shape = *shape, .epoch = restores ? BASE_EPOCH : 0};
     text_copy(wanted.boot_digest, sizeof(wanted.boot_digest), base->boot_digest);
-    struct vm_plan plan = {.snapshot_id = restore ? base->id : NULL,
-                           .timeout_ms = settings.boot_timeout_s * 1000};
+    plan.timeout_ms = settings.boot_timeout_s * 1000;
     return vm_start(&wanted, &plan, ret, err);
 }
 
-static int build(struct base *base, const struct shape *shape, struct error *err)
+/* This also keeps the node's copy from being evicted for a while. */
+static int fetch_disk(const Node__Release *release, struct error *err)
 {
-    int result = pace_enter(PACE_BASE_BOOT, err);
+    if (!release)
+        return 0;
+    Store__SnapshotRequest request = STORE__SNAPSHOT_REQUEST__INIT;
+    request.snapshot_id = release->disk_snapshot_id;
+    struct rpc_stream *stream = rpc_stream_open(node.store, "FetchSnapshot", &request);
+    int result;
+    do {
+        AUTO_MESSAGE Store__Progress *progress = NULL;
+        result = rpc_stream_read(stream, &progress, deadline_in(FETCH_SILENCE_MS), err);
+    } while (result > 0);
+    rpc_stream_close(stream);
+    if (result == ERR_NOT_FOUND)
+        return error_reason(err, ERR_PRECONDITION, "template_lost",
+                            "the template's disk is lost, so build it again: %s", err->message);
+    return result < 0 ? error_wrap(err, "fetch the template") : 0;
+}
+
+/* Neither a download nor a slow start command holds up other boots. */
+static int boot(const struct base *base, const struct shape *shape, const Node__Release *release,
+                struct vm **vm, struct error *err)
+{
+    struct vm_plan plan = {.snapshot_id = release ? release->disk_snapshot_id : NULL,
+                           .boot_disk = release != NULL};
+    int result = fetch_disk(release, err) ?: pace_enter(PACE_BASE_BOOT, err);
     if (result < 0)
         return result;
+    result = fetch_disk(release, err)
+                 ?: start_vm(base, shape, plan, vm, err)
+                 ?: startup_configure(*vm, release, err)
+                 ?: agent_activate(*vm, "", err) ?: agent_warm(*vm, true, err);
+    pace_leave(PACE_BASE_BOOT);
+    return result ?: startup_await(*vm, release, err);
+}
+
+static int build(struct base *base, const struct shape *shape, const Node__Release *release,
+                 struct error *err)
+{
     int64_t start_ms = clock_ms();
     struct vm *vm = NULL;
-    result = start_vm(base, shape, false, &vm, err)
-                 ?: agent_activate(vm, "", err)
-                 ?: agent_warm(vm, true, err)
-                 ?: agent_freeze(vm, err)
-                 ?: vm_pause(vm, err)
-                 ?: snapshot_take(vm, base->id, SNAPSHOT_BASE, NULL, err);
+    int result = boot(base, shape, release, &vm, err)
+                     ?: agent_freeze(vm, err)
+                     ?: vm_pause(vm, err) ?: snapshot_take(vm, base->id, SNAPSHOT_BASE, NULL, err);
     vm_destroy(vm);
-    pace_leave(PACE_BASE_BOOT);
     if (result < 0)
         return error_wrap(err, "make a base snapshot");
 
@@ -136,13 +169,16 @@ static int build(struct base *base, const struct shape *shape, struct error *err
 }
 
 /* Those who waited for a build that failed share its failure, instead of each booting in turn. */
-static int ensure_built(struct base *base, const struct shape *shape, struct error *err)
+static int ensure_built(struct base *base, const struct shape *shape, const Node__Release *release,
+                        struct error *err)
 {
     unsigned builds = base->builds;
     if (lock_acquire(&base->building, NO_DEADLINE) < 0)
         return wait_error(err, ERR_CANCELED, "wait for a base snapshot");
-    if (!base->exists && (base->builds == builds || base->failure.code == 0)) {
-        base->failure.code = build(base, shape, &base->failure);
+    bool has_failed =
+        base->builds != builds && base->failure.code != 0 && base->failure.code != ERR_CANCELED;
+    if (!base->exists && !has_failed) {
+        base->failure.code = build(base, shape, release, &base->failure);
         base->builds++;
     }
     lock_release(&base->building);
@@ -153,7 +189,8 @@ static int ensure_built(struct base *base, const struct shape *shape, struct err
 }
 
 /* Hand *ret to put_back() afterwards. */
-static int take_base(const struct shape *shape, struct base **ret, struct error *err)
+static int take_base(const struct shape *shape, const Node__Release *release, struct base **ret,
+                     struct error *err)
 {
     AUTO_MESSAGE Store__Description *store = NULL;
     if (node_wait_for_runtime(err) < 0 ||
@@ -174,7 +211,7 @@ static int take_base(const struct shape *shape, struct base **ret, struct error 
     text_copy(base->boot_digest, sizeof(base->boot_digest), store->boot_digest);
     base->users++;
     base->used_unix_ms = clock_unix_ms();
-    int result = ensure_built(base, shape, err);
+    int result = ensure_built(base, shape, release, err);
     if (result < 0) {
         put_back(base);
         return result;
@@ -183,10 +220,10 @@ static int take_base(const struct shape *shape, struct base **ret, struct error 
     return 0;
 }
 
-int base_prepare(const struct shape *shape, struct error *err)
+int base_prepare(const struct shape *shape, const Node__Release *release, struct error *err)
 {
     struct base *base = NULL;
-    int result = take_base(shape, &base, err);
+    int result = take_base(shape, release, &base, err);
     if (result == 0)
         put_back(base);
     return result;
@@ -197,18 +234,19 @@ static bool blames_snapshot(const struct error *err)
     return err->code == ERR_NOT_FOUND || vm_failed_to_start(err);
 }
 
-int base_restore(const struct shape *shape, struct vm **ret, struct error *err)
+int base_restore(const struct shape *shape, const Node__Release *release, struct vm **ret,
+                 struct error *err)
 {
     /* A snapshot that fails twice running is taken to be damaged, and made anew. */
     for (int attempt = 1;; attempt++) {
         struct base *base = NULL;
-        int result = take_base(shape, &base, err);
+        int result = take_base(shape, release, &base, err);
         if (result < 0)
             return result;
         unsigned builds = base->builds;
         result = pace_enter(PACE_BASE_RESTORE, err);
         if (result == 0) {
-            result = start_vm(base, shape, true, ret, err);
+            result = start_vm(base, shape, (struct vm_plan){.snapshot_id = base->id}, ret, err);
             pace_leave(PACE_BASE_RESTORE);
         }
 

@@ -26,7 +26,6 @@ static int prepare(struct error *err)
 static int serve(struct error *err)
 {
     sweep_start();
-    pool_start();
     struct rpc_server *server = NULL;
     int result = rpc_server_start(settings.vm_manager_address, &node__vm_manager__descriptor,
                                   vm_manager_methods, &server, err);

@@ -1,6 +1,7 @@
 #include "methods.h"
 
 #include "agent.h"
+#include "base.h"
 #include "capacity.h"
 #include "channel.h"
 #include "node.h"
@@ -55,7 +56,7 @@ static int send_status(struct rpc_exchange *exchange, struct error *err)
 {
     AUTO(listing_free) struct listing failed = {.failed_only = true};
     sandboxes_visit(add_to_listing, &failed);
-    struct pool_status pools = pool_status();
+    AUTO(pool_status_free) struct pool_status pools = pool_status();
 
     Node__Status status = NODE__STATUS__INIT;
     status.node_id = node.id;
@@ -67,6 +68,8 @@ static int send_status(struct rpc_exchange *exchange, struct error *err)
     status.memory_committed_mib = capacity_committed_mib();
     status.sandbox_count = failed.seen - failed.count;
     status.warm_count = pools.warm_count;
+    status.n_pools = pools.count;
+    status.pools = pools.counts;
     status.n_failed = failed.count;
     status.failed = failed.items;
     return rpc_send(exchange, &status, err);
@@ -98,6 +101,19 @@ static int list(struct rpc_exchange *exchange, UNUSED const void *request, UNUSE
 static int set_pools(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
 {
     return pool_set_targets(request, err);
+}
+
+static int prepare_base(UNUSED struct rpc_exchange *exchange, const void *message,
+                        struct error *err)
+{
+    const Node__BaseRequest *request = message;
+    struct shape shape;
+    if (shape_from_message(request->shape, &shape, err) < 0 ||
+        capacity_commit(shape.memory_mib, err) < 0)
+        return error_failure(err->code);
+    int result = base_prepare(&shape, request->release, err);
+    capacity_release(shape.memory_mib);
+    return result;
 }
 
 static int reply_with_sandbox(struct rpc_exchange *exchange, const struct sandbox *sandbox)
@@ -244,6 +260,7 @@ const struct rpc_method vm_manager_methods[] = {
     {"Watch", watch, true},
     {"List", list, false},
     {"SetPools", set_pools, false},
+    {"PrepareBase", prepare_base, true},
     {"Create", create, false},
     {"Inspect", inspect, false},
     {"Pause", pause_sandbox, false},

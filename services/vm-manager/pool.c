@@ -1,5 +1,6 @@
-/* One coroutine, the keeper, makes all changes but claims. It takes one step at a time and then
- * looks afresh. While it works on a VM, that VM is off its pool's list. */
+/* Each pool has a coroutine, its keeper, which makes all changes but claims. So a release that is
+ * slow to start, or fails to, holds up no other. A keeper takes one step at a time and then looks
+ * afresh. While it works on a VM, that VM is off the pool's list. */
 #include "pool.h"
 
 #include "agent.h"
@@ -10,6 +11,7 @@
 #include "metrics/metrics.h"
 #include "node.h"
 #include "pace.h"
+#include "startup.h"
 
 #include <string.h>
 
@@ -17,14 +19,20 @@
 #define TARGET_MAX 1000
 /* Only the next VM to be claimed runs. An idle guest costs CPU; a paused one costs none. */
 #define AWAKE_COUNT 1
+#define RETRY_MAX_MS 5000
+/* Each try may be a boot, and only its owner can mend a release. */
+#define EXTRA_RETRY_MAX_MS 300000
 
 METRIC_GAUGE(warm_vms, "space_warm_vms", "VMs that are ready in warm pools.");
 METRIC_COUNTER(claims, "space_pool_claims_total", "Creates, by whether a pool had a VM.", "result");
 
 struct pool {
     struct shape shape;
+    Node__Release *release;
     uint32_t target;
-    bool wanted, prepared;
+    bool wanted, is_extra, prepared, warming, has_served;
+    struct error problem;
+    int64_t retry_at;
     struct vm *vms[TARGET_MAX]; /* the first is claimed first */
     uint32_t count;
     LIST_ENTRY(pool) link;
@@ -32,12 +40,11 @@ struct pool {
 
 static struct {
     LIST_HEAD(, pool) list;
-    bool configured, ready;
-    struct error problem;
+    bool ready;
     uint32_t warm_count;
     uint64_t warm_mib;
-
-    struct coro *keeper;
+    struct lock refilling; /* one VM at a time, for all pools */
+    struct group keepers;
 } pools;
 
 static struct pool *find_pool(const struct shape *shape)
@@ -85,10 +92,10 @@ static struct vm *take_vm(struct pool *pool, uint32_t index)
 
 /* Emulation loses its translated code at each restore, and any VMM its page mappings: the calls
  * that a create and its first command will make are made once ahead. */
-static int add_vm(struct pool *pool, struct error *err)
+static int add_vm(struct pool *pool, const Node__Release *release, struct error *err)
 {
     struct vm *vm = NULL;
-    int result = base_restore(&pool->shape, &vm, err)
+    int result = base_restore(&pool->shape, release, &vm, err)
                      ?: agent_activate(vm, "warm", err) ?: agent_warm(vm, false, err);
     if (result == 0 && pool->count >= AWAKE_COUNT)
         result = vm_pause(vm, err);
@@ -111,8 +118,32 @@ static int wake_vm(struct pool *pool, uint32_t index, struct error *err)
     return result;
 }
 
+static bool has_room(const struct pool *pool)
+{
+    struct error ignored;
+    return pool->count < pool->target &&
+           capacity_check_memory(pools.warm_mib + pool->shape.memory_mib, &ignored) == 0;
+}
+
+/* The base snapshot may have been evicted, and is then made again before others have to wait. */
+static int refill(struct pool *pool, struct error *err)
+{
+    AUTO_MESSAGE Node__Release *release = message_copy(pool->release);
+    pool->warming = true;
+    node_changed();
+    int result = base_prepare(&pool->shape, release, err);
+    pool->prepared |= result == 0;
+    if (result == 0 && lock_acquire(&pools.refilling, NO_DEADLINE) == 0) {
+        result = has_room(pool) ? add_vm(pool, release, err) : 0;
+        lock_release(&pools.refilling);
+    }
+    pool->warming = false;
+    node_changed();
+    return result;
+}
+
 /* Returns 1 after a step, 0 if there is nothing to do, or an error. */
-static int tend(struct pool *pool, struct error *err)
+static int tend(struct pool *pool, bool rests, struct error *err)
 {
     /* Pools use only memory that no sandbox was promised, and give it up when one is. */
     bool over_limit = capacity_committed_mib() + pools.warm_mib > node_memory_limit_mib();
@@ -122,85 +153,79 @@ static int tend(struct pool *pool, struct error *err)
             return 1;
         }
     }
-    if (!pool->wanted) {
-        LIST_REMOVE(pool, link);
-        free(pool);
-        return 1;
-    }
-
     for (uint32_t i = 0; i < MIN(pool->count, AWAKE_COUNT); i++)
         if (pool->vms[i]->paused)
             return wake_vm(pool, i, err) ?: 1;
-    if (!pool->prepared) {
-        int result = base_prepare(&pool->shape, err);
-        pool->prepared = result == 0;
-        return result ?: 1;
-    }
-    if (pool->count < pool->target &&
-        capacity_check_memory(pools.warm_mib + pool->shape.memory_mib, err) == 0)
-        return add_vm(pool, err) ?: 1;
-    return 0;
+    if (rests || !pool->wanted)
+        return 0;
+    return has_room(pool) || (!pool->prepared && !pool->is_extra) ? refill(pool, err) ?: 1 : 0;
 }
 
-static bool all_can_serve(void)
+static void update_readiness(void)
 {
     const struct pool *pool;
     LIST_FOREACH(pool, &pools.list, link)
-        if (!pool->prepared || (pool->target > 0 && pool->count == 0))
-            return false;
-    return true;
+        if (pool->wanted && !pool->is_extra && !pool->has_served)
+            return;
+    if (!pools.ready)
+        node_changed();
+    pools.ready = true;
 }
 
 /* Tells the scheduler what has changed. Trouble that passes by itself is not worth a word. */
-static void report(int result, const struct error *err, unsigned failures)
+static void report(struct pool *pool, int result, const struct error *err, unsigned failures)
 {
-    bool ready = pools.ready || (pools.configured && (result == 0 || all_can_serve()));
+    pool->has_served |= result == 0 || (pool->prepared && (pool->target == 0 || pool->count > 0));
+    update_readiness();
     bool lasting = result < 0 && (!error_is_transient(result) || failures > 10);
-    const char *problem = lasting ? err->message : "";
-    if (ready == pools.ready && text_equal(problem, pools.problem.message))
+    struct error problem = lasting ? *err : (struct error){0};
+    text_sanitize(problem.message);
+    if (text_equal(problem.message, pool->problem.message))
         return;
+    /* What a release's commands print is not for the log. */
     if (lasting)
-        log_warn("cannot fill a warm pool", LOG_ERROR(err));
-    pools.ready = ready;
-    text_copy(pools.problem.message, sizeof(pools.problem.message), problem);
-    text_sanitize(pools.problem.message);
+        log_warn("cannot fill a warm pool", LOG_TEXT("release", pool->shape.template_digest),
+                 LOG_TEXT("error",
+                          text_equal(err->reason, STARTUP_FAILED) ? err->reason : err->message));
+    pool->problem = problem;
     node_changed();
 }
 
-static void keep_pools(UNUSED void *arg)
+static int64_t retry_pause_ms(const struct pool *pool, int result, int64_t failures)
 {
-    for (unsigned failures = 0; !coro_is_canceled();) {
-        pace_wait_for_quiet();
-        struct error err;
-        int result = 0;
-        for (struct pool *pool = LIST_FIRST(&pools.list); pool; pool = LIST_NEXT(pool, link))
-            if ((result = tend(pool, &err)) != 0)
-                break;
-
-        failures = result < 0 ? failures + 1 : 0;
-        report(result, &err, failures);
-        if (result < 0)
-            coro_sleep(MIN(100 * failures, 5000));
-        else if (result == 0)
-            waitq_wait(&node.changed, deadline_in(30000));
-    }
+    if (pool->is_extra && !error_is_transient(result))
+        return MIN(RETRY_MAX_MS * failures * failures, EXTRA_RETRY_MAX_MS);
+    return MIN(100 * failures, RETRY_MAX_MS);
 }
 
-void pool_start(void)
+static void keep_pool(void *arg)
 {
-    pools.keeper = coro_start(keep_pools, NULL);
+    struct pool *pool = arg;
+    for (unsigned failures = 0; !coro_is_canceled() && (pool->wanted || pool->count > 0);) {
+        pace_wait_for_quiet();
+        struct error err;
+        bool rests = clock_ms() < pool->retry_at;
+        int result = tend(pool, rests, &err);
+        if (result < 0)
+            pool->retry_at = deadline_in(retry_pause_ms(pool, result, ++failures));
+        else if (!rests)
+            failures = 0;
+        if (!rests && !coro_is_canceled())
+            report(pool, result, &err, failures);
+        if (result == 0 && pool->wanted)
+            waitq_wait(&node.changed, rests ? pool->retry_at : deadline_in(30000));
+    }
+    LIST_REMOVE(pool, link);
+    while (pool->count > 0)
+        vm_destroy(take_vm(pool, 0));
+    message_free(pool->release);
+    free(pool);
+    node_changed();
 }
 
 void pool_stop(void)
 {
-    coro_stop(take(&pools.keeper));
-    for (struct pool *pool = LIST_FIRST(&pools.list), *next; pool; pool = next) {
-        next = LIST_NEXT(pool, link);
-        while (pool->count > 0)
-            vm_destroy(take_vm(pool, 0));
-        free(pool);
-    }
-    LIST_INIT(&pools.list);
+    group_stop(&pools.keepers);
 }
 
 int pool_set_targets(const Node__PoolList *list, struct error *err)
@@ -226,11 +251,15 @@ int pool_set_targets(const Node__PoolList *list, struct error *err)
             pool = xcalloc(1, sizeof(*pool));
             pool->shape = shapes[i];
             LIST_INSERT_HEAD(&pools.list, pool, link);
+            group_spawn(&pools.keepers, keep_pool, pool);
         }
+        message_free(pool->release);
+        pool->release = message_copy(list->pools[i]->release);
+        pool->is_extra = list->pools[i]->is_extra;
         pool->wanted = true;
         pool->target = list->pools[i]->target;
     }
-    pools.configured = true;
+    update_readiness();
     node_changed();
     return 0;
 }
@@ -250,7 +279,34 @@ struct vm *pool_claim(const struct shape *shape)
     return NULL;
 }
 
+static Node__PoolCount *count_of(const struct pool *pool)
+{
+    Common__Shape shape = shape_to_message(&pool->shape);
+    Node__PoolCount count = NODE__POOL_COUNT__INIT;
+    count.shape = &shape;
+    count.ready = pool->count;
+    count.warming = pool->warming;
+    count.problem = (char *)pool->problem.message;
+    return message_copy(&count);
+}
+
 struct pool_status pool_status(void)
 {
-    return (struct pool_status){pools.ready, pools.warm_count, pools.problem.message};
+    struct pool_status status = {
+        .ready = pools.ready, .warm_count = pools.warm_count, .problem = ""};
+    const struct pool *pool;
+    LIST_FOREACH(pool, &pools.list, link) {
+        if (!pool->is_extra && pool->problem.code != 0)
+            status.problem = pool->problem.message;
+        status.counts = xreallocarray(status.counts, status.count + 1, sizeof(Node__PoolCount *));
+        status.counts[status.count++] = count_of(pool);
+    }
+    return status;
+}
+
+void pool_status_free(struct pool_status *status)
+{
+    for (size_t i = 0; i < status->count; i++)
+        message_free(status->counts[i]);
+    free(status->counts);
 }

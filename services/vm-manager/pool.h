@@ -5,7 +5,6 @@
 #include "node.pb-c.h"
 #include "vm.h"
 
-void pool_start(void);
 void pool_stop(void);
 
 /* Does not yield. */
@@ -15,9 +14,13 @@ int pool_set_targets(const Node__PoolList *list, struct error *err);
 struct vm *pool_claim(const struct shape *shape);
 
 struct pool_status {
-    bool ready; /* every pool could serve a create at some time since the start */
+    bool
+        ready; /* every pool but the extra ones could serve a create at some time since the start */
     uint32_t warm_count;
-    const char *problem; /* valid until the next yield; empty if there is none */
+    const char *problem; /* of one of those; valid until the next yield; empty if there is none */
+    Node__PoolCount **counts;
+    size_t count;
 };
 
 struct pool_status pool_status(void);
+void pool_status_free(struct pool_status *status);

@@ -9,6 +9,7 @@
 #include "pool.h"
 #include "settle.h"
 #include "snapshot.h"
+#include "startup.h"
 #include "table.h"
 
 #define HOSTNAME_MAX_BYTES 63
@@ -55,16 +56,23 @@ static int start_from_template(const Node__CreateRequest *request, const struct 
     /* A warm VM may have died unnoticed. That is no reason for the create to fail. */
     *vm = pool_claim(shape);
     if (!*vm || activate(vm, request, err) < 0)
-        result = base_restore(shape, vm, err) ?: activate(vm, request, err);
+        result = base_restore(shape, request->release, vm, err) ?: activate(vm, request, err);
     return result ?: bind_slot(vm, request, err);
 }
 
 static int start_from_snapshot(const Node__CreateRequest *request, const struct shape *shape,
                                struct vm **vm, struct error *err)
 {
-    return snapshot_start(request->snapshot_id, request->boot_disk, shape, binding_of(request), vm,
-                          err)
-               ?: activate(vm, request, err);
+    int result = snapshot_start(request->snapshot_id, request->boot_disk, shape,
+                                binding_of(request), vm, err);
+    if (result == 0 && request->boot_disk && startup_configure(*vm, request->release, err) < 0) {
+        vm_destroy(take(vm));
+        return error_failure(err->code);
+    }
+    result = result ?: activate(vm, request, err);
+    if (result == 0 && request->boot_disk)
+        startup_begin(*vm, request->release);
+    return result;
 }
 
 /* A VM that is being replaced keeps its place, and its disk, until the new one has been recorded.

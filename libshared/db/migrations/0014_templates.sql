@@ -309,15 +309,18 @@ CREATE TABLE warm_pools (
 );
 
 -- The size of a release's sandboxes unless they ask for another. `defaults` has that of the settings.
-CREATE FUNCTION default_size(release_digest text, defaults jsonb, OUT vcpus integer,
-                             OUT memory_mib integer, OUT disk_mib integer)
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    SELECT coalesce(c.config->'vcpus', defaults->'vcpus')::integer,
-           coalesce(c.config->'memory_mib', defaults->'memory_mib')::integer,
-           greatest(c.disk_mib, (defaults->'disk_mib')::integer) INTO vcpus, memory_mib, disk_mib
-    FROM (SELECT) one LEFT JOIN release_contents c ON c.digest = release_digest;
-END $$;
+CREATE FUNCTION size_for(config jsonb, least_disk_mib integer, defaults jsonb)
+RETURNS TABLE (vcpus integer, memory_mib integer, disk_mib integer) LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(config->'vcpus', defaults->'vcpus')::integer,
+           coalesce(config->'memory_mib', defaults->'memory_mib')::integer,
+           greatest(least_disk_mib, (defaults->'disk_mib')::integer)
+$$;
+
+CREATE FUNCTION default_size(wanted text, defaults jsonb)
+RETURNS TABLE (vcpus integer, memory_mib integer, disk_mib integer) LANGUAGE sql STABLE AS $$
+    SELECT size.* FROM (SELECT) one LEFT JOIN release_contents c ON c.digest = wanted,
+                       size_for(c.config, c.disk_mib, defaults) size
+$$;
 
 -- Takes the `wanted` of accept_create(), and fills in the sizes that were not asked for: those of a
 -- pool that can serve it, or else the release's.
@@ -339,7 +342,8 @@ BEGIN
     SELECT jsonb_build_object('vcpus', vcpus, 'memory_mib', memory_mib, 'disk_mib', disk_mib)
     INTO pooled FROM warm_pools
     WHERE release_id = release.id AND enabled AND asked.disk_mib = 0
-          AND (target > 0 OR managed_by = 'settings')
+          AND (target > 0 AND managed_by <> 'settings'
+               OR (vcpus, memory_mib, disk_mib) = (size.vcpus, size.memory_mib, size.disk_mib))
           AND (asked.vcpus, asked.memory_mib) IN ((0, 0), (vcpus, memory_mib))
     ORDER BY (vcpus, memory_mib) <> (size.vcpus, size.memory_mib), disk_mib <> size.disk_mib, id LIMIT 1;
     RETURN wanted || coalesce(pooled, to_jsonb(size));

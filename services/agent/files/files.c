@@ -9,6 +9,7 @@
 
 #include "calls.h"
 
+#include "defaults.h"
 #include "files/job.h"
 #include "files/ledger.h"
 #include "guest/frame.h"
@@ -64,7 +65,7 @@ static void *work(void *arg)
 {
     struct run *run = arg;
     struct job *job = &run->job;
-    const char *user = *job->call->user ? job->call->user : "user";
+    const char *user = defaults_user(job->call->user);
     run->result = account_find(user, &job->account, &run->err)
                       ?: become(&job->account, &run->err) ?: job_run(job, &run->err);
     loop_post(&run->post);

@@ -113,6 +113,10 @@ void child_collect_all(void (*ended)(pid_t pid, int status))
     collect(ended, true);
 }
 
+void boot_make_workdir(UNUSED const char *path)
+{
+}
+
 void boot_sync_root(void)
 {
 }

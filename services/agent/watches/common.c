@@ -1,6 +1,7 @@
 #include "watches/common.h"
 
 #include "account.h"
+#include "defaults.h"
 
 #include "base/buf.h"
 #include "base/text.h"
@@ -17,7 +18,7 @@ int watches_resolve(const char *user, ProtobufCBinaryData path, char **ret, stru
     AUTO_BUF struct buf whole = {0};
     if (path.data[0] != '/') {
         struct account account;
-        if (account_find(*user ? user : "user", &account, err) < 0)
+        if (account_find(defaults_user(user), &account, err) < 0)
             return err->code;
         buf_printf(&whole, "%s/", account.home);
         account_free(&account);

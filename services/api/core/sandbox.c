@@ -50,7 +50,8 @@ int sandbox_create(const struct principal *owner, const struct sandbox_spec *spe
                                      "user_id", id_or_null(owner->user_id)));
     AUTO_FREE char *wanted = json_format(columns);
     return action_accept(
-        owner->org_id, id, "SELECT * FROM accept_create($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+        owner->org_id, id,
+        "SELECT * FROM accept_create($1, $2, $3, $4, $5, $6, fit_to_release($1, $7), $8, $9)",
         DB_ARGS(owner->org_id, idempotency->key, idempotency->request, id, operation_id,
                 quota_defaults(), wanted, spec->snapshot_id, id_or_null(owner->viewer)),
         ret, err);

@@ -6,9 +6,9 @@
 
 #include "core/api_key.h"
 #include "core/explain.h"
-#include "core/template_name.h"
 #include "core/sandbox.h"
 #include "core/session.h"
+#include "core/template_name.h"
 
 /* Free *ret with sandbox_spec_free(). */
 int body_sandbox(json_t *body, struct sandbox_spec *ret, struct error *err);

@@ -25,8 +25,8 @@ struct call {
     /* From the path. Ids have lost their prefixes. */
     char sandbox_id[SEGMENT_SIZE];
     char path_org_id[SEGMENT_SIZE];
-    char id[SEGMENT_SIZE]; /* of whatever else it names */
-    const char *id_prefix; /* that `id` had */
+    char id[SEGMENT_SIZE];   /* of whatever else it names */
+    const char *id_prefix;   /* that `id` had */
     char part[SEGMENT_SIZE]; /* of the template in `id`: a tag, a digest or a build */
     char project_id[SEGMENT_SIZE];
     const char *rest; /* what a last "*" stands for, decoded: "" or "/..."; else NULL */

@@ -1,22 +1,18 @@
 /* Steps that give a sandbox a VM, hold it still, or end it. */
 #include "base/text.h"
+#include "release_config.h"
+#include "releases.h"
 #include "scheduler.h"
 #include "steps/steps.h"
 
 #include <string.h>
 
-static int missing_template(const struct operation *operation, struct error *err)
-{
-    if (operation->template_has_releases)
-        return error_reason(err, ERR_PRECONDITION, "template_release_not_found",
-                            "template %s names no release, or more than one", operation->template);
-    return error_reason(err, ERR_PRECONDITION, "template_has_no_release",
-                        "there is no template %s; GET /v1/templates lists them",
-                        operation->template);
-}
-
 static int create_on_node(struct operation *operation, struct error *err)
 {
+    AUTO_MESSAGE Node__Release *release = NULL;
+    if (release_from_columns(operation->release_capture_id, operation->release_config, &release,
+                             err) < 0)
+        return error_failure(err->code);
     Common__Shape shape = COMMON__SHAPE__INIT;
     shape.template_digest = (char *)operation->template_digest;
     shape.vcpus = operation->vcpus;
@@ -33,6 +29,7 @@ static int create_on_node(struct operation *operation, struct error *err)
     request.shape = &shape;
     request.hostname = hostname;
     request.network = &network;
+    request.release = release;
     if (operation->saved_id) {
         request.snapshot_id = (char *)operation->saved_id;
         request.boot_disk = !operation->saved_is_restorable;
@@ -52,7 +49,7 @@ static int launch(struct operation *operation, struct error *err)
     if (!operation->node_id)
         return error_set(err, ERR_UNAVAILABLE, "waiting for a node");
     if (!operation->template_digest)
-        return missing_template(operation, err);
+        return release_missing(operation->template, operation->template_has_releases, err);
 
     int result = create_on_node(operation, err);
     if (result != ERR_NOT_FOUND || !operation->saved_id ||

@@ -63,7 +63,7 @@
     FILES_OPTIONS(X)                                                                              \
     PORTS_OPTIONS(X)                                                                              \
     SURVIVAL_OPTIONS(X)                                                                           \
-    TEMPLATES_OPTIONS(X) \
+    TEMPLATES_OPTIONS(X)                                                                          \
     TENANCY_OPTIONS(X)                                                                            \
     TERMINALS_OPTIONS(X)                                                                          \
     WATCHES_OPTIONS(X)                                                                            \

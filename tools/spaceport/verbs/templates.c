@@ -64,7 +64,8 @@ int verb_template_ls(struct client *client, const struct args *args, struct erro
 
     AUTO_JSON json_t *variants = json_array();
     for (size_t i = 0; i < json_array_size(templates); i++) {
-        json_t *template = json_array_get(templates, i), *own = json_object_get(template, "variants");
+        json_t *template = json_array_get(templates, i),
+               *own = json_object_get(template, "variants");
         for (size_t v = 0; v < json_array_size(own); v++)
             json_object_set(json_array_get(own, v), "name", json_object_get(template, "name"));
         json_array_extend(variants, own);

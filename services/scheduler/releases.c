@@ -1,0 +1,140 @@
+#include "releases.h"
+
+#include "base/text.h"
+#include "captures.h"
+#include "chore.h"
+#include "pools.h"
+#include "release_config.h"
+#include "scheduler.h"
+
+#include <string.h>
+
+#define CALL_TIMEOUT_MS 30000
+#define DROP_PERIOD_MS 5000
+
+static int ignore_progress(UNUSED const Store__Progress *progress, UNUSED void *arg,
+                           UNUSED struct error *err)
+{
+    return 0;
+}
+
+static int digest_capture(const char *capture_id, struct error *err)
+{
+    int known =
+        db_query(scheduler.db, "SELECT FROM captures WHERE id = $1 AND disk_digest IS NOT NULL",
+                 DB_ARGS(capture_id), NULL, err);
+    if (known != 0)
+        return MIN(known, 0);
+    Store__SnapshotRequest request = STORE__SNAPSHOT_REQUEST__INIT;
+    request.snapshot_id = (char *)capture_id;
+    AUTO_MESSAGE Store__DiskDigest *disk = NULL;
+    int result = capture_fetch(capture_id, ignore_progress, NULL, err)
+                     ?: rpc_call(scheduler.store, "DigestDisk", &request, &disk,
+                                 deadline_in(NODE_TIMEOUT_MS), err);
+    if (result != 0)
+        return result;
+    return execute(
+        scheduler.db, "UPDATE captures SET disk_digest = $2, disk_mib = $3 WHERE id = $1",
+        DB_ARGS(capture_id, disk->digest, DB_INT((disk->size_bytes + MIB(1) - 1) / MIB(1))), err);
+}
+
+static int record_bases(const char *boot_digest, struct error *err)
+{
+    AUTO_MESSAGE Store__SnapshotList *list = NULL;
+    int result =
+        rpc_call(scheduler.store, "ListSnapshots", NULL, &list, deadline_in(CALL_TIMEOUT_MS), err);
+    if (result != 0)
+        return result;
+    AUTO_JSON json_t *bases = json_array();
+    for (size_t i = 0; i < list->n_snapshots; i++) {
+        const Store__Snapshot *snapshot = list->snapshots[i];
+        const Store__SnapshotInfo *info = snapshot->info;
+        if (info && info->is_base && info->shape && text_equal(info->boot_digest, boot_digest))
+            json_array_append_new(
+                bases, json_pack("{s:s, s:s, s:i, s:i, s:I}", "id", snapshot->snapshot_id, "digest",
+                                 info->shape->template_digest, "vcpus", (int)info->shape->vcpus,
+                                 "memory_mib", (int)info->shape->memory_mib, "size_bytes",
+                                 (json_int_t)snapshot->size_bytes));
+    }
+    AUTO_FREE char *text = json_format(bases);
+    return execute(
+        scheduler.db,
+        "WITH seen AS (SELECT * FROM jsonb_populate_recordset(NULL::base_snapshots, $1)),"
+        "  gone AS (DELETE FROM base_snapshots WHERE id NOT IN (SELECT id FROM seen)) "
+        "INSERT INTO base_snapshots SELECT * FROM seen ON CONFLICT DO NOTHING",
+        DB_ARGS(text), err);
+}
+
+int releases_sync(struct error *err)
+{
+    AUTO_MESSAGE Store__Description *store = NULL;
+    int result =
+        rpc_call(scheduler.store, "Describe", NULL, &store, deadline_in(CALL_TIMEOUT_MS), err);
+    for (size_t i = 0; result == 0 && i < store->n_templates; i++) {
+        const Store__Template *image = store->templates[i];
+        result = execute(scheduler.db, "SELECT record_image($1, $2, $3, $4)",
+                         DB_ARGS(image->name, image->digest, DB_INT(image->size_bytes),
+                                 image->current ? "t" : "f"),
+                         err);
+    }
+    return result ?: record_bases(store->boot_digest, err);
+}
+
+static int prepare_base(const PGresult *row, Node__Release *release, struct error *err)
+{
+    Common__Shape shape = pools_shape_at(row, 0);
+    Node__BaseRequest request = NODE__BASE_REQUEST__INIT;
+    request.shape = &shape;
+    request.release = release;
+    struct rpc_stream *stream = rpc_stream_open(scheduler.vm_manager, "PrepareBase", &request);
+    AUTO_MESSAGE Common__Empty *none = NULL;
+    int result = rpc_stream_read(stream, &none, deadline_in(NODE_TIMEOUT_MS), err);
+    rpc_stream_close(stream);
+    return MIN(result, 0);
+}
+
+int release_prepare(const char *capture_id, const json_t *config, struct error *err)
+{
+    AUTO_MESSAGE Node__Release *release = NULL;
+    if (release_from_config(capture_id, config, &release, err) < 0 ||
+        digest_capture(capture_id, err) < 0)
+        return error_failure(err->code);
+
+    AUTO_FREE char *text = json_format(config);
+    AUTO_FREE char *defaults = pools_default_size();
+    AUTO_ROWS PGresult *row = NULL;
+    int count = db_query(scheduler.db,
+                         "SELECT release_digest(disk_digest, $2) AS digest, size.* "
+                         "FROM captures c, size_for($2, c.disk_mib, $3) size "
+                         "WHERE id = $1 AND state = 'ready'",
+                         DB_ARGS(capture_id, text, defaults), &row, err);
+    if (count <= 0)
+        return count ?: error_set(err, ERR_NOT_FOUND, "capture %s has been deleted", capture_id);
+    return prepare_base(row, release, err) ?: releases_sync(err);
+}
+
+int release_missing(const char *reference, bool name_has_releases, struct error *err)
+{
+    AUTO_FREE char *name = xstrndup(reference, strcspn(reference, ":@"));
+    if (name_has_releases)
+        return error_reason(err, ERR_PRECONDITION, "template_release_not_found",
+                            "template %s names no release, or more than one", reference);
+    if (text_equal(name, "base") || text_equal(name, "code-runtime") || text_equal(name, "browser"))
+        return error_reason(err, ERR_PRECONDITION, "template_has_no_release",
+                            "the stock template %s is not installed: run "
+                            "`sudo spaceport template install %s`",
+                            name, name);
+    return error_reason(err, ERR_PRECONDITION, "template_has_no_release",
+                        "there is no template %s; GET /v1/templates lists them", reference);
+}
+
+static int drop_unused(struct error *err)
+{
+    return execute(scheduler.db, "SELECT drop_unused_contents()", DB_NO_ARGS, err);
+}
+
+void releases_start(void)
+{
+    static const struct chore drop = {"drop unused releases", drop_unused, DROP_PERIOD_MS};
+    chore_start(&drop);
+}
