@@ -34,9 +34,15 @@ FOR_OPERATOR = {
     f"POST {ADMIN}/orgs",
     f"PATCH {ADMIN}/orgs/{{org_id}}/quota",
     f"POST {ADMIN}/egress/ca:rotate",
+    *(
+        f"{method} {ADMIN}/warm-{rest}"
+        for method in ("GET", "PUT")
+        for rest in ("pools", "pool-policies")
+    ),
+    f"DELETE {ADMIN}/warm-pools/{{pool_id}}",
 }
 # These ids belong to no tenant.
-SHARED = {"template_name", "node_id", "rest"}
+SHARED = {"template_name", "tag", "digest", "node_id", "rest"}
 # For required fields that a plain value of their type would not do for.
 FIELDS = {
     "command": ["true"],
@@ -125,6 +131,7 @@ def owner(stack):
         secret["scope"] = {"type": "project", "id": project}
         credential = api.request("POST", "/v1/credentials", secret).expect(201)
         preview = api.request("POST", f"/v1/sandboxes/{sandbox}/previews", {"port": 80})
+        release = tenant.api.request("PUT", "/v1/templates/own/tags/a", {"source": "seed"})
         tenant.ids = {
             "org_id": tenant.org_id,
             "project_id": project,
@@ -139,6 +146,10 @@ def owner(stack):
             "preview_id": preview.expect(201)["id"],
             "port": "80",
             "template_name": "seed",
+            "tag": "latest",
+            "digest": "0" * 64,
+            "release_id": release.expect(200)["id"],
+            "pool_id": NO_UUID,
             "node_id": stack.sql("SELECT id FROM nodes")[0][0],
             "rest": "a",
         }

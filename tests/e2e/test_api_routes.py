@@ -52,7 +52,9 @@ INCUBATING = [
     f"DELETE {SB}/sessions/{{session_id}}",
     f"POST {SB}/sessions/{{session_id}}:renew",
     "GET /v1/templates",
-    "GET /v1/templates/{template_name}",
+    *each("GET DELETE", "/v1/templates/{template_name}"),
+    *each("PUT DELETE", "/v1/templates/{template_name}/tags/{tag}"),
+    "DELETE /v1/templates/{template_name}/releases/{digest}",
     *each("GET", "/v1", "/projects /quota"),
     *each("GET POST", "/v1/credentials"),
     *each("GET DELETE", "/v1/credentials/{credential_id}"),
@@ -80,7 +82,12 @@ OTHERS = [
     "DELETE /auth/v1/session",
     *each("GET", SB, "/lifecycle-events /metrics-stream"),
     *each("GET PUT", ADMIN, "/orgs/{org_id}/egress-deny"),
-    *each("GET PATCH", ADMIN, "/templates/{template_name}"),
+    *each("GET POST", ADMIN, "/templates"),
+    *each("GET PATCH DELETE", ADMIN, "/templates/{template_name}"),
+    f"GET {ADMIN}/template-releases",
+    f"PUT {ADMIN}/template-releases/{{release_id}}/tag",
+    *each("GET PUT", ADMIN, "/warm-pools /warm-pool-policies"),
+    f"DELETE {ADMIN}/warm-pools/{{pool_id}}",
     f"POST {ADMIN}/egress/ca:rotate",
     f"POST {ADMIN}/orgs/{{org_id}}/api-keys",
     f"GET {ADMIN}/orgs/{{org_id}}/api-keys",
@@ -103,13 +110,9 @@ OTHERS = [
 REFUSED = {
     "recovery": [f"GET {SB}/process-execution", f"POST {SB}/recovery-commands"],
     "volumes": each("GET POST", "/v1/volumes") + each("DELETE", "/v1/volumes/x"),
-    "templates": each("GET POST", ADMIN, "/templates")
-    + each("DELETE", ADMIN, "/templates/x")
-    + each("POST", ADMIN, "/templates/x/builds")
-    + each("GET", ADMIN, "/templates/x/builds/y /templates/x/base-snapshot-policy")
-    + [f"GET {ADMIN}/template-releases", f"PUT {ADMIN}/template-releases/x/tag"],
-    "warm pools": each("GET PUT", ADMIN, "/warm-pools /warm-pool-policies")
-    + each("DELETE", ADMIN, "/warm-pools/x"),
+    "templates": each("POST", ADMIN, "/templates/x/builds")
+    + each("GET", ADMIN, "/templates/x/builds/y"),
+    "base snapshot policies": each("GET", ADMIN, "/templates/x/base-snapshot-policy"),
     "nodes": each("POST", f"{ADMIN}/nodes/x", ":drain :undrain :terminate")
     + each("GET", ADMIN, "/node-groups"),
 }
@@ -125,7 +128,7 @@ def call(api, route, **options):
         "snapshot_id": "snap_",
         "preview_id": "pv_",
     }
-    path = path.replace("{port}", "80")
+    path = path.replace("{port}", "80").replace("{digest}", "0" * 64)
     path = re.sub(r"\{(\w+)\}", lambda name: prefixes.get(name[1], "") + NO_UUID, path)
     if path.startswith("/v1/sessions/"):
         path = api.data_plane_url + path
@@ -284,6 +287,18 @@ def test_every_json_response_has_its_documented_shape(stack):
     rules = [{"domain": "a.example.test", "ports": [22, "80-90"]}, {"cidr": "192.0.2.0/24"}]
     policy = {"egress": {"default_action": "deny", "allow": rules}}
     check("set_template_defaults", {"network_policy": policy, "default_auto_lifecycle": {}})
+    check("create_template", {"name": "mine", "description": "Mine."})
+    ids.update(template_name="mine", tag="latest")
+    ids["release_id"] = check("put_template_tag", {"source": "seed"})["id"]
+    ids["template_name"] = "seed"
+    check("tag_release", {"tag": "v1"})
+    pool = {"org_id": tenant.org_id, "template_name": "mine", "vcpu": 1, "memory_mib": 128}
+    pool["enabled"] = False
+    check("put_pool", {**pool, "target_ready_slots": 1}, operator)
+    bounds = {"min_ready_slots": 1, "max_ready_slots": 2, "retain_releases": 1}
+    check("put_pool_policy", {**pool, **bounds}, operator)
+    check("list_pools", client=operator)
+    check("list_pool_policies", client=operator)
     check("set_egress_deny", {"rules": [{"domain": "b.example.test"}]})
     ids.update(check("create_sandbox", {**SEED, "idle_timeout": "1h"}))
     record_egress(stack, ids["sandbox_id"], ("dns", "b.example.test", 0), ("udp", "192.0.2.1", 7))

@@ -57,6 +57,17 @@ CREATE TABLE templates (
 CREATE UNIQUE INDEX templates_by_name ON templates (name, coalesce(org_id::text, ''));
 CREATE INDEX templates_by_org ON templates (org_id);
 
+CREATE FUNCTION limit_templates() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF (SELECT count(*) FROM templates WHERE org_id = NEW.org_id) > 1000 THEN
+        RAISE 'an organization has at most 1000 templates' USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER template_limit AFTER INSERT ON templates
+    FOR EACH ROW EXECUTE FUNCTION limit_templates();
+
 INSERT INTO templates (name, is_builtin, created_at, updated_at)
 SELECT name, true, min(created_at), max(created_at) FROM template_releases GROUP BY name;
 
@@ -201,6 +212,11 @@ DECLARE
 BEGIN
     SELECT * INTO release FROM template_releases WHERE template_id = t.id AND digest = new_digest;
     IF NOT FOUND THEN
+        IF NOT t.is_builtin
+           AND (SELECT count(*) FROM template_releases WHERE template_id = t.id) >= 1000 THEN
+            RAISE 'a template has at most 1000 releases; delete some with `spaceport template rm`'
+                USING ERRCODE = 'invalid_parameter_value';
+        END IF;
         INSERT INTO template_releases (template_id, name, digest, size_bytes)
         VALUES (t.id, t.name, new_digest, size) RETURNING * INTO release;
         UPDATE templates SET updated_at = now() WHERE id = t.id;
@@ -247,10 +263,6 @@ BEGIN
     ON CONFLICT (digest) DO UPDATE SET capture_id = capture
         WHERE (SELECT durable_at FROM captures WHERE id = old.capture_id) IS NULL;
     release := add_release(t, new_digest, coalesce(c.size_bytes, 0));
-    IF (SELECT count(*) FROM template_releases WHERE template_id = t.id) > 1000 THEN
-        RAISE 'a template has at most 1000 releases; delete some with `spaceport template rm`'
-            USING ERRCODE = 'invalid_parameter_value';
-    END IF;
     PERFORM move_tag(release, tag) FROM unnest(tags) tag;
     RETURN release;
 END $$;

@@ -4,9 +4,19 @@
 
 #include "core/core.h"
 
-/* By name: {name, created_at, updated_at, runtime, releases: [{digest, size_bytes, created_at,
- * tags}]}, with the newest release first. */
-int catalog_templates(const char *name, struct range range, json_t **ret, struct error *err);
+/* By name, the organization's and the shared ones; two of one name make one item: {name,
+ * description, created_at, updated_at, runtime, releases: [{digest, size_bytes, created_at, shared,
+ * config, disk_mib, durable, bases, tags}]}. The organization's releases come first, and the newest
+ * first. */
+int catalog_templates(const char *org_id, const char *name, struct range range, json_t **ret,
+                      struct error *err);
+
+/* Newest first, of that template or with NULL of all: {id, template_name, shared, runtime,
+ * content_hash, created_at, tags, warm_pools}. */
+int catalog_releases(const char *org_id, const char *name, struct range range, json_t **ret,
+                     struct error *err);
+/* One of those, as an object. Fails with ERR_NOT_FOUND. */
+int catalog_release(const char *org_id, const char *id, json_t **ret, struct error *err);
 
 /* By id: the columns of the `nodes` table. */
 int catalog_nodes(const char *id, struct range range, json_t **ret, struct error *err);

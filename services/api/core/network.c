@@ -157,15 +157,30 @@ int network_set_denies(const char *org_id, const json_t *rules, struct rollout *
     return roll_out("SELECT * FROM set_egress_deny($1, $2)", DB_ARGS(org_id, text), ret, err);
 }
 
+/* For the organization $1, of the names in `named`. */
+#define DEFAULTS_JSON                                                                            \
+    "jsonb_build_object('name', named.name, 'network_policy', network_policy, "                  \
+    "                   'default_auto_lifecycle', auto_lifecycle) "                              \
+    "|| jsonb_strip_nulls(jsonb_build_object('description', (SELECT description FROM templates " \
+    "  WHERE name = named.name AND (org_id = $1 OR org_id IS NULL) ORDER BY org_id LIMIT 1)))"
+#define WITH_DEFAULTS " LEFT JOIN template_defaults d ON d.org_id = $1 AND d.name = named.name "
+
 int template_get_defaults(const char *org_id, const char *name, json_t **ret, struct error *err)
 {
     return core_query_json(
-        "SELECT json_build_object('name', $2::text, 'network_policy', network_policy, "
-        "                         'default_auto_lifecycle', auto_lifecycle) "
-        "FROM (SELECT) one LEFT JOIN template_defaults ON org_id = $1 AND name = $2 "
-        "WHERE resolve_template($2) IS NOT NULL "
-        "   OR EXISTS (SELECT FROM template_releases r WHERE r.name = $2)",
+        "SELECT " DEFAULTS_JSON " FROM (SELECT $2::text AS name) named" WITH_DEFAULTS
+        "WHERE d.name IS NOT NULL OR EXISTS (SELECT FROM find_release($1, $2)) "
+        "  OR EXISTS (SELECT FROM templates WHERE name = $2 AND (org_id = $1 OR org_id IS NULL))",
         DB_ARGS(org_id, name), "template", ret, err);
+}
+
+int template_list_defaults(const char *org_id, struct range range, json_t **ret, struct error *err)
+{
+    return core_query_json(
+        "SELECT coalesce(json_agg(" DEFAULTS_JSON " ORDER BY named.name), '[]') FROM ("
+        "  SELECT DISTINCT name FROM templates WHERE (org_id = $1 OR org_id IS NULL) "
+        "  AND ($2::text IS NULL OR name > $2) ORDER BY name LIMIT $3) named" WITH_DEFAULTS,
+        DB_ARGS(org_id, range.after, DB_INT(range.limit + 1)), "templates", ret, err);
 }
 
 int template_set_defaults(const char *org_id, const char *name, const json_t *changes,

@@ -45,8 +45,11 @@ int network_get_denies(const char *org_id, json_t **ret, struct error *err);
 int network_set_denies(const char *org_id, const json_t *rules, struct rollout *ret,
                        struct error *err);
 
-/* {name, network_policy, default_auto_lifecycle}. Both fail with ERR_NOT_FOUND for a template that
- * has no release. `changes` has columns of template_defaults, and null clears one. */
+/* {name, network_policy, default_auto_lifecycle, description if it has one}. Both fail with
+ * ERR_NOT_FOUND for a template that does not exist. `changes` has columns of template_defaults, and
+ * null clears one. */
 int template_get_defaults(const char *org_id, const char *name, json_t **ret, struct error *err);
 int template_set_defaults(const char *org_id, const char *name, const json_t *changes,
                           struct rollout *ret, struct error *err);
+/* An array of those, by name. */
+int template_list_defaults(const char *org_id, struct range range, json_t **ret, struct error *err);

@@ -6,6 +6,8 @@
 #include "native/body.h"
 #include "native/feed.h"
 #include "native/handlers.h"
+#include "native/routes/templates.h"
+#include "native/template_body.h"
 
 int get_network_policy(struct call *call, struct error *err)
 {
@@ -94,12 +96,25 @@ int get_template_defaults(struct call *call, struct error *err)
     return r < 0 ? r : call_reply(call, defaults);
 }
 
+static int set_description(const struct call *call, struct error *err)
+{
+    struct actor actor = call_actor(call);
+    struct template_target target = {0};
+    const char *description = NULL;
+    /* Null leaves it, and "" takes it away. */
+    if (!json_get_text(call->body, "description"))
+        return 0;
+    return body_description(call->body, &description, err)
+               ?: call_template_target(call, &target, err)
+               ?: template_describe(&actor, target, description, err);
+}
+
 int set_template_defaults(struct call *call, struct error *err)
 {
     AUTO_JSON json_t *changes = NULL;
     AUTO(rollout_free) struct rollout rollout = {0};
     json_t *defaults = NULL;
-    if (body_template_defaults(call->body, &changes, err) < 0 ||
+    if (body_template_defaults(call->body, &changes, err) < 0 || set_description(call, err) < 0 ||
         template_set_defaults(call->org_id, call->id, changes, &rollout, err) < 0 ||
         template_get_defaults(call->org_id, call->id, &defaults, err) < 0)
         return error_failure(err->code);

@@ -41,16 +41,13 @@ int body_egress_deny(json_t *body, json_t **ret, struct error *err)
 
 int body_template_defaults(json_t *body, json_t **ret, struct error *err)
 {
-    json_t *policy = NULL, *rules = NULL, *description = NULL;
+    json_t *policy = NULL, *rules = NULL;
     if (shape_unpack_strictly(body,
                               MEMBERS({"network_policy", JSON_OBJECT, false, &policy},
                                       {"default_auto_lifecycle", JSON_OBJECT, false, &rules},
-                                      {"description", JSON_STRING, false, &description}),
+                                      {"description", JSON_STRING, false, NULL}),
                               err) < 0)
         return ERR_INVALID;
-    if (description)
-        return error_reason(err, ERR_UNSUPPORTED, REASON_FIELD("description"),
-                            "`description` is not supported");
     AUTO_JSON json_t *canonical = NULL, *lifecycle = NULL;
     if ((policy && body_network_policy(policy, &canonical, err) < 0) ||
         (rules && lifecycle_parse(rules, &lifecycle, err) < 0))

@@ -5,6 +5,7 @@
 #include "native/routes/credentials.h"
 #include "native/routes/files.h"
 #include "native/routes/ports.h"
+#include "native/routes/templates.h"
 #include "native/routes/tenancy.h"
 #include "native/routes/terminals.h"
 #include "native/routes/watches.h"
@@ -191,8 +192,8 @@ const struct route routes[] = {
      .response = "TemplateDefaults"},
     {"PATCH", ADMIN "/templates/{template_name}", "set_template_defaults", set_template_defaults,
      ACCESS_ADMIN, TIER_FULL, "Change those defaults; null clears one.", .status = 200,
-     .request = "SetTemplateDefaults", .response = "TemplateDefaults", .takes_rules = true,
-     .action = "template_defaults.update"},
+     .request = "SetTemplateDefaults", .response = "TemplateDefaults", .parameters = "shared",
+     .takes_rules = true, .action = "template_defaults.update"},
     {"POST", ADMIN "/egress/ca:rotate", "rotate_egress_ca", rotate_egress_ca, ACCESS_ADMIN,
      TIER_FULL, "Put a new interception CA in use.", .status = 200, .request = "RotateCa",
      .body = BODY_OPTIONAL, .response = "EgressCa", .needs_key = true,
@@ -205,6 +206,7 @@ const struct route routes[] = {
 #include "native/routes/credentials.def"
 #include "native/routes/files.def"
 #include "native/routes/ports.def"
+#include "native/routes/templates.def"
 #include "native/routes/tenancy.def"
 #include "native/routes/terminals.def"
 #include "native/routes/watches.def"
@@ -215,13 +217,8 @@ const struct refusal refusals[] = {
     {"GET", SANDBOX "/process-execution", .feature = "recovery mode", .is_not_found = true},
     {"POST", SANDBOX "/recovery-commands", .feature = "recovery mode", .is_not_found = true},
     {"GET POST DELETE", "/v1/volumes/*", .feature = "volumes"},
-    {NULL, ADMIN "/templates", .feature = "managing templates"},
-    {"DELETE", ADMIN "/templates/{name}", .feature = "managing templates"},
     {NULL, ADMIN "/templates/{name}/builds/*", .feature = "managing templates"},
-    {NULL, ADMIN "/templates/{name}/base-snapshot-policy", .feature = "managing templates"},
-    {NULL, ADMIN "/template-releases/*", .feature = "managing templates"},
-    {NULL, ADMIN "/warm-pools/*", .feature = "managing warm pools"},
-    {NULL, ADMIN "/warm-pool-policies", .feature = "managing warm pools"},
+    {NULL, ADMIN "/templates/{name}/base-snapshot-policy", .feature = "base snapshot policies"},
     {"POST", ADMIN "/nodes/{node_id}:drain", .feature = "managing nodes"},
     {"POST", ADMIN "/nodes/{node_id}:undrain", .feature = "managing nodes"},
     {"POST", ADMIN "/nodes/{node_id}:terminate", .feature = "managing nodes"},

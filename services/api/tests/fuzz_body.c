@@ -1,5 +1,6 @@
 #include "native/body.h"
 #include "native/fault.h"
+#include "native/template_body.h"
 #include "native/tenancy_body.h"
 #include "settings/settings.h"
 
@@ -47,6 +48,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check(body_tenant_name(body, &email, &err), &err);
     check(body_user(body, size % 2, &(struct user_spec){0}, &err), &err);
     check(body_quota(body, size % 2, &err), &err);
+    AUTO_JSON json_t *defaults = NULL;
+    check(body_new_template(body, &email, &defaults, &err), &err);
+    check(body_description(body, &email, &err), &err);
+    check(body_tag_source(body, &email, &err), &err);
+    check(body_tag(body, &email, &err), &err);
+    check(body_pool(body, &(struct pool_spec){0}, &err), &err);
+    check(body_pool_policy(body, &(struct pool_spec){0}, &err), &err);
     check(body_signal(body, &signal, &err), &err);
     return 0;
 }
