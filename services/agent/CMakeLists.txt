@@ -13,7 +13,7 @@ set_source_files_properties(${protocol} PROPERTIES GENERATED TRUE)
 
 add_executable(spaceport-agent main.c boot.c cgroup.c child.c identity.c modules.c network.c
                                runaway.c thrash.c certificates.c trust.c trust_stores.c
-                               usage.c ${core} ${shared} ${protocol})
+                               usage.c volumes.c ${core} ${shared} ${protocol})
 add_dependencies(spaceport-agent space_protos)
 target_include_directories(spaceport-agent PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(spaceport-agent PRIVATE -ffunction-sections -fdata-sections

@@ -7,6 +7,7 @@
 #include "stream.h"
 #include "trust.h"
 #include "usage.h"
+#include "volumes.h"
 #include "warm.h"
 
 #include "base/text.h"
@@ -211,6 +212,8 @@ static int dispatch(int fd, const Guest__Request *request, struct error *err)
         return files_answer(fd, request->file, err);
     case GUEST__REQUEST__CALL_WATCH:
         return watches_answer(fd, request->watch, err);
+    case GUEST__REQUEST__CALL_VOLUME:
+        return volumes_answer(request->volume, err) ?: send_done(fd, err);
     case GUEST__REQUEST__CALL_PORT:
         return ports_answer(fd, request->port, err);
     case GUEST__REQUEST__CALL_TERMINAL:

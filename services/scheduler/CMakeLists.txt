@@ -3,6 +3,7 @@ space_program(spaceport-scheduler
                       release_config.c releases.c repair.c runner.c
                       state_machine.c timers.c steps/fork.c steps/saved.c steps/snapshot.c
                       steps/steps.c steps/update.c steps/vm.c
+                      steps/mounts.c volumes.c
               LINK space_db space_json space_queue space_service)
 
 space_test(test_state_machine SOURCES tests/test_state_machine.c state_machine.c LINK space_json)

@@ -117,6 +117,9 @@ static void work(void *arg)
 
 static bool must_give_way(const struct attempt *attempt)
 {
+    /* What it is saving may be all that is left of a volume's last writes. */
+    if (attempt->operation->mounts && attempt->step->captures)
+        return false;
     enum waiting waiting = attempt->operation->waiting;
     return (waiting == WAITING_DELETE && attempt->transition->step != STEP_DELETE) ||
            (waiting != WAITING_NONE && attempt->transition->step == STEP_UPLOAD);

@@ -5,6 +5,7 @@
 #include "chore.h"
 #include "metrics/metrics.h"
 #include "scheduler.h"
+#include "volumes.h"
 
 #define SCAN_PERIOD_MS 500
 #define UPLOADERS 2
@@ -86,7 +87,7 @@ static void mark_problem(const char *id, struct error why)
 
 int capture_upload(const char *id, progress_fn on_progress, void *arg, struct error *err)
 {
-    int result = transfer("UploadSnapshot", id, on_progress, arg, err) ?: mark_durable(id, err);
+    int result = volumes_upload_parts(id, on_progress, arg, err) ?: transfer("UploadSnapshot", id, on_progress, arg, err) ?: mark_durable(id, err);
     if (result == 0)
         metric_add(&upload_count, 1, "succeeded");
     else if (!coro_is_canceled())

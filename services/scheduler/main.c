@@ -9,6 +9,7 @@
 #include "service/service.h"
 #include "state_machine.h"
 #include "timers.h"
+#include "volumes.h"
 
 #define CLEANUP_PERIOD_MS 600000
 
@@ -36,6 +37,7 @@ static int run(struct error *err)
     timers_start();
     releases_start();
     pools_start();
+    volumes_start();
     static const struct chore cleanup = {"drop old rows", repair_drop_old_rows, CLEANUP_PERIOD_MS};
     chore_start(&cleanup);
 

@@ -16,6 +16,8 @@
 void operation_free(struct operation *operation)
 {
     json_decref(take(&operation->args));
+    json_decref(take(&operation->mounts));
+    json_decref(take(&operation->saved_drives));
     db_rows_free(&operation->row);
 }
 
@@ -38,6 +40,7 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
         "  (o).from_state, (o).args, (o).attempts, (o).capture_id, (s).generation, (s).node_id,"
         "  (s).template, (s).template_digest, (s).disk_mib, (saved).id AS saved_id, network,"
         "  state_changed, moot, kept_waiting, size.*,"
+        "  mounts_for_operation(s, (o).id) AS mounts, (s).helper_of IS NOT NULL AS is_helper,"
         "  (saved).type = 'full' AND (s).state <> 'starting' AND (saved).vcpus = size.vcpus"
         "    AND (saved).memory_mib = size.memory_mib AS restorable,"
         "  (extract(epoch FROM now() - (o).started_at) * 1000)::bigint AS age_ms,"
@@ -87,6 +90,8 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
         .disk_mib = db_int(row, 0, "disk_mib"),
         .node_id = db_text(row, 0, "node_id"),
         .network = db_text(row, 0, "network"),
+        .mounts = json_loads(db_text(row, 0, "mounts") ?: "", 0, NULL),
+        .is_helper = db_bool(row, 0, "is_helper"),
         .saved_id = db_text(row, 0, "saved_id"),
         .saved_is_restorable = db_bool(row, 0, "restorable"),
     };

@@ -44,11 +44,15 @@ struct operation {
     const char *saved_id;
     bool saved_is_restorable;
 
+    json_t *mounts; /* from mounts_for_operation() in SQL; NULL if the sandbox has no volume */
+    bool is_helper; /* it only serves a volume's files */
+
     /* Steps set these. */
     char runtime[32];
     char capture_id[UUID_SIZE]; /* what the operation has taken or chosen; else empty */
     bool capture_has_memory;
     uint64_t capture_bytes;
+    json_t *saved_drives; /* {drive: bytes}, or NULL */
 };
 
 void operation_free(struct operation *operation);

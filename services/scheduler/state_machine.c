@@ -52,6 +52,8 @@ static const struct transition transitions[] = {
     {"enable_snapshots disable_snapshots",
                              SETTLED,        NULL,         NULL,        STEP_SCHEDULE,  END},
 
+    {"save_volumes",         LIVE " failed", NULL,         NULL,        STEP_SAVE_VOLUMES, END},
+    {"save_volumes",         "*",            NULL,         NULL,        STEP_NONE,      END},
     /* Like "restart", these only follow another verb. */
     {"upload",               SETTLED,        NULL,         NULL,        STEP_UPLOAD,    END},
     {"children",             SETTLED,        NULL,         NULL,        STEP_CHILDREN,  END},

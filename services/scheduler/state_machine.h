@@ -22,6 +22,7 @@ enum step_kind {
     STEP_CHILDREN,
     STEP_UPDATE,
     STEP_SCHEDULE,
+    STEP_SAVE_VOLUMES,
 };
 
 /* As `to`: suspended if the capture that the step chose has memory, and else stopped. */

@@ -5,6 +5,9 @@ space_library(store_pool
                       snapshots.c startup.c templates.c vms.c
               LINK space_base space_crypto space_protos PkgConfig::libbtrfsutil)
 
+pkg_check_modules(ext2fs REQUIRED IMPORTED_TARGET ext2fs)
+space_library(store_drives SOURCES drives.c ext4.c LINK store_pool PkgConfig::ext2fs)
+
 space_library(store_durable
               SOURCES digest.c task.c durable/collect.c durable/copy.c durable/fetch.c durable/layout.c
                       durable/manifest.c durable/pages.c durable/plan.c durable/upload.c
@@ -17,11 +20,12 @@ target_include_directories(store_durable PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 space_program(spaceport-store
               SOURCES background.c cache.c claims.c collector.c main.c server.c store.c transfers.c
                       upkeep.c
-              LINK store_durable space_service space_rpc space_metrics)
+              LINK store_drives store_durable space_service space_rpc space_metrics)
 
 space_test(test_store_claims SOURCES tests/test_claims.c claims.c LINK space_loop)
 space_test(test_store_import SOURCES tests/test_import.c tests/fixture.c LINK store_pool)
 space_test(test_store_vms SOURCES tests/test_vms.c tests/fixture.c LINK store_pool)
+space_test(test_store_drives SOURCES tests/test_drives.c tests/fixture.c LINK store_drives)
 foreach(subject collect durable)
     space_test(test_store_${subject}
                SOURCES tests/test_${subject}.c tests/durable_fixture.c tests/fixture.c
@@ -29,7 +33,7 @@ foreach(subject collect durable)
 endforeach()
 space_test(test_store_s3_reply SOURCES tests/test_s3_reply.c LINK store_durable)
 if(SPACE_TESTS)
-    set_tests_properties(test_store_import test_store_vms test_store_collect test_store_durable
+    set_tests_properties(test_store_drives test_store_import test_store_vms test_store_collect test_store_durable
                          PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 space_fuzzer(fuzz_store_record SOURCES tests/fuzz_record.c LINK store_pool)

@@ -6,6 +6,7 @@
 #include "cache.h"
 #include "collector.h"
 #include "digest.h"
+#include "drives.h"
 #include "durable/vault.h"
 #include "snapshots.h"
 #include "templates.h"
@@ -114,6 +115,41 @@ static int list_vms_work(void *arg)
 static int list_vms(struct rpc_exchange *exchange, UNUSED const void *message, struct error *err)
 {
     return perform(exchange, (struct call){.work = list_vms_work}, err);
+}
+
+static int fill_drive_work(void *arg)
+{
+    struct call *call = arg;
+    return drives_fill(server.pool, call->request, call->err);
+}
+
+static int fill_drive(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Store__FillDriveRequest *request = message;
+    struct call call = {
+        .work = fill_drive_work,
+        .request = request,
+        .claim = {request->vm_id, request->snapshot_id[0] ? request->snapshot_id : NULL},
+        .uses_snapshot = true,
+    };
+    return perform(exchange, call, err);
+}
+
+static int seal_drive_work(void *arg)
+{
+    struct call *call = arg;
+    return drives_seal(server.pool, call->request, &call->reply.snapshot, call->err);
+}
+
+static int seal_drive(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Store__SealDriveRequest *request = message;
+    struct call call = {
+        .work = seal_drive_work,
+        .request = request,
+        .claim = {.vm_id = request->vm_id, .snapshot_id = request->snapshot_id},
+    };
+    return perform(exchange, call, err);
 }
 
 static int make_room(UNUSED struct rpc_exchange *exchange, const void *message,
@@ -296,6 +332,8 @@ static const struct rpc_method methods[] = {
     {.name = "CreateVm", .handle = create_vm},
     {.name = "DeleteVm", .handle = delete_vm},
     {.name = "ListVms", .handle = list_vms},
+    {.name = "FillDrive", .handle = fill_drive},
+    {.name = "SealDrive", .handle = seal_drive},
     {.name = "MakeRoom", .handle = make_room},
     {.name = "CreateSnapshot", .handle = create_snapshot},
     {.name = "CopyDisk", .handle = copy_disk},

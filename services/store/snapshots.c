@@ -78,6 +78,7 @@ char *snapshots_manifest_path(const char *id)
 
 struct capture {
     int from_fd;
+    const char *const *names;
     const Store__Snapshot *meta;
 };
 
@@ -87,7 +88,7 @@ static int fill_snapshot(int dir_fd, const void *arg, struct error *err)
     const struct capture *capture = arg;
     for (size_t i = 0; i < snapshots_file_count(capture->meta); i++) {
         AUTO_CLOSE int fd =
-            files_clone(capture->from_fd, vm_files[i], dir_fd, vm_files[i], 0444, err);
+            files_clone(capture->from_fd, capture->names[i], dir_fd, vm_files[i], 0444, err);
         if (fd < 0)
             return fd;
     }
@@ -97,12 +98,13 @@ static int fill_snapshot(int dir_fd, const void *arg, struct error *err)
 int snapshots_seal(const struct pool *pool, int from_fd, const Store__Snapshot *meta,
                    struct error *err)
 {
-    struct capture capture = {from_fd, meta};
+    struct capture capture = {from_fd, vm_files, meta};
     return sealed_make(pool->fd, KIND, meta->snapshot_id, fill_snapshot, &capture, err);
 }
 
-static int make(const struct pool *pool, const char *id, int from_fd, Store__SnapshotInfo *info,
-                char *lineage, Store__Snapshot **ret, struct error *err)
+int snapshots_make(const struct pool *pool, const char *id, int from_fd, const char *const *names,
+                   Store__SnapshotInfo *info, char *lineage, Store__Snapshot **ret,
+                   struct error *err)
 {
     Store__Snapshot meta = STORE__SNAPSHOT__INIT;
     meta.snapshot_id = (char *)id;
@@ -111,8 +113,9 @@ static int make(const struct pool *pool, const char *id, int from_fd, Store__Sna
     meta.lineage = lineage;
     /* One that outlived an earlier snapshot of this id would pass for this one's. */
     AUTO_FREE char *manifest = snapshots_manifest_path(id);
+    struct capture capture = {from_fd, names, &meta};
     if (fs_remove_tree(pool->fd, manifest, err) < 0 ||
-        snapshots_seal(pool, from_fd, &meta, err) < 0)
+        sealed_make(pool->fd, KIND, id, fill_snapshot, &capture, err) < 0)
         return err->code;
     return snapshots_get(pool, id, ret, err);
 }
@@ -130,7 +133,8 @@ int snapshots_create(const struct pool *pool, const Store__CreateSnapshotRequest
         return vm_fd;
 
     AUTO_FREE char *lineage = lineage_of_vm(pool, request->vm_id);
-    if (make(pool, request->snapshot_id, vm_fd, request->info, lineage, ret, err) < 0)
+    if (snapshots_make(pool, request->snapshot_id, vm_fd, vm_files, request->info, lineage, ret,
+                       err) < 0)
         return err->code;
     lineage_advance_vm(pool, request->vm_id, request->snapshot_id, lineage);
     return 0;
@@ -152,7 +156,8 @@ int snapshots_copy_disk(const struct pool *pool, const Store__CopyDiskRequest *r
     source->info->disk_only = true;
     source->info->is_base = false;
     AUTO_FREE char *lineage = lineage_extend(pool, request->source_id, source->lineage);
-    return make(pool, request->snapshot_id, source_fd, source->info, lineage, ret, err);
+    return snapshots_make(pool, request->snapshot_id, source_fd, vm_files, source->info, lineage,
+                          ret, err);
 }
 
 int snapshots_delete(const struct pool *pool, const char *id, struct error *err)

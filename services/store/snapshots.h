@@ -18,6 +18,10 @@ int snapshots_get(const struct pool *pool, const char *id, Store__Snapshot **ret
                   struct error *err);
 /* The same, from its open directory. */
 int snapshots_describe(int dir_fd, const char *id, Store__Snapshot **ret, struct error *err);
+/* Makes a new snapshot of the files that have these names in a directory. The caller owns *ret. */
+int snapshots_make(const struct pool *pool, const char *id, int from_fd, const char *const *names,
+                   Store__SnapshotInfo *info, char *lineage, Store__Snapshot **ret,
+                   struct error *err);
 /* Makes the snapshot that `meta` describes from the files of a directory, unless it exists. */
 int snapshots_seal(const struct pool *pool, int from_fd, const Store__Snapshot *meta,
                    struct error *err);

@@ -16,6 +16,7 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "base/text.h"
+#include "guest/drives.h"
 
 #include <errno.h>
 #include <string.h>
@@ -27,6 +28,7 @@
 #define VM_FILE_MODE 0660
 
 const char *const vm_files[VM_FILE_COUNT] = {"disk", "memory", "state"};
+const char *const vm_drives[DRIVE_COUNT] = {DRIVE_NAME_LIST};
 
 int vms_check_id(const char *id, struct error *err)
 {
@@ -72,6 +74,8 @@ static int check_request(const Store__CreateVmRequest *request, struct error *er
 {
     if (vms_check_id(request->vm_id, err) < 0)
         return err->code;
+    if (request->drive_count > DRIVE_COUNT)
+        return error_set(err, ERR_INVALID, "a VM has at most %d drives", DRIVE_COUNT);
     if (request->disk_snapshot_id[0] && !boots(request))
         return error_set(err, ERR_INVALID, "a snapshot's disk needs a shape to boot");
     if (request->source_case == STORE__CREATE_VM_REQUEST__SOURCE_SNAPSHOT_ID)
@@ -144,6 +148,10 @@ static int fill(const struct pool *pool, const Store__CreateVmRequest *request, 
         return dir_fd;
     int result = boots(request) ? fill_to_boot(pool, request, dir_fd, err)
                                 : fill_to_restore(pool, request, dir_fd, err);
+    for (size_t i = 0; i < request->drive_count && result == 0; i++) {
+        AUTO_CLOSE int fd = files_create(dir_fd, vm_drives[i], VM_FILE_MODE, err);
+        result = MIN(fd, 0);
+    }
     if (result < 0)
         return result;
 
@@ -173,6 +181,10 @@ static Store__VmFiles *name_files(const Store__CreateVmRequest *request, const c
     files->disk = xasprintf("vms/%s/%s", request->vm_id, vm_files[VM_DISK]);
     files->memory = xasprintf("vms/%s/%s", request->vm_id, vm_files[VM_MEMORY]);
     files->state = xasprintf("vms/%s/%s", request->vm_id, vm_files[VM_STATE]);
+    files->n_drives = request->drive_count;
+    files->drives = xcalloc(files->n_drives + 1, sizeof(char *));
+    for (size_t i = 0; i < files->n_drives; i++)
+        files->drives[i] = xasprintf("vms/%s/%s", request->vm_id, vm_drives[i]);
     if (boots(request)) {
         files->kernel = xasprintf("boot/%s/" BOOT_KERNEL, boot_digest);
         files->initramfs = xasprintf("boot/%s/" BOOT_INITRAMFS, boot_digest);

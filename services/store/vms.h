@@ -14,6 +14,8 @@ enum {
 
 /* Their names, in a VM's directory and in a snapshot's. */
 extern const char *const vm_files[VM_FILE_COUNT];
+/* The names of its drives (drives.h). */
+extern const char *const vm_drives[];
 
 int vms_check_id(const char *id, struct error *err);
 

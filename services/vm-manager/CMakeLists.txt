@@ -8,7 +8,7 @@ target_include_directories(vm_manager_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
 space_program(spaceport-vm-manager
               SOURCES agent.c base.c capacity.c channel.c drivers/firecracker.c drivers/qemu.c host.c
                       main.c methods.c network.c node.c pace.c pool.c prefetch.c runtime.c sandbox.c saving.c
-                      settle.c snapshot.c startup.c sweep.c table.c task.c trust.c vm.c
+                      settle.c snapshot.c startup.c sweep.c table.c task.c trust.c vm.c volumes.c
               LINK vm_manager_formats space_crypto space_privsep space_service)
 
 space_program(spaceport-vm-manager-helper
@@ -16,10 +16,7 @@ space_program(spaceport-vm-manager-helper
                       helper/dirty_pages.c helper/jail.c helper/launch.c helper/main.c helper/slot.c
               LINK space_privsep_helper)
 
-if(SPACE_TESTS)
-    space_executable(swap_drive tests SOURCES tests/swap_drive.c drivers/firecracker.c
-                     LINK vm_manager_formats space_settings)
-endif()
+
 space_test(test_vm_input SOURCES tests/test_vm_input.c LINK vm_manager_formats)
 space_test(test_jail SOURCES tests/test_jail.c helper/jail.c LINK space_settings)
 space_fuzzer(fuzz_vm_input SOURCES tests/fuzz_vm_input.c LINK vm_manager_formats)

@@ -138,6 +138,23 @@ int agent_set_defaults(struct vm *vm, Guest__Defaults *defaults, struct error *e
     return call(vm, REQUEST(DEFAULTS, defaults, defaults), CALL_TIMEOUT_MS, err);
 }
 
+int agent_sync_volumes(struct vm *vm, struct error *err)
+{
+    Guest__VolumeSync sync = GUEST__VOLUME_SYNC__INIT;
+    Guest__VolumeCall volume = GUEST__VOLUME_CALL__INIT;
+    volume.verb_case = GUEST__VOLUME_CALL__VERB_SYNC;
+    volume.sync = &sync;
+    return call(vm, REQUEST(VOLUME, volume, &volume), 3 * short_timeout_ms(), err);
+}
+
+int agent_mount_volumes(struct vm *vm, Guest__VolumeMounts *mounts, struct error *err)
+{
+    Guest__VolumeCall volume = GUEST__VOLUME_CALL__INIT;
+    volume.verb_case = GUEST__VOLUME_CALL__VERB_MOUNT;
+    volume.mount = mounts;
+    return call(vm, REQUEST(VOLUME, volume, &volume), settings.boot_timeout_s * 1000, err);
+}
+
 int agent_warm(struct vm *vm, bool thorough, struct error *err)
 {
     Guest__Warm warm = GUEST__WARM__INIT;

@@ -16,6 +16,9 @@ int agent_freeze(struct vm *vm, struct error *err);
 /* Has the guest write out what it has cached. The workload may be left frozen. */
 int agent_flush(struct vm *vm, struct error *err);
 int agent_set_defaults(struct vm *vm, Guest__Defaults *defaults, struct error *err);
+/* Freezes the workload, and has the guest write out what it has cached for its volumes. */
+int agent_sync_volumes(struct vm *vm, struct error *err);
+int agent_mount_volumes(struct vm *vm, Guest__VolumeMounts *mounts, struct error *err);
 int agent_warm(struct vm *vm, bool thorough, struct error *err);
 
 int agent_signal(struct vm *vm, Guest__Signal *signal, struct error *err);

@@ -7,6 +7,7 @@
 #include "node.h"
 #include "pool.h"
 #include "sandbox.h"
+#include "volumes.h"
 
 #define HEARTBEAT_MS 5000
 /* Keeps reports, and the database writes that follow them, out of the way of a create. */
@@ -161,22 +162,46 @@ static int delete_sandbox(UNUSED struct rpc_exchange *exchange, const void *requ
     return sandbox_delete(request, err);
 }
 
-static int capture(struct rpc_exchange *exchange, const void *request, struct error *err)
+static int reply_captured(struct rpc_exchange *exchange, uint64_t size_bytes,
+                          struct volumes volumes, struct error *err)
 {
+    uint64_t volume_bytes[DRIVE_COUNT];
     Node__Captured reply = NODE__CAPTURED__INIT;
-    return sandbox_capture(request, &reply.size_bytes, err) ?: rpc_reply(exchange, &reply);
+    reply.size_bytes = size_bytes;
+    reply.volume_bytes = volume_bytes;
+    reply.n_volume_bytes = volumes.count;
+    return volumes_measure(volumes, volume_bytes, err) ?: rpc_reply(exchange, &reply);
 }
 
-static int suspend(struct rpc_exchange *exchange, const void *request, struct error *err)
+static int save_volumes(struct rpc_exchange *exchange, const void *message, struct error *err)
 {
-    Node__Captured reply = NODE__CAPTURED__INIT;
-    return sandbox_suspend(request, &reply.size_bytes, err) ?: rpc_reply(exchange, &reply);
+    const Node__SaveVolumesRequest *request = message;
+    return sandbox_save_volumes(request, err)
+               ?: reply_captured(exchange, 0, VOLUMES_OF(request), err);
 }
 
-static int stop(struct rpc_exchange *exchange, const void *request, struct error *err)
+static int capture(struct rpc_exchange *exchange, const void *message, struct error *err)
 {
-    Node__Captured reply = NODE__CAPTURED__INIT;
-    return sandbox_stop(request, &reply.size_bytes, err) ?: rpc_reply(exchange, &reply);
+    const Node__CaptureRequest *request = message;
+    uint64_t size_bytes = 0;
+    return sandbox_capture(request, &size_bytes, err)
+               ?: reply_captured(exchange, size_bytes, VOLUMES_OF(request), err);
+}
+
+static int suspend(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Node__CaptureRequest *request = message;
+    uint64_t size_bytes = 0;
+    return sandbox_suspend(request, &size_bytes, err)
+               ?: reply_captured(exchange, size_bytes, VOLUMES_OF(request), err);
+}
+
+static int stop(struct rpc_exchange *exchange, const void *message, struct error *err)
+{
+    const Node__StopRequest *request = message;
+    uint64_t size_bytes = 0;
+    return sandbox_stop(request, &size_bytes, err)
+               ?: reply_captured(exchange, size_bytes, VOLUMES_OF(request), err);
 }
 
 static int find_vm(const char *sandbox_id, const void *call, struct vm **ret, struct error *err)
@@ -268,6 +293,7 @@ const struct rpc_method vm_manager_methods[] = {
     {"Capture", capture, false},
     {"Suspend", suspend, false},
     {"Stop", stop, false},
+    {"SaveVolumes", save_volumes, false},
     {"Discard", discard, false},
     {"Delete", delete_sandbox, false},
     {"SetNetwork", set_network, false},

@@ -6,7 +6,7 @@
 
 #include <assert.h>
 
-#define RECORD_VERSION 2
+#define RECORD_VERSION 3
 
 /* The same fields, in the same order, are packed and unpacked. */
 #define VM_FORMAT "{s:s, s:s, s:s, s:s, s:i, s:I, s:s, s:i, s:i, s:i, s:b, s:b, s:s}"
@@ -35,6 +35,7 @@ char *record_format(const struct record *record)
     /* Without them the VM would pass for garbage. */
     assert(fields && more);
     json_object_update(fields, more);
+    json_object_set_new(fields, "machine_revision", json_integer(vm->machine_revision));
     json_object_set_new(json, "vm", fields);
     return json_format(json);
 }
@@ -111,6 +112,11 @@ int record_parse(const char *text, size_t length, struct record *ret, struct err
     struct record record = {.state.generation = json_integer_value(generation), .has_vm = vm};
     if (version < 1 || !json_is_integer(generation) || (vm && !parse_vm(vm, &record, err)) ||
         (version > 1 && !parse_state(json, &record.state)))
+        return error_set(err, ERR_INVALID, "a field is missing or malformed");
+    /* Before format 3, every machine was of the first revision. */
+    record.vm.machine_revision = 1;
+    if (vm && version > 2 &&
+        json_unpack(vm, "{s:i}", "machine_revision", &record.vm.machine_revision) < 0)
         return error_set(err, ERR_INVALID, "a field is missing or malformed");
     if (version == 1)
         infer_state(&record);

@@ -38,7 +38,7 @@ int restorable_check(const Store__SnapshotInfo *info, const struct shape *wanted
     if (!text_equal(info->cpu_model, here->cpu_model))
         return refuse(err, "it needs the CPU %s, and this node has %s", info->cpu_model,
                       here->cpu_model);
-    if (info->machine_revision != here->driver->revision)
+    if (info->machine_revision < 1 || info->machine_revision > here->driver->revision)
         return refuse(err, "it needs the devices of machine revision %u, and this release has %u",
                       info->machine_revision, here->driver->revision);
     if (info->agent_protocol > GUEST_PROTOCOL_VERSION)

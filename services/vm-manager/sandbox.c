@@ -11,6 +11,8 @@
 #include "snapshot.h"
 #include "startup.h"
 #include "table.h"
+#include "task.h"
+#include "volumes.h"
 
 #define HOSTNAME_MAX_BYTES 63
 
@@ -25,11 +27,33 @@ static struct binding binding_of(const Node__CreateRequest *request)
     return (struct binding){.sandbox_id = request->sandbox_id, .network = request->network};
 }
 
+struct insertion {
+    struct vm *vm;
+    struct volumes volumes;
+};
+
+static int insert_volumes(void *arg, struct error *err)
+{
+    const struct insertion *insertion = arg;
+    return volumes_insert(insertion->vm, insertion->volumes, err);
+}
+
+static int activate_with_volumes(struct vm *vm, const Node__CreateRequest *request,
+                                 struct error *err)
+{
+    struct insertion insertion = {vm, VOLUMES_OF(request)};
+    struct task inserting;
+    task_start(&inserting, insert_volumes, &insertion);
+    return task_finish(&inserting, agent_activate(vm, request->hostname, err), err)
+               ?: volumes_mount(vm, insertion.volumes, request->serves_volume, err);
+}
+
 /* Both of these destroy the VM if they fail. */
 
 static int activate(struct vm **vm, const Node__CreateRequest *request, struct error *err)
 {
-    int result = agent_activate(*vm, request->hostname, err);
+    int result = request->n_volumes > 0 ? activate_with_volumes(*vm, request, err)
+                                        : agent_activate(*vm, request->hostname, err);
     if (result == 0 && (*vm)->ended)
         result = error_set(err, ERR_UNAVAILABLE, "%s", (*vm)->failure);
     if (result < 0)
@@ -55,7 +79,9 @@ static int start_from_template(const Node__CreateRequest *request, const struct 
         return result;
     /* A warm VM may have died unnoticed. That is no reason for the create to fail. */
     *vm = pool_claim(shape);
-    if (!*vm || activate(vm, request, err) < 0)
+    if (*vm && (result = activate(vm, request, err)) < 0 && volumes_are_to_blame(err))
+        return result;
+    if (!*vm)
         result = base_restore(shape, request->release, vm, err) ?: activate(vm, request, err);
     return result ?: bind_slot(vm, request, err);
 }
@@ -64,7 +90,7 @@ static int start_from_snapshot(const Node__CreateRequest *request, const struct 
                                struct vm **vm, struct error *err)
 {
     int result = snapshot_start(request->snapshot_id, request->boot_disk, shape,
-                                binding_of(request), vm, err);
+                                binding_of(request), VOLUMES_OF(request), vm, err);
     if (result == 0 && request->boot_disk && startup_configure(*vm, request->release, err) < 0) {
         vm_destroy(take(vm));
         return error_failure(err->code);
@@ -134,7 +160,7 @@ int sandbox_create(const Node__CreateRequest *request, const struct sandbox **re
         return error_set(err, ERR_INVALID, "a disk to boot needs its snapshot's id");
     struct shape shape;
     AUTO_CHANGE struct sandbox *sandbox = NULL;
-    int result = shape_from_message(request->shape, &shape, err)
+    int result = shape_from_message(request->shape, &shape, err) ?: volumes_check(VOLUMES_OF(request), err)
                      ?: change_begin(request->sandbox_id, request->generation, &sandbox, err);
     if (result != 0)
         return result;

@@ -55,4 +55,5 @@ int sandbox_capture(const Node__CaptureRequest *request, uint64_t *ret_size_byte
                     struct error *err);
 int sandbox_suspend(const Node__CaptureRequest *request, uint64_t *ret_size_bytes,
                     struct error *err);
+int sandbox_save_volumes(const Node__SaveVolumesRequest *request, struct error *err);
 int sandbox_stop(const Node__StopRequest *request, uint64_t *ret_size_bytes, struct error *err);

@@ -1,6 +1,6 @@
-/* Capture, Suspend and Stop. Each records its warnings (record.h), holds the VM still, and has the
- * store seal a snapshot. Only then may the VM go: a crash at any earlier point leaves it whole, to
- * be adopted and to run on. */
+/* Capture, Suspend, Stop and SaveVolumes. Each records its warnings (record.h), holds the VM still,
+ * and has the store seal a snapshot. Only then may the VM go: a crash at any earlier point leaves
+ * it whole, to be adopted and to run on. */
 #include "agent.h"
 #include "base.h"
 #include "base/log.h"
@@ -10,6 +10,7 @@
 #include "settle.h"
 #include "snapshot.h"
 #include "table.h"
+#include "volumes.h"
 
 static int check_snapshot_id(const char *id, struct error *err)
 {
@@ -19,14 +20,34 @@ static int check_snapshot_id(const char *id, struct error *err)
     return 0;
 }
 
-static int take_snapshot(struct sandbox *sandbox, const char *snapshot_id, bool full,
+static int check_request(const char *snapshot_id, struct volumes volumes, struct error *err)
+{
+    int result = volumes_check(volumes, err);
+    for (size_t i = 0; i < volumes.count && result == 0; i++)
+        result = check_snapshot_id(volumes.items[i]->snapshot_id, err);
+    return result == 0 && snapshot_id ? check_snapshot_id(snapshot_id, err) : result;
+}
+
+/* Volumes are sealed ahead of their snapshot. So until that exists, any that have been sealed are
+ * from another pause than its own. */
+static int forget_stale_volumes(const char *snapshot_id, struct volumes volumes, struct error *err)
+{
+    AUTO_MESSAGE Store__Snapshot *snapshot = NULL;
+    int result = volumes.count > 0 ? snapshot_get(snapshot_id, &snapshot, err) : 0;
+    return result == ERR_NOT_FOUND ? volumes_forget(volumes, err) : result;
+}
+
+static int take_snapshot(struct sandbox *sandbox, const Node__CaptureRequest *request,
                          uint64_t *ret_size_bytes, struct error *err)
 {
+    const char *snapshot_id = request->snapshot_id;
+    struct volumes volumes = VOLUMES_OF(request);
     struct sandbox_state *state = &sandbox->state;
-    unsigned flags = full || state->capture_unfinished ? SNAPSHOT_FULL : 0;
+    unsigned flags = request->full || state->capture_unfinished ? SNAPSHOT_FULL : 0;
     /* Before the guest is disturbed, and before the next capture has to be a full one. */
     uint64_t reserved_mib = 0;
-    int result = snapshot_reserve(sandbox->vm, flags, &reserved_mib, err);
+    int result = forget_stale_volumes(snapshot_id, volumes, err)
+                     ?: snapshot_reserve(sandbox->vm, flags, &reserved_mib, err);
     if (result < 0)
         return result;
 
@@ -34,7 +55,7 @@ static int take_snapshot(struct sandbox *sandbox, const char *snapshot_id, bool 
     state->unsettled = state->capture_unfinished = true;
     text_copy(state->unfinished_snapshot, sizeof(state->unfinished_snapshot), snapshot_id);
     result = sandbox_record(sandbox, err)
-                 ?: settle_hold_still(sandbox, err)
+                 ?: volumes_sync(sandbox->vm, volumes, err) ?: settle_hold_still(sandbox, err) ?: volumes_seal(sandbox->vm, volumes, false, err)
                  ?: snapshot_take(sandbox->vm, snapshot_id, flags, ret_size_bytes, err);
     pace_request_ends();
     snapshot_unreserve(reserved_mib);
@@ -59,14 +80,14 @@ int sandbox_capture(const Node__CaptureRequest *request, uint64_t *ret_size_byte
 {
     const char *snapshot_id = request->snapshot_id;
     AUTO_CHANGE struct sandbox *sandbox = NULL;
-    int result = check_snapshot_id(snapshot_id, err)
+    int result = check_request(snapshot_id, VOLUMES_OF(request), err)
                      ?: change_begin(request->sandbox_id, request->generation, &sandbox, err)
                      ?: sandbox_check_alive(sandbox, err);
     if (result == 0 && text_equal(sandbox->state.unfinished_snapshot, snapshot_id))
         result = snapshot_delete(snapshot_id, err);
     if (result != 0)
         return result;
-    return run_on(sandbox, take_snapshot(sandbox, snapshot_id, request->full, ret_size_bytes, err));
+    return run_on(sandbox, take_snapshot(sandbox, request, ret_size_bytes, err));
 }
 
 /* For a repeated call, which finds the VM gone. */
@@ -92,7 +113,7 @@ int sandbox_suspend(const Node__CaptureRequest *request, uint64_t *ret_size_byte
 {
     const char *snapshot_id = request->snapshot_id;
     AUTO_CHANGE struct sandbox *sandbox = NULL;
-    int result = check_snapshot_id(snapshot_id, err)
+    int result = check_request(snapshot_id, VOLUMES_OF(request), err)
                      ?: change_begin(request->sandbox_id, request->generation, &sandbox, err);
     if (result != 0)
         return result;
@@ -101,21 +122,21 @@ int sandbox_suspend(const Node__CaptureRequest *request, uint64_t *ret_size_byte
 
     result = sandbox_check_alive(sandbox, err)
                  ?: snapshot_delete(snapshot_id, err)
-                 ?: take_snapshot(sandbox, snapshot_id, request->full, ret_size_bytes, err);
+                 ?: take_snapshot(sandbox, request, ret_size_bytes, err);
     return result < 0 ? run_on(sandbox, result) : let_go(sandbox, "sandbox suspended", snapshot_id);
 }
 
 /* Stopping is the way out of a guest or a VMM that hangs, so neither can prevent it. */
-static int quiet_disk(struct sandbox *sandbox, bool flush, struct error *err)
+static int quiet_disk(struct sandbox *sandbox, bool flush, struct volumes to_sync,
+                      struct error *err)
 {
     struct vm *vm = sandbox->vm;
     if (vm->ended)
         return 0;
     sandbox->state.unsettled = true;
-    int result = sandbox_record(sandbox, err);
+    int result = sandbox_record(sandbox, err) ?: volumes_sync(vm, to_sync, err);
     if (result < 0)
         return result;
-
     if (flush && (vm_resume(vm, err) < 0 || agent_flush(vm, err) < 0)) {
         if (err->code == ERR_CANCELED)
             return ERR_CANCELED;
@@ -128,9 +149,10 @@ static int quiet_disk(struct sandbox *sandbox, bool flush, struct error *err)
 
 int sandbox_stop(const Node__StopRequest *request, uint64_t *ret_size_bytes, struct error *err)
 {
+    struct volumes volumes = VOLUMES_OF(request);
     const char *snapshot_id = request->snapshot_id;
     AUTO_CHANGE struct sandbox *sandbox = NULL;
-    int result = check_snapshot_id(snapshot_id, err)
+    int result = check_request(snapshot_id, VOLUMES_OF(request), err)
                      ?: change_begin(request->sandbox_id, request->generation, &sandbox, err);
     if (result != 0)
         return result;
@@ -138,7 +160,36 @@ int sandbox_stop(const Node__StopRequest *request, uint64_t *ret_size_bytes, str
         return find_saved(sandbox, snapshot_id, ret_size_bytes, err);
 
     result = snapshot_delete(snapshot_id, err)
-                 ?: quiet_disk(sandbox, request->flush, err)
+                 ?: volumes_forget(volumes, err) ?: quiet_disk(sandbox, request->flush, request->flush ? volumes : (struct volumes){0}, err) ?: volumes_seal(sandbox->vm, volumes, false, err)
                  ?: snapshot_take_disk(sandbox->vm, snapshot_id, ret_size_bytes, err);
     return result < 0 ? run_on(sandbox, result) : let_go(sandbox, "sandbox stopped", snapshot_id);
+}
+
+static int hold_still_for(struct sandbox *sandbox, struct volumes volumes, struct error *err)
+{
+    sandbox->state.unsettled = true;
+    return sandbox_record(sandbox, err)
+               ?: volumes_sync(sandbox->vm, volumes, err)
+               ?: sandbox->vm->ended ? 0 : vm_pause(sandbox->vm, err);
+}
+
+int sandbox_save_volumes(const Node__SaveVolumesRequest *request, struct error *err)
+{
+    struct volumes volumes = VOLUMES_OF(request);
+    AUTO_CHANGE struct sandbox *sandbox = NULL;
+    int result = check_request(NULL, volumes, err)
+                     ?: change_begin(request->sandbox_id, request->generation, &sandbox, err);
+    if (result != 0)
+        return result;
+    if (!sandbox->vm)
+        return request->ends ? 0 : sandbox_check_alive(sandbox, err);
+
+    result = volumes_forget(volumes, err)
+                 ?: (request->ends ? quiet_disk(sandbox, false, volumes, err)
+                                   : hold_still_for(sandbox, volumes, err))
+                 ?: volumes_seal(sandbox->vm, volumes, request->ends, err);
+    if (result < 0 || !request->ends)
+        return run_on(sandbox, result);
+    vm_destroy(sandbox_disown_vm(sandbox));
+    return 0;
 }

@@ -30,7 +30,7 @@ static int seal(const struct vm *vm, const char *snapshot_id, Store__SnapshotInf
     info.boot_digest = (char *)identity->boot_digest;
     info.runtime = (char *)identity->driver->runtime;
     info.vmm_version = (char *)identity->vmm_version.text;
-    info.machine_revision = identity->driver->revision;
+    info.machine_revision = identity->machine_revision;
     info.cpu_model = node.host.cpu_model;
     info.tsc_khz = node.host.tsc_khz;
     info.host_kernel = node.host.kernel;
@@ -141,6 +141,7 @@ static int plan_restore(const char *snapshot_id, struct vm_identity *wanted, Sto
     if (restorable_check(info, &wanted->shape, &here, err) < 0)
         return error_wrap(err, "restore snapshot %s", snapshot_id);
     wanted->epoch = info->epoch;
+    wanted->machine_revision = info->machine_revision;
     text_copy(wanted->boot_digest, sizeof(wanted->boot_digest), info->boot_digest);
     *ret = take(&snapshot);
     return 0;
@@ -167,7 +168,8 @@ static bool needs_prefetch(const char *snapshot_id)
 }
 
 int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *shape,
-                   struct binding binding, struct vm **ret, struct error *err)
+                   struct binding binding, struct volumes volumes, struct vm **ret,
+                   struct error *err)
 {
     int result = node_wait_for_runtime(err);
     if (result < 0)
@@ -186,6 +188,7 @@ int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *
                            .boot_disk = boot_disk,
                            .prefetch = !boot_disk && needs_prefetch(snapshot_id),
                            .binding = &binding,
+                           .volumes = volumes,
                            .timeout_ms = settings.boot_timeout_s * 1000};
     result = vm_start(&wanted, &plan, ret, err);
     pace_leave(PACE_SNAPSHOT_START);

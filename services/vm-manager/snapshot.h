@@ -27,7 +27,8 @@ int snapshot_take_disk(const struct vm *vm, const char *snapshot_id, uint64_t *r
  * is frozen; that fails with ERR_PRECONDITION if the snapshot needs another VMM or CPU, and with
  * ERR_INVALID if its shape differs. */
 int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *shape,
-                   struct binding binding, struct vm **ret, struct error *err);
+                   struct binding binding, struct volumes volumes, struct vm **ret,
+                   struct error *err);
 
 /* The caller owns *ret. */
 int snapshot_get(const char *snapshot_id, Store__Snapshot **ret, struct error *err);

@@ -12,6 +12,7 @@
 #include "store.pb-c.h"
 #include "sweep.h"
 #include "task.h"
+#include "volumes.h"
 
 #include <arpa/inet.h>
 #include <unistd.h>
@@ -208,6 +209,7 @@ static int make_files(struct vm *vm, const struct vm_plan *plan, Store__VmFiles 
     Common__Shape shape = shape_to_message(&vm->identity.shape);
     Store__CreateVmRequest request = STORE__CREATE_VM_REQUEST__INIT;
     request.vm_id = vm->identity.id;
+    request.drive_count = vm_has_drives(vm) ? DRIVE_COUNT : 0;
     request.writable_mapping = vm->identity.driver->needs_writable_mapping;
     if (restores(plan)) {
         request.source_case = STORE__CREATE_VM_REQUEST__SOURCE_SNAPSHOT_ID;
@@ -226,7 +228,8 @@ static int make_jail(struct vm *vm, const struct vm_plan *plan, struct error *er
     struct task slot;
     task_start(&slot, prepare_slot, &order);
     AUTO_MESSAGE Store__VmFiles *made = NULL;
-    int result = task_finish(&slot, make_files(vm, plan, &made, err), err);
+    int result = make_files(vm, plan, &made, err) ?: volumes_refill(vm, plan->volumes, err);
+    result = task_finish(&slot, result, err);
     if (result != 0)
         return result;
 
@@ -234,6 +237,8 @@ static int make_jail(struct vm *vm, const struct vm_plan *plan, struct error *er
         [JAIL_DISK] = made->disk,           [JAIL_MEMORY] = made->memory,
         [JAIL_STATE] = made->state,         [JAIL_KERNEL] = made->kernel,
         [JAIL_INITRAMFS] = made->initramfs, [JAIL_MAPPED_MEMORY] = made->mapped_memory};
+    for (size_t i = 0; i < DRIVE_COUNT; i++)
+        paths[JAIL_FIRST_DRIVE + i] = i < made->n_drives ? made->drives[i] : "";
     struct helper_files files = {.vm = helper_name(vm)};
     for (size_t i = 0; i < JAIL_FILE_COUNT; i++)
         text_copy(files.paths[i], sizeof(files.paths[i]), paths[i]);
@@ -252,6 +257,7 @@ static int launch(struct vm *vm, bool restore, struct error *err)
                                     .vcpus = vm->identity.shape.vcpus,
                                     .memory_mib = vm->identity.shape.memory_mib,
                                     .restore = restore,
+                                    .has_drives = vm_has_drives(vm),
                                     .tsc_khz = node.host.tsc_khz,
                                     .version = vm->identity.vmm_version};
     struct privsep_message message = {.request = &request, .request_size = sizeof(request)};
@@ -298,6 +304,7 @@ int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struc
     vm->identity.epoch++;
     if (!wanted->vmm_version.text[0])
         vm->identity.vmm_version = node.vmm_version;
+    vm->identity.machine_revision = wanted->machine_revision ?: wanted->driver->revision;
     vm->identity.tracks_dirty_pages = !settings.full_snapshots;
 
     const struct vmm_driver *driver = wanted->driver;

@@ -7,6 +7,7 @@
 #include "console.h"
 #include "drivers/vmm.h"
 #include "network.h"
+#include "node.pb-c.h"
 #include "shape.h"
 
 /* What it takes to find a VM again after a restart. */
@@ -18,6 +19,7 @@ struct vm_identity {
     uint64_t epoch; /* of its agent */
     char boot_digest[DIGEST_SIZE];
     struct helper_version vmm_version;
+    uint32_t machine_revision; /* the driver's, or that of the snapshot which it came from */
     bool tracks_dirty_pages;
 };
 
@@ -54,19 +56,26 @@ struct vm {
     LIST_ENTRY(vm) table_link;
 };
 
+/* Borrowed from a request. */
+struct volumes {
+    Node__Volume *const *items;
+    size_t count;
+};
+
 struct vm_plan {
     const char *snapshot_id; /* NULL boots the template */
     bool boot_disk;          /* boots the snapshot's disk, instead of restoring it */
     bool prefetch;           /* the snapshot's memory may not be in the page cache */
     /* Put in force before the guest runs. NULL leaves the slot closed. */
     const struct binding *binding;
+    struct volumes volumes; /* those that the guest has mounted are put in its drives */
     int64_t timeout_ms;
 };
 
 /* Boots or restores a VM, and returns when its agent answers. `wanted` gives the driver, shape and
- * boot digest, the snapshot's epoch, and the VMM's version unless it is the node's.
- * A restored guest's workload is still frozen. End the VM
- * with vm_destroy(), vm_release() or vm_abandon(). Yields. */
+ * boot digest, the snapshot's epoch, and the VMM's version and the machine's revision unless they
+ * are the node's. A restored guest's workload is still frozen. End the VM with vm_destroy(),
+ * vm_release() or vm_abandon(). Yields. */
 int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struct vm **ret,
              struct error *err);
 /* Whether vm_start() failed in the VMM or the guest, rather than in getting what they need. */
@@ -96,6 +105,11 @@ void vm_abandon(struct vm *vm);
 /* The memory that the VMM shares with no file, which includes all that a capture of changed pages
  * can have to write. All of the guest's if that cannot be told. */
 uint64_t vm_private_mib(const struct vm *vm);
+
+static inline bool vm_has_drives(const struct vm *vm)
+{
+    return vm->identity.machine_revision >= REVISION_WITH_DRIVES;
+}
 
 /* The VM of that id in the table, or NULL. */
 const struct vm *vm_find(const char *id);

@@ -121,6 +121,14 @@ def tenant_with_cleanup(stack):
         tenant.api.delete(sandbox["id"])
     for snapshot in tenant.api.request("GET", "/v1/snapshots?limit=1000").expect(200)["data"]:
         tenant.api.request("DELETE", f"/v1/snapshots/{snapshot['id']}")
+    stack.sql(
+        f"DELETE FROM volumes WHERE org_id = '{tenant.org_id}';"
+        f"DELETE FROM volume_snapshots WHERE org_id = '{tenant.org_id}';"
+        f"SELECT dismiss_helper(id) FROM sandboxes WHERE org_id = '{tenant.org_id}'"
+        " AND helper_of IS NOT NULL AND state <> 'deleted'"
+    )
+    left = f"SELECT id FROM sandboxes WHERE org_id = '{tenant.org_id}' AND helper_of IS NOT NULL"
+    eventually(lambda: not stack.sql(f"{left} AND state <> 'deleted'"))
 
 
 def api_environment(stack):

@@ -132,7 +132,11 @@ def owner(stack):
         credential = api.request("POST", "/v1/credentials", secret).expect(201)
         preview = api.request("POST", f"/v1/sandboxes/{sandbox}/previews", {"port": 80})
         release = tenant.api.request("PUT", "/v1/templates/own/tags/a", {"source": "seed"})
+        volume = api.request("POST", "/v1/volumes", {"size_mib": 16}).expect(202)["target_id"]
+        volume_snapshot = api.request("POST", f"/v1/volumes/{volume}/snapshots").expect(201)
         tenant.ids = {
+            "volume_id": volume,
+            "volume_snapshot_id": volume_snapshot["id"],
             "org_id": tenant.org_id,
             "project_id": project,
             "user_id": new_user(stack, tenant.org_id).user_id,
@@ -159,6 +163,7 @@ def owner(stack):
             paths += [
                 f"/v1/sandboxes/{sandbox}/{rest}" for rest in ("sessions", "previews", "ports")
             ]
+            paths += ["/v1/volumes", "/v1/volume-snapshots"]
             paths += [f"{org_path(tenant)}/{rest}" for rest in ("users", "projects", "api-keys")]
             text = "".join(tenant.api.request("GET", path).body.decode() for path in paths)
             return re.findall(r'"(?:id|state|name|role|version)":"?[^,]*', text)

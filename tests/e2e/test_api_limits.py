@@ -61,7 +61,7 @@ BAD_BODIES = {
     "no template": (b"{}", 422, "template"),
     "wrong type": (b'{"template":"seed","env":{"A":1}}', 422, "env.A"),
     "bad value": (b'{"template":"seed","resources":{"vcpu":33}}', 400, "resources.vcpu"),
-    "unsupported": (b'{"template":"seed","volume_mounts":[{}]}', 400, "volume_mounts"),
+    "empty mount": (b'{"template":"seed","volume_mounts":[{}]}', 400, "volume_mounts"),
 }
 
 

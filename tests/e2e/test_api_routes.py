@@ -15,6 +15,7 @@ from api_support import (
 
 SB = "/v1/sandboxes/{sandbox_id}"
 ADMIN = "/admin/api/v1"
+VOLUME = "/v1/volumes/{volume_id}"
 PROJECT = "/orgs/{org_id}/projects/{project_id}"
 
 
@@ -65,6 +66,12 @@ INCUBATING = [
     *each("POST", f"{SB}/files:", "stat list read write write_batch mkdir remove rename"),
     *each("POST", f"{SB}/files:", "changes_enable changes_disable modified"),
     *each("GET PUT", SB, "/files /files/tar"),
+    *each("GET POST", "/v1/volumes"),
+    *each("GET DELETE", "/v1", "/volumes/{volume_id} /volume-snapshots/{volume_snapshot_id}"),
+    f"POST {VOLUME}/snapshots",
+    "GET /v1/volume-snapshots",
+    *each("POST", f"{VOLUME}/files:", "stat list read write write_batch mkdir remove rename"),
+    *each("GET PUT", VOLUME, "/files /files/tar"),
     f"GET {SB}/ports",
     *each("POST", f"{SB}/ports/{{port}}", "/open /close"),
     *each("GET POST", SB, "/previews"),
@@ -109,7 +116,6 @@ OTHERS = [
 # By a word that the refusal must give as its reason.
 REFUSED = {
     "recovery": [f"GET {SB}/process-execution", f"POST {SB}/recovery-commands"],
-    "volumes": each("GET POST", "/v1/volumes") + each("DELETE", "/v1/volumes/x"),
     "templates": each("POST", ADMIN, "/templates/x/builds")
     + each("GET", ADMIN, "/templates/x/builds/y"),
     "base snapshot policies": each("GET", ADMIN, "/templates/x/base-snapshot-policy"),
@@ -259,9 +265,9 @@ def test_every_json_response_has_its_documented_shape(stack):
         options["json"] = None if isinstance(body, bytes) else body
         options["headers"] = {"Accept": "application/json"}
         value = client.request(method, base + path.format(**ids) + query, **options).expect(status)
-        if status == 202 and "operation" not in value:
+        if status == 202 and "operation_id" in value and "operation" not in value:
             value["operation"] = api.wait(value["operation_id"])
-        assert status != 202 or value["operation"]["state"] == "succeeded", value
+        assert status != 202 or value.get("operation", value)["state"] == "succeeded", value
         check_schema(document["components"]["schemas"], content["schema"], value, name)
         assert not isinstance(value, dict) or value.get("data") != [], name
         return value
@@ -316,6 +322,20 @@ def test_every_json_response_has_its_documented_shape(stack):
         check(name, {"path": "/tmp"})
     check("remove_file", {"path": "/tmp/c"})
     check("list_modified")
+    ids["volume_id"] = check("create_volume", {"size_mib": 16})["target_id"]
+    check("make_volume_directory", {"path": "/tmp"})
+    check("write_volume_file", file)
+    check("write_volume_files", {"entries": [file]})
+    check("upload_volume_file", b"a", query="?path=/tmp/b")
+    check("upload_volume_tar", bytes(1024), query="?path=/tmp")
+    check("rename_volume_file", {"old_path": "/tmp/b", "new_path": "/tmp/c"})
+    for name in ("stat_volume_file", "list_volume_files", "remove_volume_file"):
+        check(name, {"path": "/tmp/c" if "remove" in name else "/tmp"})
+    ids["volume_snapshot_id"] = check("create_volume_snapshot")["id"]
+    for name in ("get_volume", "list_volumes", "delete_volume", "get_volume_snapshot"):
+        check(name)
+    check("list_volume_snapshots")
+    api.request("DELETE", "/v1/volume-snapshots/{volume_snapshot_id}".format(**ids))
     check("open_port")
     check("create_port_session", {"port": 80, "protocol": "http"})
     check("create_protocol_session", {"port": 80, "protocol": "cdp"})

@@ -71,6 +71,12 @@ def test_uploaded_bytes_follow_what_was_written_and_not_the_size():
         assert case["dirty_mib"] < case["uploaded_mib"] < 1.25 * case["dirty_mib"] + 32, case
 
 
+def test_a_create_with_a_volume_is_compared_with_one_without():
+    report = bench("volumes", 1)["volumes"]
+    (plain,), (mounted,) = report["samples_ms"]["seed"], report["samples_ms"]["writer"]
+    assert report["ratios"]["writer"]["p50"] == pytest.approx(mounted / plain)
+
+
 def test_the_gateway_is_compared_with_squid():
     report = bench("gateway", 1)["gateway"]
     for name in ("requests", "connections", "bulk"):

@@ -4,13 +4,12 @@ import json
 import os
 import signal
 import stat
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from conftest import managed_stack
-from harness import BUILD_DIR, RUNTIME, eventually
+from harness import RUNTIME, eventually
 from harness.host import process_status
 from harness.vms import Vm, assert_nothing_leaked
 
@@ -63,7 +62,7 @@ def test_the_vmm_sees_only_its_own_files(stack, sandbox):
     root = vm.proc / "root"
     files = {str(path.relative_to(root)) for path in root.rglob("*") if not path.is_dir()}
     assert files - {"dev/userfaultfd"} == {
-        *("disk", "memory", "state", "mapped-memory", "volume_rw", "volume_ro"),
+        *("disk", "memory", "state", "mapped-memory", "drive0", "drive1", "drive2", "drive3"),
         *("firecracker", "firecracker.pid", "vmm.sock", "dev/kvm", "dev/net/tun", "dev/urandom"),
     }
     assert len((vm.proc / "mountinfo").read_text().splitlines()) == 1
@@ -188,25 +187,3 @@ def test_memory_that_the_guest_frees_returns_to_the_host(stack, sandbox):
     assert full > 128 * 1024
     stack.api.run(sandbox, "rm /dev/shm/ballast")
     eventually(lambda: vm.memory_kib("Anonymous") < full - 96 * 1024, 120)
-
-
-@needs_firecracker("QEMU's guests have no placeholder drives")
-@pytest.mark.parametrize(("name", "device"), [("volume_rw", "vdb"), ("volume_ro", "vdc")])
-def test_a_placeholder_drive_can_be_swapped(stack, sandbox, name, device):
-    vm = Vm.of(stack, sandbox)
-    owner = (vm.root / name).stat()
-    volume = vm.root / "incoming"
-    volume.write_bytes(b"a volume".ljust(4 << 20, b"\0"))
-    os.chown(volume, owner.st_uid, owner.st_gid)
-    volume.rename(vm.root / name)
-    swap = BUILD_DIR / "tests/swap_drive"
-    subprocess.run([swap, "vmm.sock", name], cwd=vm.root, check=True)
-
-    def root(script):
-        return stack.api.run(sandbox, script, user="root")
-
-    eventually(lambda: root(f"cat /sys/block/{device}/size").stdout == b"8192\n")
-    assert root(f"head -c 8 /dev/{device}").stdout == b"a volume"
-    writable = root(f"printf b | dd of=/dev/{device} conv=fsync").exit_code == 0
-    assert writable == (name == "volume_rw")
-    assert (vm.root / name).read_bytes()[:8] == (b"b volume" if writable else b"a volume")

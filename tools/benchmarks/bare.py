@@ -15,6 +15,7 @@ from benchmarks import firecracker, guest, host, qemu
 from benchmarks.stack import Stack
 
 FICLONE = 0x40049409
+DRIVES = ("drive0", "drive1", "drive2", "drive3")
 
 
 class Vmm(Protocol):
@@ -105,6 +106,8 @@ class Bare:
             jail = Path(tempfile.mkdtemp(prefix="bench-", dir=self._pool_dir))
             held.callback(shutil.rmtree, jail)
             furnish(jail)
+            for name in DRIVES:
+                (jail / name).touch()
             network = held.enter_context(contextlib.closing(host.Network()))
             with network.entered():
                 vmm = self._make_vmm(self._command, jail, held)

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from benchmarks import guest, host
 
-PLACEHOLDER_DRIVES = ("volume_rw", "volume_ro")
 LOAD = {
     "snapshot_path": "state",
     "mem_backend": {"backend_type": "File", "backend_path": "mapped-memory"},
@@ -28,8 +27,6 @@ class Firecracker:
 
     def __init__(self, _command: Sequence[str], jail: Path, held: contextlib.ExitStack) -> None:
         self._jail, self._held = jail, held
-        for name in PLACEHOLDER_DRIVES:
-            (jail / name).write_bytes(bytes(1 << 20))
         guest.make_unattached_tap("DATA")
         guest.make_unattached_tap("CONTROL")
         # The jail's own path may be too long for a socket's address.

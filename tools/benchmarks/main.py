@@ -28,6 +28,7 @@ from benchmarks import (
     rounds,
     streams,
     transfer,
+    volumes,
 )
 from benchmarks.host import BenchError, say
 from benchmarks.options import Options
@@ -48,6 +49,7 @@ SECTIONS: dict[str, Section] = {
     "lifecycle": lifecycle,
     "rounds": rounds,
     "capture": capture,
+    "volumes": volumes,
     "gateway": gateway,
     "injection": injection,
     "transfer": transfer,

@@ -6,7 +6,7 @@ build_packages=(
     gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler
     libbtrfsutil-dev libcurl4-openssl-dev libevent-dev libgrpc-dev libhiredis-dev libjansson-dev
     libmnl-dev libnftnl-dev libpq-dev libprotobuf-c-dev libseccomp-dev libssl-dev
-    libarchive-dev libc-ares-dev libexpat1-dev libnghttp2-dev libwslay-dev libzstd-dev
+    libarchive-dev libc-ares-dev libexpat1-dev libext2fs-dev libnghttp2-dev libwslay-dev libzstd-dev
     llhttp
 )
 run_packages=(btrfs-progs curl postgresql qemu-system-x86 redis-server)

@@ -18,6 +18,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -40,6 +41,7 @@ struct run {
 
 static struct {
     bool is_enabled;
+    char *root; /* or NULL */
     size_t thread_count;
     struct waitq thread_ended;
     struct ledger ledger;
@@ -48,6 +50,22 @@ static struct {
 void files_enable(void)
 {
     files.is_enabled = true;
+}
+
+void files_confine(const char *root)
+{
+    files.root = xstrdup(root);
+}
+
+static int enter_root(struct account *account, struct error *err)
+{
+    if (!files.root)
+        return 0;
+    if (unshare(CLONE_FS) < 0 || chroot(files.root) < 0 || chdir("/") < 0)
+        return error_errno(err, errno, "enter %s", files.root);
+    free(account->home);
+    account->home = xstrdup("/");
+    return 0;
 }
 
 /* libc's wrappers would change every thread. The real uid stays root's, so that the user can send
@@ -67,7 +85,7 @@ static void *work(void *arg)
     struct job *job = &run->job;
     const char *user = defaults_user(job->call->user);
     run->result = account_find(user, &job->account, &run->err)
-                      ?: become(&job->account, &run->err) ?: job_run(job, &run->err);
+                      ?: enter_root(&job->account, &run->err) ?: become(&job->account, &run->err) ?: job_run(job, &run->err);
     loop_post(&run->post);
     return NULL;
 }

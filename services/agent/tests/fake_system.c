@@ -6,6 +6,7 @@
 #include "identity.h"
 #include "trust.h"
 #include "usage.h"
+#include "volumes.h"
 
 #include "base/mem.h"
 #include "base/text.h"
@@ -123,6 +124,11 @@ void boot_sync_root(void)
 
 void boot_sync_all(void)
 {
+}
+
+int volumes_answer(UNUSED const Guest__VolumeCall *call, UNUSED struct error *err)
+{
+    return 0;
 }
 
 int usage_read(UNUSED Guest__Usage *usage, UNUSED struct error *err)

@@ -7,6 +7,8 @@
 #include "queue/queue.h"
 #include "settings/settings.h"
 
+#include <string.h>
+
 METRIC_COUNTER(refusals, "space_api_quota_refusals_total", "Requests that a quota has refused.");
 
 void accepted_free(struct accepted *accepted)
@@ -15,12 +17,29 @@ void accepted_free(struct accepted *accepted)
     db_rows_free(&accepted->finished);
 }
 
-static int check_refusal(const char *outcome, struct error *err)
+/* "REASON:message" */
+static int refuse_for_volume(const char *text, struct error *err)
+{
+    size_t length = strcspn(text, ":");
+    AUTO_FREE char *reason = xstrndup(text, length);
+    const char *message = text + length + (text[length] != '\0');
+    if (text_equal(reason, "no_volume"))
+        return error_set(err, ERR_NOT_FOUND, "%s", message);
+    int code = text_equal(reason, "bad_mount")      ? ERR_INVALID
+               : text_equal(reason, "helpers_busy") ? ERR_CAPACITY
+               : text_equal(reason, "not_durable")  ? ERR_PRECONDITION
+                                                    : ERR_CONFLICT;
+    return error_reason(err, code, reason, "%s", message);
+}
+
+int action_check_outcome(const char *outcome, struct error *err)
 {
     if (text_after(outcome, "quota:")) {
         metric_add(&refusals, 1);
         return error_reason(err, ERR_LIMIT, REASON_QUOTA, "%s", text_after(outcome, "quota:"));
     }
+    if (text_after(outcome, "volume:"))
+        return refuse_for_volume(text_after(outcome, "volume:"), err);
     if (text_equal(outcome, "no_project"))
         return error_set(err, ERR_NOT_FOUND, "no such project");
     if (text_equal(outcome, "backlog"))
@@ -70,7 +89,7 @@ static int accept_and_hold(const char *org_id, const char *sandbox_id, const cha
     AUTO_WATCH struct queue_watch *watch = queue_watch_start(core.queue, sandbox_id);
     AUTO_ROWS PGresult *rows = NULL;
     if (core_query(sql, args, &rows, err) < 0 ||
-        check_refusal(db_text(rows, 0, "outcome"), err) < 0)
+        action_check_outcome(db_text(rows, 0, "outcome"), err) < 0)
         return error_failure(err->code);
 
     *is_replay = text_equal(db_text(rows, 0, "outcome"), "replayed");
@@ -117,6 +136,7 @@ static bool add_new_ids(const char *verb, json_t *args)
         json_array_append_new(children, new_id());
     json_object_del(args, "count");
     json_object_set_new(args, "children", children);
+    json_object_set_new(args, "most_volumes", json_integer(settings.volume_quota));
     return true;
 }
 

@@ -31,3 +31,5 @@ int action_submit(const char *org_id, const char *sandbox_id, const char *verb, 
 /* Runs a statement that gives an `acceptance` for this sandbox, tells the scheduler, and holds. */
 int action_accept(const char *org_id, const char *sandbox_id, const char *sql, struct db_args args,
                   struct accepted *ret, struct error *err);
+/* Turns the outcome of an `acceptance` into an error, or returns 0. Does not yield. */
+int action_check_outcome(const char *outcome, struct error *err);

@@ -117,9 +117,10 @@ int auth_check_project(const struct principal *principal, enum resource kind, co
     } kinds[] = {
         [RESOURCE_SANDBOX] = {"sandbox",
                               "SELECT FROM sandboxes WHERE id = $1 AND org_id = $3" IS_OPEN},
-        [RESOURCE_OPERATION] = {"operation",
-                                "SELECT FROM operations o JOIN sandboxes s ON s.id = sandbox_id "
-                                "WHERE o.id = $1 AND o.org_id = $3" IS_OPEN},
+        [RESOURCE_OPERATION] =
+            {"operation", "SELECT FROM operations o LEFT JOIN sandboxes s ON s.id = sandbox_id "
+                          "WHERE o.id = $1 AND o.org_id = $3 "
+                          "  AND sees_project($2, coalesce(s.project_id, o.volume_project_id))"},
         [RESOURCE_SNAPSHOT] = {"snapshot",
                                "SELECT FROM snapshots WHERE id = $1 AND org_id = $3" IS_OPEN},
     };

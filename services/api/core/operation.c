@@ -10,7 +10,8 @@
 #define RECHECK_MS 10000
 
 #define SELECT_OPERATIONS                                                                     \
-    "SELECT id, sandbox_id, verb, state, progress, result_state, error_code, error_reason, "  \
+    "SELECT id, coalesce(sandbox_id, volume_id) AS sandbox_id, volume_id, "                   \
+    "  verb, state, progress, result_state, error_code, error_reason, "                       \
     "  origin, args->>'snapshot_id' AS snapshot_id, result->'children' AS children, "         \
     "  error_message, rfc3339(created_at) AS created_at, rfc3339(updated_at) AS updated_at, " \
     "  rfc3339(started_at) AS started_at, rfc3339(completed_at) AS completed_at "             \
@@ -41,6 +42,7 @@ struct operation operation_at(const PGresult *rows, int row)
         .sandbox_id = db_text(rows, row, "sandbox_id"),
         .verb = db_text(rows, row, "verb"),
         .origin = db_text(rows, row, "origin"),
+        .is_of_volume = db_text(rows, row, "volume_id") != NULL,
         .snapshot_id = db_text(rows, row, "snapshot_id"),
         .children = db_text(rows, row, "children"),
         .state = db_text(rows, row, "state"),
@@ -64,12 +66,14 @@ static int peek_operations(const struct feed *feed, int limit, PGresult **ret, s
         "SELECT * FROM ("
         "  SELECT CASE WHEN $3::uuid IS NULL THEN o.position * 1048576 ELSE 0 END + e.sequence "
         "           AS position, "
-        "         e.sequence, e.operation_id, o.sandbox_id, o.verb, e.type, e.state, e.message, "
+        "         e.sequence, e.operation_id, o.verb, e.type, e.state, e.message, "
+        "         coalesce(o.sandbox_id, o.volume_id) AS sandbox_id, o.volume_id, "
         "         o.origin, rfc3339(e.created_at) AS created_at, "
         "         CASE WHEN e.state NOT IN ('queued', 'running') THEN o.result_state END "
         "           AS sandbox_state "
         "  FROM operations o JOIN operation_events e ON e.operation_id = o.id "
-        "  WHERE o.org_id = $1 AND o.sandbox_id = $2 AND o.position >= $4::bigint / 1048576 "
+        "  WHERE o.org_id = $1 AND (o.sandbox_id = $2 OR o.id = $3) "
+        "    AND o.position >= $4::bigint / 1048576 "
         "    AND (o.id = $3 OR $3 IS NULL AND NOT EXISTS ("
         "    SELECT FROM operations "
         "    WHERE sandbox_id = $2 AND position < o.position AND completed_at IS NULL))"
@@ -164,6 +168,7 @@ struct operation_event operation_event_at(const PGresult *rows, int row)
         .sandbox_id = db_text(rows, row, "sandbox_id"),
         .verb = db_text(rows, row, "verb"),
         .origin = db_text(rows, row, "origin"),
+        .is_of_volume = db_text(rows, row, "volume_id") != NULL,
         .sandbox_state = db_text(rows, row, "sandbox_state"),
         .type = db_text(rows, row, "type"),
         .state = db_text(rows, row, "state"),

@@ -5,6 +5,7 @@
 
 struct operation {
     const char *id, *sandbox_id, *verb, *origin, *state, *progress, *created_at, *updated_at;
+    bool is_of_volume; /* `sandbox_id` is then the volume's */
     /* NULL until they apply. error_code is a name from base/error.h. */
     const char *started_at, *completed_at, *result_state;
     const char *snapshot_id; /* that it takes */
@@ -20,6 +21,7 @@ struct operation operation_at(const PGresult *rows, int row);
 struct operation_event {
     int64_t sequence; /* in its operation, from 1 */
     const char *operation_id, *sandbox_id, *verb, *origin, *type, *state, *message, *created_at;
+    bool is_of_volume;
     const char *sandbox_state; /* NULL but in an operation's last event */
 };
 

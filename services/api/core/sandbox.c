@@ -1,11 +1,15 @@
 #include "core/sandbox.h"
 
 #include "core/quota.h"
+#include "guest/drives.h"
 #include "settings/settings.h"
 
 #define SELECT_SANDBOXES                                                                     \
     "SELECT s.id, name, s.state, failure, template, template_digest, s.node_id, runtime, "   \
     "  metadata, s.vcpus, s.memory_mib, disk_mib, parent_id, lifecycle, snapshot_schedule, " \
+    "  (SELECT json_agg(json_build_object('volume_id', volume_id, 'path', path, "            \
+    "     'read_only', read_only) ORDER BY drive) "                                          \
+    "   FROM volume_mounts WHERE sandbox_id = s.id) AS mounts, "                             \
     "  org_id, project_id, user_id, "                                                        \
     "  egress_profiles, requested_resources->>'vcpus' AS requested_vcpus, "                  \
     "  requested_resources->>'memory_mib' AS requested_memory_mib, "                         \
@@ -14,13 +18,14 @@
     "  (SELECT rfc3339(due_at) FROM next_idle_rule(s)) AS expires_at, " CAPTURE_COLUMNS      \
     "FROM sandboxes s "                                                                      \
     "LEFT JOIN captures c ON c.id = s.capture_id AND s.state IN ('suspended', 'stopped') "   \
-    "WHERE s.state <> 'deleted' "
+    "WHERE s.state <> 'deleted' AND s.helper_of IS NULL "
 
 void sandbox_spec_free(struct sandbox_spec *spec)
 {
     json_decref(take(&spec->lifecycle));
     json_decref(take(&spec->network_policy));
     json_decref(take(&spec->egress_profiles));
+    json_decref(take(&spec->mounts));
 }
 
 static json_t *size_columns(int64_t vcpus, int64_t memory_mib, int64_t disk_mib)
@@ -48,6 +53,9 @@ int sandbox_create(const struct principal *owner, const struct sandbox_spec *spe
     json_object_update_new(columns,
                            json_pack("{s:s*, s:s*}", "project_id", id_or_null(owner->project_id),
                                      "user_id", id_or_null(owner->user_id)));
+    json_object_set_new(columns, "volumes",
+                        json_pack("{s:O*, s:i, s:I}", "mounts", spec->mounts, "drives", DRIVE_COUNT,
+                                  "most", (json_int_t)settings.volume_quota));
     AUTO_FREE char *wanted = json_format(columns);
     return action_accept(
         owner->org_id, id,
@@ -135,6 +143,7 @@ struct sandbox sandbox_at(const PGresult *rows, int row)
         .lifecycle = db_text(rows, row, "lifecycle"),
         .egress_profiles = db_text(rows, row, "egress_profiles"),
         .snapshot_schedule = db_text(rows, row, "snapshot_schedule"),
+        .mounts = db_text(rows, row, "mounts"),
         .saved = capture_at(rows, row),
         .metadata = db_text(rows, row, "metadata"),
         .size = {db_int(rows, row, "vcpus"), db_int(rows, row, "memory_mib"),

@@ -16,6 +16,7 @@ struct sandbox_spec {
 
     /* These the spec owns. Each is in its stored form, or NULL for the default. */
     json_t *lifecycle, *network_policy, *egress_profiles;
+    json_t *mounts; /* [{volume_id, path, read_only}], not empty */
 };
 
 /* Accepts a zeroed one. Does not yield. */
@@ -52,6 +53,7 @@ struct sandbox {
     const char *expires_at;                             /* when an idle rule acts, or NULL */
     const char *metadata, *lifecycle, *egress_profiles; /* JSON */
     const char *snapshot_schedule;                      /* JSON, or NULL */
+    const char *mounts;                                 /* JSON, as in a spec, or NULL */
     struct sandbox_size size, requested_size;
     struct capture_info saved; /* while it is suspended or stopped */
 };

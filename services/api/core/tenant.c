@@ -56,13 +56,16 @@ static int check_empty(struct db *transaction, const char *org_id, const char *p
                           "SELECT FROM sandboxes WHERE org_id = $1 AND state <> 'deleted' "
                           "  AND coalesce(project_id = $2, true) "
                           "UNION ALL SELECT FROM snapshots WHERE org_id = $1 AND project_id = $2 "
+                          "UNION ALL SELECT FROM volumes WHERE org_id = $1 "
+                          "  AND coalesce(project_id = $2, true) "
+                          "UNION ALL SELECT FROM volume_snapshots WHERE project_id = $2 "
                           "LIMIT 1",
                           DB_ARGS(org_id, project_id), NULL, err);
     if (r <= 0)
         return r;
     return error_reason(err, ERR_CONFLICT, "not_empty", "delete the %s first",
-                        project_id ? "project's sandboxes and snapshots"
-                                   : "organization's sandboxes");
+                        project_id ? "project's sandboxes, volumes and snapshots"
+                                   : "organization's sandboxes and volumes");
 }
 
 int org_delete(const struct actor *actor, struct error *err)

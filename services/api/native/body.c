@@ -7,6 +7,7 @@
 #include "native/instant.h"
 #include "native/lifecycle.h"
 #include "native/shape.h"
+#include "native/volume_body.h"
 #include "settings/settings.h"
 
 #include <string.h>
@@ -142,13 +143,11 @@ int body_sandbox(json_t *body, struct sandbox_spec *ret, struct error *err)
     if (json_string_length(name) > NAME_MAX_BYTES)
         return error_reason(err, ERR_INVALID, REASON_FIELD("name"), "`name` is over %d bytes",
                             NAME_MAX_BYTES);
-    if (json_array_size(volumes) > 0)
-        return error_reason(err, ERR_UNSUPPORTED, REASON_FIELD("volume_mounts"),
-                            "`volume_mounts` is not supported");
     if (check_runtime(json_string_value(runtime), err) < 0 || check_env(spec.env, false, err) < 0 ||
         check_map(spec.metadata, &metadata_rules, err) < 0 ||
         parse_resources(resources, &spec.size, err) < 0 ||
         (policy && body_network_policy(policy, &spec.network_policy, err) < 0) ||
+        body_volume_mounts(volumes, &spec.mounts, err) < 0 ||
         lifecycle_from_create(body, &spec.lifecycle, err) < 0)
         return error_failure(err->code);
     *ret = spec;

@@ -4,8 +4,15 @@
 
 #include <string.h>
 
-static json_t *render_kind(const char *verb)
+static json_t *render_target(const char *id, bool is_volume)
 {
+    return id_json(is_volume ? "" : SANDBOX_PREFIX, id);
+}
+
+static json_t *render_kind(const char *verb, bool is_of_volume)
+{
+    if (is_of_volume)
+        return json_sprintf("%s_volume", verb);
     const char *rest = strchr(verb, '_');
     if (rest)
         return json_sprintf("%.*s_sandbox%s", (int)(rest - verb), verb, rest);
@@ -26,6 +33,9 @@ static json_t *render_fork_result(const struct operation *operation)
 
 static json_t *render_result(const struct operation *operation)
 {
+    if (operation->is_of_volume)
+        return json_pack("{s:s, s:s, s:s?}", "type", "volume", "volume_id", operation->sandbox_id,
+                         "state", operation->result_state);
     if (text_equal(operation->verb, "fork"))
         return render_fork_result(operation);
     return json_pack(
@@ -42,8 +52,9 @@ static json_t *render_error(const struct operation *operation)
     bool is_conflict = error_from_name(operation->error_code ?: "") == ERR_CONFLICT;
     const char *state = is_conflict ? operation->result_state : NULL;
     return json_pack("{s:o, s:o, s:o, s:o*, s:s*, s:o*}", "operation_id",
-                     id_json(OPERATION_PREFIX, operation->id), "kind", render_kind(operation->verb),
-                     "message", json_text(operation->error_message ?: operation->state), "reason",
+                     id_json(OPERATION_PREFIX, operation->id), "kind",
+                     render_kind(operation->verb, operation->is_of_volume), "message",
+                     json_text(operation->error_message ?: operation->state), "reason",
                      reason && *reason ? json_text(reason) : NULL, "state", state, "wake",
                      state ? fault_wake_request(operation->sandbox_id, state) : NULL);
 }
@@ -55,8 +66,9 @@ json_t *render_operation(const PGresult *rows, int row)
     bool failed = operation.completed_at && !succeeded;
     json_t *rendered = json_pack(
         "{s:o, s:o, s:s, s:s, s:o, s:o, s:s}", "id", id_json(OPERATION_PREFIX, operation.id),
-        "kind", render_kind(operation.verb), "state", operation.state, "target_type", "sandbox",
-        "target_id", id_json(SANDBOX_PREFIX, operation.sandbox_id), "progress_message",
+        "kind", render_kind(operation.verb, operation.is_of_volume), "state", operation.state,
+        "target_type", operation.is_of_volume ? "volume" : "sandbox", "target_id",
+        render_target(operation.sandbox_id, operation.is_of_volume), "progress_message",
         json_text(operation.progress), "origin", operation.origin);
     json_object_update_new(
         rendered,
@@ -80,10 +92,12 @@ static json_t *render_event(const PGresult *rows, int row, char type[EVENT_TYPE_
 {
     struct operation_event event = operation_event_at(rows, row);
     text_format(type, EVENT_TYPE_SIZE, "operation.%s", event.type);
-    json_t *detail = json_pack("{s:o, s:o, s:s, s:o, s:s, s:s?}", "kind", render_kind(event.verb),
-                               "sandbox_id", id_json(SANDBOX_PREFIX, event.sandbox_id), "state",
-                               event.state, "message", json_text(event.message), "origin",
-                               event.origin, "sandbox_state", event.sandbox_state);
+    json_t *detail = json_pack(
+        "{s:o, s:o, s:s, s:o, s:s, s:s?}", "kind", render_kind(event.verb, event.is_of_volume),
+        event.is_of_volume ? "volume_id" : "sandbox_id",
+        render_target(event.sandbox_id, event.is_of_volume), "state", event.state, "message",
+        json_text(event.message), "origin", event.origin, "sandbox_state",
+        event.is_of_volume ? NULL : event.sandbox_state);
     return json_pack("{s:o, s:I, s:s, s:o, s:s}", "operation_id",
                      id_json(OPERATION_PREFIX, event.operation_id), "sequence",
                      (json_int_t)event.sequence, "event_type", type, "event", detail, "created_at",

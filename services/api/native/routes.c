@@ -8,6 +8,7 @@
 #include "native/routes/templates.h"
 #include "native/routes/tenancy.h"
 #include "native/routes/terminals.h"
+#include "native/routes/volumes.h"
 #include "native/routes/watches.h"
 
 #define SANDBOX "/v1/sandboxes/{sandbox_id}"
@@ -209,6 +210,7 @@ const struct route routes[] = {
 #include "native/routes/templates.def"
 #include "native/routes/tenancy.def"
 #include "native/routes/terminals.def"
+#include "native/routes/volumes.def"
 #include "native/routes/watches.def"
     {0},
 };
@@ -216,7 +218,6 @@ const struct route routes[] = {
 const struct refusal refusals[] = {
     {"GET", SANDBOX "/process-execution", .feature = "recovery mode", .is_not_found = true},
     {"POST", SANDBOX "/recovery-commands", .feature = "recovery mode", .is_not_found = true},
-    {"GET POST DELETE", "/v1/volumes/*", .feature = "volumes"},
     {NULL, ADMIN "/templates/{name}/builds/*", .feature = "managing templates"},
     {NULL, ADMIN "/templates/{name}/base-snapshot-policy", .feature = "base snapshot policies"},
     {"POST", ADMIN "/nodes/{node_id}:drain", .feature = "managing nodes"},

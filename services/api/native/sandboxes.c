@@ -4,6 +4,7 @@
 #include "native/body.h"
 #include "native/handlers.h"
 #include "native/lifecycle.h"
+#include "native/volume_body.h"
 
 #include <string.h>
 
@@ -55,6 +56,15 @@ static json_t *render_schedule(const char *stored)
         json_object_get(schedule, "keep_daily"));
 }
 
+static json_t *render_mounts(const char *stored)
+{
+    AUTO_JSON json_t *mounts = json_loads(stored, 0, NULL);
+    json_t *rendered = json_array();
+    for (size_t i = 0; i < json_array_size(mounts); i++)
+        json_array_append_new(rendered, volume_mount_render(json_array_get(mounts, i)));
+    return rendered;
+}
+
 static json_t *render_sandbox(struct sandbox sandbox)
 {
     bool is_running = text_equal(sandbox.state, "running");
@@ -89,6 +99,8 @@ static json_t *render_sandbox(struct sandbox sandbox)
     json_object_update_new(rendered,
                            json_pack("{s:s, s:s, s:s?}", "org_id", sandbox.org_id, "project_id",
                                      sandbox.project_id, "user_id", sandbox.user_id));
+    if (sandbox.mounts)
+        json_object_set_new(rendered, "volume_mounts", render_mounts(sandbox.mounts));
     return rendered;
 }
 
@@ -101,14 +113,14 @@ static json_t *unless_empty(json_t *value)
 static struct idempotency digest_create(const struct call *call, const struct sandbox_spec *spec)
 {
     return call_idempotency(
-        call,
-        json_pack("{s:s*, s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*, s:s*}", "template",
-                  spec->template, "snapshot_id", spec->snapshot_id, "name", spec->name, "resources",
-                  render_size(spec->size), "env",
-                  spec->snapshot_id ? spec->env : unless_empty(spec->env), "metadata",
-                  unless_empty(spec->metadata), "lifecycle", spec->lifecycle, "network_policy",
-                  spec->network_policy, "egress_profiles", unless_empty(spec->egress_profiles),
-                  "project_id", id_or_null(call->principal.project_id)));
+        call, json_pack("{s:s*, s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*, s:s*, s:O*}",
+                        "template", spec->template, "snapshot_id", spec->snapshot_id, "name",
+                        spec->name, "resources", render_size(spec->size), "env",
+                        spec->snapshot_id ? spec->env : unless_empty(spec->env), "metadata",
+                        unless_empty(spec->metadata), "lifecycle", spec->lifecycle,
+                        "network_policy", spec->network_policy, "egress_profiles",
+                        unless_empty(spec->egress_profiles), "project_id",
+                        id_or_null(call->principal.project_id), "volume_mounts", spec->mounts));
 }
 
 /* The release with schema version 2 took a policy that allows nothing and an empty

@@ -2,6 +2,7 @@
 #include "native/fault.h"
 #include "native/template_body.h"
 #include "native/tenancy_body.h"
+#include "native/volume_body.h"
 #include "settings/settings.h"
 
 #include <assert.h>
@@ -55,6 +56,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check(body_tag(body, &email, &err), &err);
     check(body_pool(body, &(struct pool_spec){0}, &err), &err);
     check(body_pool_policy(body, &(struct pool_spec){0}, &err), &err);
+    check(body_volume(body, &(struct volume_spec){0}, &err), &err);
+    check(body_volume_snapshot(body, &email, &err), &err);
     check(body_signal(body, &signal, &err), &err);
     return 0;
 }

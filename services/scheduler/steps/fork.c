@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "runner.h"
 #include "scheduler.h"
+#include "steps/mounts.h"
 #include "steps/steps.h"
 
 /* For children that another scheduler runs. */
@@ -32,8 +33,7 @@ static int queue_children(struct db *transaction, const struct operation *operat
         "WHERE operations.id = $1";
     return saved_record(transaction, operation, err)
                ?: execute(transaction, sql,
-                          DB_ARGS(operation->id, operation->sandbox_id, operation->capture_id),
-                          err);
+                          DB_ARGS(operation->id, operation->sandbox_id, operation->capture_id), err) ?: mounts_finish_clones(transaction, operation, err);
 }
 
 /* Returns how many are still being created, or the error of one that could not be. */

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "captures.h"
 #include "scheduler.h"
+#include "steps/mounts.h"
 #include "steps/steps.h"
 
 #include <inttypes.h>
@@ -17,14 +18,16 @@ static void choose_new(struct operation *operation, bool has_memory, uint64_t si
 }
 
 static int call_capturing(struct operation *operation, const char *method, const void *request,
-                          bool has_memory, struct error *err)
+                          const struct mounts *mounts, bool has_memory, struct error *err)
 {
     AUTO_MESSAGE Node__Captured *captured = NULL;
     int result = rpc_call(scheduler.vm_manager, method, request, &captured,
                           deadline_in(NODE_TIMEOUT_MS), err);
-    if (result == 0)
-        choose_new(operation, has_memory, captured->size_bytes);
-    return result;
+    if (result != 0)
+        return result;
+    choose_new(operation, has_memory, captured->size_bytes);
+    mounts_note_saved(operation, mounts, captured);
+    return 0;
 }
 
 static int capture_all(struct operation *operation, const char *method, struct error *err)
@@ -33,7 +36,10 @@ static int capture_all(struct operation *operation, const char *method, struct e
     request.sandbox_id = (char *)operation->sandbox_id;
     request.generation = operation->generation;
     request.snapshot_id = (char *)operation->id;
-    return call_capturing(operation, method, &request, true, err);
+    struct mounts mounts;
+    mounts_to_save(operation, &mounts);
+    mounts_put_in(&request, &mounts);
+    return call_capturing(operation, method, &request, &mounts, true, err);
 }
 
 static int capture_disk(struct operation *operation, bool flush, struct error *err)
@@ -43,7 +49,10 @@ static int capture_disk(struct operation *operation, bool flush, struct error *e
     request.generation = operation->generation;
     request.snapshot_id = (char *)operation->id;
     request.flush = flush;
-    return call_capturing(operation, "Stop", &request, false, err);
+    struct mounts mounts;
+    mounts_to_save(operation, &mounts);
+    mounts_put_in(&request, &mounts);
+    return call_capturing(operation, "Stop", &request, &mounts, false, err);
 }
 
 int saved_take(struct operation *operation, struct error *err)
@@ -65,7 +74,8 @@ int saved_record(struct db *transaction, const struct operation *operation, stru
                    DB_ARGS(operation->id, operation->capture_id, operation->sandbox_id,
                            operation->capture_has_memory ? "full" : "disk",
                            DB_INT(operation->capture_bytes), DB_INT(UPLOAD_DELAY_MS)),
-                   err);
+                   err)
+               ?: mounts_record(transaction, operation, err);
 }
 
 int saved_make_current(struct db *transaction, const struct operation *operation, bool undoes_past,
@@ -85,11 +95,13 @@ int saved_make_current(struct db *transaction, const struct operation *operation
 int saved_abandon(struct db *transaction, const struct operation *operation, bool settled,
                   struct error *err)
 {
+    int64_t delay_ms = settled ? 0 : NODE_TIMEOUT_MS;
     return execute(transaction,
                    "INSERT INTO captures (id, type, state, vcpus, memory_mib, held_until) "
                    "VALUES ($1, 'full', 'purging', 0, 0, now() + $2 * interval '1 ms') "
                    "ON CONFLICT DO NOTHING",
-                   DB_ARGS(operation->id, DB_INT(settled ? 0 : NODE_TIMEOUT_MS)), err);
+                   DB_ARGS(operation->id, DB_INT(delay_ms)), err)
+               ?: mounts_abandon(transaction, operation, delay_ms, err);
 }
 
 struct shown_transfer {
@@ -153,6 +165,13 @@ static int come_to_rest(struct db *transaction, const struct operation *operatio
                ?: saved_make_current(transaction, operation, !operation->capture_has_memory, err);
 }
 
+static int rest_in_copy(struct db *transaction, const struct operation *operation,
+                        struct error *err)
+{
+    return come_to_rest(transaction, operation, err)
+               ?: mounts_copy_parts(transaction, operation, err);
+}
+
 static int upload(struct operation *operation, struct error *err)
 {
     struct shown_transfer transfer = {operation, "uploading the snapshot"};
@@ -167,5 +186,5 @@ static int upload(struct operation *operation, struct error *err)
 const struct step step_suspend = {.run = suspend, RESTS, .changes_vm = true};
 const struct step step_stop = {.run = stop, RESTS, .changes_vm = true};
 const struct step step_kill = {.run = kill_vm, RESTS, .changes_vm = true};
-const struct step step_keep_disk = {.run = keep_disk, RESTS};
+const struct step step_keep_disk = {.run = keep_disk, .record = rest_in_copy, .captures = true};
 const struct step step_upload = {.run = upload};

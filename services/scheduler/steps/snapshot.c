@@ -97,6 +97,7 @@ static int choose_target(struct operation *operation, struct error *err)
         "         OR c.vcpus <= greatest(s.vcpus, (o.args #>> '{resources,vcpus}')::int)"
         "         AND c.memory_mib <= greatest(s.memory_mib,"
         "                                      (o.args #>> '{resources,memory_mib}')::int)))"
+        "    AND NOT EXISTS (SELECT FROM capture_parts WHERE capture_id = c.id)"
         "  FOR KEY SHARE OF n),"
         "candidates AS ("
         "  SELECT * FROM named UNION ALL"

@@ -14,7 +14,7 @@ const struct step *step_of(enum step_kind kind)
         [STEP_SNAPSHOT] = &step_snapshot, [STEP_UPLOAD] = &step_upload,
         [STEP_REWIND] = &step_rewind,     [STEP_FORK] = &step_fork,
         [STEP_CHILDREN] = &step_children, [STEP_UPDATE] = &step_update,
-        [STEP_SCHEDULE] = &step_schedule,
+        [STEP_SCHEDULE] = &step_schedule, [STEP_SAVE_VOLUMES] = &step_save_volumes,
     };
     return steps[kind];
 }

@@ -62,5 +62,8 @@ int fork_undo(struct db *transaction, const struct operation *operation, struct 
 /* After a commit, has the operations of its children run. Does not yield. */
 void fork_announce(const struct operation *operation);
 
+/* mounts.c */
+extern const struct step step_save_volumes;
+
 /* update.c */
 extern const struct step step_update;

@@ -3,6 +3,7 @@
 #include "release_config.h"
 #include "releases.h"
 #include "scheduler.h"
+#include "steps/mounts.h"
 #include "steps/steps.h"
 
 #include <string.h>
@@ -35,6 +36,12 @@ static int create_on_node(struct operation *operation, struct error *err)
         request.boot_disk = !operation->saved_is_restorable;
     }
 
+    struct mounts mounts;
+    if (mounts_to_start(operation, &mounts, err) < 0)
+        return error_failure(err->code);
+    mounts_put_in(&request, &mounts);
+    request.serves_volume = operation->is_helper;
+
     AUTO_MESSAGE Node__Sandbox *made = NULL;
     int result = rpc_call(scheduler.vm_manager, "Create", &request, &made,
                           deadline_in(NODE_TIMEOUT_MS), err);
@@ -52,10 +59,11 @@ static int launch(struct operation *operation, struct error *err)
         return release_missing(operation->template, operation->template_has_releases, err);
 
     int result = create_on_node(operation, err);
-    if (result != ERR_NOT_FOUND || !operation->saved_id ||
+    if (result != ERR_NOT_FOUND || !(operation->saved_id || operation->mounts) ||
         !text_equal(err->reason, "snapshot_not_local"))
         return result;
-    return saved_fetch(operation, operation->saved_id, err) ?: create_on_node(operation, err);
+    result = operation->saved_id ? saved_fetch(operation, operation->saved_id, err) : 0;
+    return result ?: mounts_fetch(operation, err) ?: create_on_node(operation, err);
 }
 
 static int record_size(struct db *transaction, const struct operation *operation, struct error *err)
@@ -70,23 +78,26 @@ static int record_size(struct db *transaction, const struct operation *operation
 
 static int delete_sandbox(struct operation *operation, struct error *err)
 {
-    return operation->node_id
-               ? step_delete_on_node(operation->sandbox_id, operation->generation, err)
-               : 0;
+    if (!operation->node_id)
+        return 0;
+    return mounts_save_writable(operation, true, err)
+               ?: step_delete_on_node(operation->sandbox_id, operation->generation, err);
 }
 
 /* The node has also finished any capture that an operation left behind when it gave way. */
 static int let_go(struct db *transaction, const struct operation *operation, struct error *err)
 {
-    return execute(transaction,
-                   "WITH dropped AS (DELETE FROM snapshots WHERE sandbox_id = $1"
-                   "    AND (kind <> 'manual' OR state = 'failed')),"
-                   "  abandoned AS (UPDATE captures SET held_until = NULL WHERE state = 'purging'"
-                   "    AND id IN (SELECT id FROM operations WHERE sandbox_id = $1)) "
-                   "UPDATE sandboxes SET capture_id = NULL, fallback_capture_id = NULL,"
-                   "  snapshot_schedule = NULL, snapshot_due_at = NULL, parked_from = NULL "
-                   "WHERE id = $1",
-                   DB_ARGS(operation->sandbox_id), err);
+    return mounts_record(transaction, operation, err)
+               ?: execute(transaction,
+                          "WITH dropped AS (DELETE FROM snapshots WHERE sandbox_id = $1"
+                          "    AND (kind <> 'manual' OR state = 'failed')),"
+                          "  abandoned AS (UPDATE captures SET held_until = NULL WHERE state = "
+                          "'purging'"
+                          "    AND id IN (SELECT id FROM operations WHERE sandbox_id = $1)) "
+                          "UPDATE sandboxes SET capture_id = NULL, fallback_capture_id = NULL,"
+                          "  snapshot_schedule = NULL, snapshot_due_at = NULL, parked_from = NULL "
+                          "WHERE id = $1",
+                          DB_ARGS(operation->sandbox_id), err);
 }
 
 static int pause_vm(struct operation *operation, struct error *err)

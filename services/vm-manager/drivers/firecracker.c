@@ -2,7 +2,6 @@
  * VMM's root directory.
  *
  * A snapshot restores only into the same devices: raise the revision with any change to them. */
-#include "base/text.h"
 #include "drivers/boot_args.h"
 #include "drivers/firecracker_api.h"
 #include "drivers/vmm.h"
@@ -17,7 +16,9 @@
 #define ENTROPY_BYTES_PER_S KIB(100)
 
 /* A drive's id is also the name of its file. */
-static const char *const drives[] = {"disk", VOLUME_WRITABLE, VOLUME_READ_ONLY};
+static const char *const drives[] = {"disk", DRIVE_NAME_LIST, NULL};
+static const char *const early_drives[] = {"disk", EARLY_DRIVE_WRITABLE, EARLY_DRIVE_READ_ONLY,
+                                           NULL};
 
 static const struct {
     const char *id, *tap, *mac;
@@ -55,14 +56,16 @@ static json_t *bucket(uint64_t per_s)
 }
 
 /* After every start, since a snapshot brings along the limits of its day. */
-static int set_rate_limits(const struct firecracker_api *api, struct error *err)
+static int set_rate_limits(const struct vm *vm, const struct firecracker_api *api,
+                           struct error *err)
 {
     int result = 0;
-    for (size_t i = 0; i < ARRAY_LEN(drives) && result == 0; i++) {
-        AUTO_FREE char *path = xasprintf("/drives/%s", drives[i]);
+    for (const char *const *id = vm_has_drives(vm) ? drives : early_drives; *id && result == 0;
+         id++) {
+        AUTO_FREE char *path = xasprintf("/drives/%s", *id);
         result = firecracker_api_call(
             api, "PATCH", path,
-            json_pack("{s:s, s:{s:o, s:o}}", "drive_id", drives[i], "rate_limiter", "bandwidth",
+            json_pack("{s:s, s:{s:o, s:o}}", "drive_id", *id, "rate_limiter", "bandwidth",
                       bucket(MIB(settings.disk_mib_per_s)), "ops", bucket(settings.disk_ops_per_s)),
             err);
     }
@@ -79,19 +82,18 @@ static int set_rate_limits(const struct firecracker_api *api, struct error *err)
     return result;
 }
 
-/* The guest sees its drives in this order, as vda, vdb and vdc. None is marked as the root, which
+/* The guest sees its drives in this order, from vda on. None is marked as the root, which
  * the agent mounts. Without Writeback a drive would ignore the guest's flushes. */
 static int add_drives(const struct firecracker_api *api, struct error *err)
 {
     int result = 0;
-    for (size_t i = 0; i < ARRAY_LEN(drives) && result == 0; i++) {
+    for (size_t i = 0; drives[i] && result == 0; i++) {
         AUTO_FREE char *path = xasprintf("/drives/%s", drives[i]);
-        result = firecracker_api_call(
-            api, "PUT", path,
-            json_pack("{s:s, s:s, s:b, s:b, s:s}", "drive_id", drives[i], "path_on_host", drives[i],
-                      "is_root_device", false, "is_read_only",
-                      text_equal(drives[i], VOLUME_READ_ONLY), "cache_type", "Writeback"),
-            err);
+        result = firecracker_api_call(api, "PUT", path,
+                                      json_pack("{s:s, s:s, s:b, s:b, s:s}", "drive_id", drives[i],
+                                                "path_on_host", drives[i], "is_root_device", false,
+                                                "is_read_only", false, "cache_type", "Writeback"),
+                                      err);
     }
     return result;
 }
@@ -141,7 +143,7 @@ static int firecracker_boot(struct vm *vm, int64_t deadline, struct error *err)
             err) < 0 ||
         put(&api, "/actions", json_pack("{s:s}", "action_type", "InstanceStart"), err) < 0)
         return error_failure(err->code);
-    return set_rate_limits(&api, err);
+    return set_rate_limits(vm, &api, err);
 }
 
 static int firecracker_restore(struct vm *vm, int64_t deadline, struct error *err)
@@ -154,7 +156,7 @@ static int firecracker_restore(struct vm *vm, int64_t deadline, struct error *er
                       vm->identity.tracks_dirty_pages, "resume_vm", true),
             err) < 0)
         return error_failure(err->code);
-    return set_rate_limits(&api, err);
+    return set_rate_limits(vm, &api, err);
 }
 
 static int firecracker_pause(struct vm *vm, int64_t deadline, struct error *err)
@@ -177,9 +179,11 @@ static int firecracker_capture(struct vm *vm, bool full, int64_t deadline, struc
                 deadline, err);
 }
 
-static int firecracker_swap_drive(struct vm *vm, const char *name, int64_t deadline,
-                                  struct error *err)
+/* Given a path, Firecracker opens it anew, measures it and interrupts the guest. */
+static int firecracker_grow_drive(struct vm *vm, uint32_t drive, UNUSED uint32_t size_mib,
+                                  int64_t deadline, struct error *err)
 {
+    const char *name = drives[1 + drive];
     AUTO_FREE char *path = xasprintf("/drives/%s", name);
     return call(vm, "PATCH", path, json_pack("{s:s, s:s}", "drive_id", name, "path_on_host", name),
                 deadline, err);
@@ -188,12 +192,12 @@ static int firecracker_swap_drive(struct vm *vm, const char *name, int64_t deadl
 const struct vmm_driver firecracker_driver = {
     .kind = VMM_FIRECRACKER,
     .runtime = "firecracker",
-    .revision = 1,
+    .revision = 2,
     .full_capture_writes_all = true,
     .boot = firecracker_boot,
     .restore = firecracker_restore,
     .pause = firecracker_pause,
     .resume = firecracker_resume,
     .capture = firecracker_capture,
-    .swap_drive = firecracker_swap_drive,
+    .grow_drive = firecracker_grow_drive,
 };

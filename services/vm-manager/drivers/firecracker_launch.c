@@ -128,7 +128,6 @@ static int firecracker_version(struct helper_version *ret, struct error *err)
     return check_host(err) ?: keep(ret, err);
 }
 
-/* A drive cannot be added to a running VM, but its file can be swapped. */
 static int make_placeholder(const struct helper_vm *vm, const char *name, mode_t mode,
                             struct error *err)
 {
@@ -145,8 +144,8 @@ static int make_placeholder(const struct helper_vm *vm, const char *name, mode_t
 static int firecracker_exec(const struct helper_launch *launch, struct error *err)
 {
     const struct helper_vm *vm = &launch->vm;
-    if (make_placeholder(vm, VOLUME_WRITABLE, 0600, err) < 0 ||
-        make_placeholder(vm, VOLUME_READ_ONLY, 0400, err) < 0)
+    if (!launch->has_drives && (make_placeholder(vm, EARLY_DRIVE_WRITABLE, 0600, err) < 0 ||
+                                make_placeholder(vm, EARLY_DRIVE_READ_ONLY, 0400, err) < 0))
         return error_failure(err->code);
     if (setgroups(0, NULL) < 0)
         return error_errno(err, errno, "drop groups");

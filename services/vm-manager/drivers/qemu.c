@@ -58,10 +58,19 @@ static int qemu_capture(struct vm *vm, bool full, int64_t deadline, struct error
                           deadline, err);
 }
 
+static int qemu_grow_drive(struct vm *vm, uint32_t drive, uint32_t size_mib, int64_t deadline,
+                           struct error *err)
+{
+    static const char *const names[] = {DRIVE_NAME_LIST};
+    AUTO_FREE char *arguments =
+        xasprintf("{\"device\":\"%s\",\"size\":%zu}", names[drive], MIB(size_mib));
+    return execute(vm, "block_resize", arguments, deadline, err);
+}
+
 const struct vmm_driver qemu_driver = {
     .kind = VMM_QEMU,
     .runtime = "qemu-emulated",
-    .revision = 1,
+    .revision = 2,
     .needs_writable_mapping = true,
     /* QEMU boots by itself; an answer to "cont" shows that it has. */
     .boot = qemu_resume,
@@ -69,4 +78,5 @@ const struct vmm_driver qemu_driver = {
     .pause = qemu_pause,
     .resume = qemu_resume,
     .capture = qemu_capture,
+    .grow_drive = qemu_grow_drive,
 };

@@ -87,6 +87,37 @@ static int enter_jail(const struct helper_vm *vm, struct error *err)
     return 0;
 }
 
+static char *drive_options(const char *name)
+{
+    return xasprintf("id=%s,if=none,format=raw,file=%s,file.locking=off,discard=unmap,"
+                     "werror=report,throttling.bps-total=%zu,throttling.iops-total=%" PRId64,
+                     name, name, MIB(settings.disk_mib_per_s), settings.disk_ops_per_s);
+}
+
+/* They come last, so that the other devices are where they were before there were drives. */
+static int exec_with_drives(const char *const *argv, struct error *err)
+{
+    static const char *const names[] = {DRIVE_NAME_LIST};
+    size_t count = 0;
+    while (argv[count])
+        count++;
+    AUTO_FREE const char **all = xcalloc(count + 4 * ARRAY_LEN(names) + 1, sizeof(*all));
+    memcpy(all, argv, count * sizeof(*all));
+    char *options[ARRAY_LEN(names)][2];
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        all[count++] = "-drive";
+        all[count++] = options[i][0] = drive_options(names[i]);
+        all[count++] = "-device";
+        all[count++] = options[i][1] = xasprintf("virtio-blk-device,drive=%s", names[i]);
+    }
+    int result = launch_exec(all, err);
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        free(options[i][0]);
+        free(options[i][1]);
+    }
+    return result;
+}
+
 static int qemu_exec(const struct helper_launch *launch, struct error *err)
 {
     const struct helper_vm *vm = &launch->vm;
@@ -108,10 +139,7 @@ static int qemu_exec(const struct helper_launch *launch, struct error *err)
     AUTO_FREE char *vcpus = xasprintf("%u", launch->vcpus);
     AUTO_FREE char *boot_args = xasprintf(BOOT_ARGS " reboot=t " EMULATION_BOOT_ARGS " %s",
                                           launch->tsc_khz, settings.guest_boot_args);
-    AUTO_FREE char *drive = xasprintf(
-        "id=disk,if=none,format=raw,file=disk,file.locking=off,discard=unmap,werror=report,"
-        "throttling.bps-total=%zu,throttling.iops-total=%" PRId64,
-        MIB(settings.disk_mib_per_s), settings.disk_ops_per_s);
+    AUTO_FREE char *drive = drive_options("disk");
 
     // NOLINTBEGIN(bugprone-suspicious-missing-comma): values are joined to their options
     /* clang-format off */
@@ -135,7 +163,7 @@ static int qemu_exec(const struct helper_launch *launch, struct error *err)
     };
     /* clang-format on */
     // NOLINTEND(bugprone-suspicious-missing-comma)
-    return launch_exec(argv, err);
+    return launch->has_drives ? exec_with_drives(argv, err) : launch_exec(argv, err);
 }
 
 const struct launcher qemu_launcher = {

@@ -12,7 +12,8 @@ struct vm;
 struct vmm_driver {
     enum vmm_kind kind;
     const char *runtime; /* as sandboxes report it */
-    /* Part of a base snapshot's key. Rises when the virtual machine's devices or boot change. */
+    /* Part of a base snapshot's key. Rises when the virtual machine's devices or boot change.
+     * Snapshots of every earlier revision can still be restored. */
     unsigned revision;
     /* The VMM opens a memory file for writing, even to map it privately. */
     bool needs_writable_mapping;
@@ -30,9 +31,9 @@ struct vmm_driver {
      * rely on the previous capture having succeeded. */
     int (*capture)(struct vm *vm, bool full, int64_t deadline, struct error *err);
 
-    /* Has a running VM open anew the file of a placeholder drive, VOLUME_WRITABLE or
-     * VOLUME_READ_ONLY, once another has taken its name in the jail. NULL if it has none. */
-    int (*swap_drive)(struct vm *vm, const char *name, int64_t deadline, struct error *err);
+    /* Tells a running VM that the file of an empty drive has been filled, to this size. */
+    int (*grow_drive)(struct vm *vm, uint32_t drive, uint32_t size_mib, int64_t deadline,
+                      struct error *err);
 };
 
 extern const struct vmm_driver firecracker_driver, qemu_driver;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/id.h"
+#include "guest/drives.h"
 
 #include <stdint.h>
 
@@ -28,21 +29,25 @@ enum jail_file {
     JAIL_DISK,
     JAIL_MEMORY,
     JAIL_STATE,
-    JAIL_OWN_FILES, /* those above belong to the VM; those below are shared */
+    JAIL_FIRST_DRIVE,
+    /* Those above belong to the VM; those below are shared. */
+    JAIL_OWN_FILES = JAIL_FIRST_DRIVE + DRIVE_COUNT,
     JAIL_KERNEL = JAIL_OWN_FILES,
     JAIL_INITRAMFS,
     JAIL_MAPPED_MEMORY,
     JAIL_FILE_COUNT,
 };
 
-#define JAIL_FILE_NAMES                                                   \
-    {                                                                     \
-        "disk", "memory", "state", "kernel", "initramfs", "mapped-memory" \
+#define JAIL_FILE_NAMES                                                                    \
+    {                                                                                      \
+        "disk", "memory", "state", DRIVE_NAME_LIST, "kernel", "initramfs", "mapped-memory" \
     }
 #define JAIL_SOCKET_NAME "vmm.sock"
-/* Placeholder drives, for a VMM that can swap them. */
-#define VOLUME_WRITABLE "volume_rw"
-#define VOLUME_READ_ONLY "volume_ro"
+/* Machines of this revision, under either VMM, are the first to have drives for volumes. */
+#define REVISION_WITH_DRIVES 2
+/* What a Firecracker snapshot from before it has instead. They were never used. */
+#define EARLY_DRIVE_WRITABLE "volume_rw"
+#define EARLY_DRIVE_READ_ONLY "volume_ro"
 
 enum helper_request {
     /* helper_vmm -> helper_version. Fails if the VMM is missing or unfit. */
@@ -100,6 +105,7 @@ struct helper_launch {
     struct helper_vm vm;
     uint32_t vcpus, memory_mib;
     uint32_t restore; /* else boot */
+    uint32_t has_drives;
     uint32_t tsc_khz;
     struct helper_version version; /* the current one, or one that is kept */
 };

@@ -34,6 +34,17 @@ static const char record_2[] =
     "\"capture_unfinished\":true,\"failure\":\"\",\"paused\":true,\"unsettled\":true,"
     "\"unbound\":false,\"unfinished_snapshot\":\"next\",\"origin\":\"last\"}}";
 
+static const char record_3[] =
+    "{\"version\":3,\"generation\":3,\"deleted\":false,"
+    "\"vm\":{\"id\":\"01a2ac58-ebd4-777d-9533-2bfb1ce6f821\","
+    "\"runtime\":\"firecracker\",\"vmm_version\":\"Firecracker v1.16.1\",\"boot_digest\":\"ab\","
+    "\"slot\":7,\"epoch\":2,\"template_digest\":"
+    "\"0134aefa576eb5d3fac58b397b55ba004e61dd9db0469e0eaa7f263c26c69662\",\"vcpus\":2,"
+    "\"memory_mib\":512,\"disk_mib\":8192,\"tracks_dirty_pages\":true,"
+    "\"capture_unfinished\":true,\"failure\":\"\",\"paused\":true,\"unsettled\":true,"
+    "\"unbound\":false,\"unfinished_snapshot\":\"next\",\"origin\":\"last\","
+    "\"machine_revision\":2}}";
+
 static int parse(const char *text, struct record *record)
 {
     return record_parse(text, strlen(text), record, &err);
@@ -55,13 +66,15 @@ static void records_keep_their_format(UNUSED void **state)
     assert_int_equal(parse(record_2, &record), 0);
     assert_true(record.state.paused && record.state.unsettled && !record.state.unbound);
     assert_string_equal(record.state.unfinished_snapshot, "next");
+    assert_int_equal(record.vm.machine_revision, 1);
+    assert_int_equal(parse(record_3, &record), 0);
     AUTO_FREE char *text = record_format(&record);
-    assert_string_equal(text, record_2);
+    assert_string_equal(text, record_3);
 
     assert_int_equal(parse("{\"version\":2,\"generation\":4,\"deleted\":false}", &record), 0);
     assert_true(!record.state.deleted && !record.has_vm);
     assert_int_equal(parse("{\"version\":2,\"generation\":4}", &record), ERR_INVALID);
-    assert_int_equal(parse("{\"version\":3}", &record), ERR_UNSUPPORTED);
+    assert_int_equal(parse("{\"version\":4}", &record), ERR_UNSUPPORTED);
     assert_int_equal(parse("{\"version\":1,\"generation\":4,\"vm\":{}}", &record), ERR_INVALID);
 }
 

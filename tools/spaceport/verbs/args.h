@@ -9,6 +9,7 @@
 #include "verbs/table/templates.h"
 #include "verbs/table/tenancy.h"
 #include "verbs/table/terminals.h"
+#include "verbs/table/volumes.h"
 #include "verbs/table/watches.h"
 
 /* X(id, long name, short name or 0, the value's name or NULL, help) */
@@ -66,6 +67,7 @@
     TEMPLATES_OPTIONS(X)                                                                          \
     TENANCY_OPTIONS(X)                                                                            \
     TERMINALS_OPTIONS(X)                                                                          \
+    VOLUMES_OPTIONS(X)                                                                            \
     WATCHES_OPTIONS(X)                                                                            \
     X(QUIET, "quiet", 'q', NULL, "print only the ids")                                            \
     X(JSON, "json", 0, NULL, "print JSON")                                                        \

@@ -11,6 +11,7 @@
 #include "verbs/copy_remote.h"
 #include "verbs/copy_unpack.h"
 #include "verbs/signals.h"
+#include "verbs/volumes.h"
 #include "json/json.h"
 
 #include <errno.h>
@@ -27,7 +28,8 @@ struct copy {
     struct client *client;
     const struct args *args;
     struct copy_path from, to;
-    char *sandbox; /* its path in the API */
+    char *sandbox;  /* its path in the API */
+    bool is_volume; /* which then takes the sandbox's place */
     struct meter meter;
 };
 
@@ -199,6 +201,8 @@ static int copy_in(struct copy *copy, struct error *err)
 
 static int check_operands(const struct copy *copy, struct error *err)
 {
+    if (copy->is_volume && !copy->from.sandbox == !copy->to.sandbox)
+        return error_set(err, ERR_INVALID, "just one of the two paths must be VOLUME:PATH");
     if (copy->from.sandbox && copy->to.sandbox)
         return error_set(err, ERR_INVALID,
                          "to copy between sandboxes, pipe `spaceport cp A:PATH -` into "
@@ -217,7 +221,9 @@ static int run_copy(struct copy *copy, struct error *err)
 {
     if (check_operands(copy, err) < 0)
         return error_failure(err->code);
-    copy->sandbox = sandbox_path(copy->client, copy->from.sandbox ?: copy->to.sandbox, "", err);
+    const char *word = copy->from.sandbox ?: copy->to.sandbox;
+    copy->sandbox = copy->is_volume ? volume_path(copy->client, word, err)
+                                    : sandbox_path(copy->client, word, "", err);
     /* Only an unpacking has anything to clear away. Any other copy may die on the spot. */
     if (!copy->sandbox ||
         (copy->from.sandbox && !is_stdio(&copy->to) && signals_catch(copy->client, err) < 0))
@@ -231,13 +237,24 @@ static int run_copy(struct copy *copy, struct error *err)
     return 0;
 }
 
-int verb_cp(struct client *client, const struct args *args, struct error *err)
+static int copy_files(struct client *client, const struct args *args, bool is_volume,
+                      struct error *err)
 {
     struct copy copy = {client, args, copy_path_parse(args->operands.items[0]),
-                        .to = copy_path_parse(args->operands.items[1])};
+                        .to = copy_path_parse(args->operands.items[1]), .is_volume = is_volume};
     int result = run_copy(&copy, err);
     copy_path_free(&copy.from);
     copy_path_free(&copy.to);
     free(copy.sandbox);
     return result;
+}
+
+int verb_cp(struct client *client, const struct args *args, struct error *err)
+{
+    return copy_files(client, args, false, err);
+}
+
+int verb_volume_cp(struct client *client, const struct args *args, struct error *err)
+{
+    return copy_files(client, args, true, err);
 }

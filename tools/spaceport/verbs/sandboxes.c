@@ -8,6 +8,7 @@
 #include "verbs/request.h"
 #include "verbs/signals.h"
 #include "verbs/units.h"
+#include "verbs/volumes.h"
 #include "json/json.h"
 
 #include <string.h>
@@ -38,7 +39,7 @@ static int send_create(struct client *client, const struct args *args, json_t **
     AUTO_JSON json_t *body = NULL;
     AUTO_JSON json_t *policy = NULL;
     AUTO_BUF struct buf profiles = {0};
-    if (request_sandbox(args, &body, err) < 0 ||
+    if (request_sandbox(args, &body, err) < 0 || volume_add_mounts(client, args, body, err) < 0 ||
         network_make_policy(args, NULL, &policy, err) < 0 ||
         network_add_secrets(client, NULL, args, policy, err) < 0 ||
         network_list_profiles(args, &profiles, err) < 0)

@@ -14,7 +14,7 @@ static verb_fn verb_settings, verb_version;
      TAKES(POLICY) | TAKES(SECRET))
 #define SANDBOX_OPTIONS                                                                        \
     (CHANGEABLE_OPTIONS | TAKES(NAME) | TAKES(TEMPLATE) | TAKES(FROM_SNAPSHOT) | TAKES(DISK) | \
-     TAKES(PROFILE) | TAKES(NO_PROFILE))
+     TAKES(PROFILE) | TAKES(NO_PROFILE) | TAKES(VOLUME))
 #define COMMAND_OPTIONS (TAKES(ENV) | TAKES(CWD) | TAKES(USER) | TAKES(TIMEOUT))
 #define INPUT_OPTIONS (TAKES(INTERACTIVE) | TAKES(TTY))
 #define LIST_OPTIONS (TAKES(QUIET) | TAKES(JSON))
@@ -229,6 +229,7 @@ const struct verb verbs[] = {
 
 #include "verbs/table/credentials.def"
 #include "verbs/table/tenancy.def"
+#include "verbs/table/volumes.def"
 
     {"up", "Start the platform on this machine", .main = stack_up, .heading = "The platform"},
     {"down", "Stop it", .main = stack_down},
