@@ -7,3 +7,7 @@ space_program(spaceport-scheduler
               LINK space_db space_json space_queue space_service)
 
 space_test(test_state_machine SOURCES tests/test_state_machine.c state_machine.c LINK space_json)
+space_test(test_release_config SOURCES tests/test_release_config.c release_config.c
+           LINK space_json space_protos)
+space_fuzzer(fuzz_release_config SOURCES tests/fuzz_release_config.c release_config.c
+             LINK space_json space_protos)

@@ -31,6 +31,7 @@ foreach(subject collect durable)
                SOURCES tests/test_${subject}.c tests/durable_fixture.c tests/fixture.c
                LINK store_durable)
 endforeach()
+space_test(test_store_digest SOURCES tests/test_digest.c LINK store_durable)
 space_test(test_store_s3_reply SOURCES tests/test_s3_reply.c LINK store_durable)
 if(SPACE_TESTS)
     set_tests_properties(test_store_drives test_store_import test_store_vms test_store_collect test_store_durable

@@ -109,3 +109,9 @@ def test_the_memory_of_open_streams_is_measured():
     kinds = bench("streams", 100)["streams"]["kinds"]
     assert kinds
     assert all(kind["kib_each"]["api"] > 0 for kind in kinds.values())
+
+
+def test_a_large_template_is_compared_with_seed():
+    figures = bench("templates", 1)["templates"]
+    [large], [seed] = (figures["samples_ms"][name] for name in ("large", "seed"))
+    assert figures["ratios"]["large"]["p50"] == pytest.approx(large / seed)

@@ -27,6 +27,7 @@ from benchmarks import (
     lifecycle,
     rounds,
     streams,
+    templates,
     transfer,
     volumes,
 )
@@ -50,6 +51,7 @@ SECTIONS: dict[str, Section] = {
     "rounds": rounds,
     "capture": capture,
     "volumes": volumes,
+    "templates": templates,
     "gateway": gateway,
     "injection": injection,
     "transfer": transfer,

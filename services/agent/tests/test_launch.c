@@ -1,5 +1,7 @@
 #include "launch.h"
 
+#include "defaults.h"
+
 #include "base/buf.h"
 
 #include <setjmp.h>
@@ -65,12 +67,39 @@ static void malformed_commands_are_refused(UNUSED void **state)
     assert_int_equal(prepare("sh", (char *[]){"", "1", NULL}, &launch), ERR_INVALID);
 }
 
+static void the_template_sets_what_the_command_does_not(UNUSED void **state)
+{
+    struct error err;
+    Guest__Variable path = GUEST__VARIABLE__INIT, other = GUEST__VARIABLE__INIT;
+    path.name = "PATH";
+    path.value = "/opt";
+    other.name = other.value = "A";
+    Guest__Defaults defaults = GUEST__DEFAULTS__INIT;
+    defaults.user = "someone";
+    defaults.workdir = "relative";
+    defaults.env = (Guest__Variable *[]){&path, &other};
+    defaults.n_env = 2;
+    assert_int_equal(defaults_set(&defaults, &err), ERR_INVALID);
+    defaults.workdir = "/work";
+    assert_int_equal(defaults_set(&defaults, &err), 0);
+    assert_string_equal(defaults_user(""), "someone");
+
+    AUTO(launch_free) struct launch launch = {0};
+    assert_int_equal(prepare("sh", (char *[]){"A", "2", NULL}, &launch), 0);
+    assert_string_equal(launch.account.name, "root");
+    assert_string_equal(launch.cwd, "/work");
+    assert_joined(launch.programs, "/opt/sh ");
+    assert_joined(launch.env + 6, "A=2 ");
+    defaults_forget();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_later_variable_wins),
         cmocka_unit_test(the_commands_own_path_is_searched),
         cmocka_unit_test(a_name_with_a_slash_is_not_searched_for),
+        cmocka_unit_test(the_template_sets_what_the_command_does_not),
         cmocka_unit_test(malformed_commands_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

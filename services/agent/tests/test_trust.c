@@ -150,6 +150,17 @@ static void one_broken_store_does_not_stop_the_others(UNUSED void **state)
     expect_file(BUNDLE, new_ca, "");
 }
 
+static void a_templates_own_bundle_follows_a_rotation(UNUSED void **state)
+{
+    write_file("opt", "own.pem", public_ca);
+    assert_int_equal(trust_stores_extend("/opt/own.pem", old_ca, &err), 0);
+    assert_int_equal(trust_stores_install(old_ca, &err), 0);
+    assert_int_equal(trust_stores_extend("/opt/own.pem", new_ca, &err), 0);
+    expect_file("opt/own.pem", public_ca, new_ca);
+    assert_int_equal(trust_stores_extend("/opt/missing.pem", new_ca, &err), 0);
+    assert_int_equal(access("opt/missing.pem", F_OK), -1);
+}
+
 int main(void)
 {
 #define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, enter_root, remove_root)
@@ -159,6 +170,7 @@ int main(void)
         IN_ROOT(a_repeat_writes_nothing),
         IN_ROOT(a_bundle_elsewhere_is_found_through_its_link),
         IN_ROOT(the_java_store_is_pkcs12_with_the_whole_bundle),
+        IN_ROOT(a_templates_own_bundle_follows_a_rotation),
         IN_ROOT(one_broken_store_does_not_stop_the_others),
     };
     public_ca = make_pem();
