@@ -15,7 +15,7 @@
 /* X(id, long name, short name or 0, the value's name or NULL, help) */
 #define OPTIONS(X)                                                                                \
     X(NAME, "name", 0, "NAME", "a name to refer to the sandbox by")                               \
-    X(TEMPLATE, "template", 0, "NAME", "the root filesystem (default: seed)")                     \
+    X(TEMPLATE, "template", 0, "NAME[:TAG]", "the root filesystem (default: seed)")               \
     X(FROM_SNAPSHOT, "from-snapshot", 0, "SNAPSHOT", "begin with a snapshot's memory and disk")   \
     X(CPUS, "cpus", 0, "N", "the number of vCPUs")                                                \
     X(MEMORY, "memory", 'm', "SIZE", "the memory, such as 512M or 2G")                            \
@@ -36,8 +36,8 @@
     X(PROFILE, "profile", 0, "NAME", "add one of the operator's egress profiles; repeatable")     \
     X(NO_PROFILE, "no-profile", 0, "NAME", "leave out a default profile; repeatable")             \
     X(ENV, "env", 'e', "KEY[=VALUE]", "set a variable, or pass on one of yours; repeatable")      \
-    X(CWD, "cwd", 'w', "DIR", "the working directory (default: the user's home)")                 \
-    X(USER, "user", 'u', "NAME", "the guest account (default: user)")                             \
+    X(CWD, "cwd", 'w', "DIR", "the working directory (default: the template's)")                  \
+    X(USER, "user", 'u', "NAME", "the guest account (default: the template's)")                   \
     X(TIMEOUT, "timeout", 0, "TIME", "kill the command after 30s, 5m, ...; exits with 124")       \
     X(KEEP, "keep", 0, NULL, "keep the sandbox afterwards")                                       \
     X(RM, "rm", 0, NULL, "delete the sandbox afterwards, which is the default")                   \
