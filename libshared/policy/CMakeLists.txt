@@ -1,6 +1,6 @@
 space_library(space_policy
-              SOURCES credential.c credential_text.c document.c host.c index.c path.c platform.c
-                      policy.c rule.c
+              SOURCES credential.c credential_text.c document.c endpoint.c host.c index.c path.c
+                      platform.c policy.c rule.c
               LINK space_json space_settings)
 
 space_test(test_credential SOURCES tests/test_credential.c LINK space_policy)

@@ -1,4 +1,4 @@
-/* Giving up privilege. Private to this library. */
+/* Giving up privilege. A service gets it from service_main(). */
 #pragma once
 
 #include "base/error.h"

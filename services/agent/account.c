@@ -22,6 +22,7 @@ enum {
 };
 
 enum {
+    GROUP_NAME,
     GROUP_GID = 2,
     GROUP_MEMBERS,
     GROUP_FIELDS
@@ -88,13 +89,52 @@ static void find_groups(char *group, struct account *account)
     }
 }
 
+static bool find_group(char *group, const char *name, gid_t *ret)
+{
+    uint64_t gid = 0;
+    bool found = text_to_u64(name, ID_MAX, &gid);
+    for (char *line; !found && (line = strsep(&group, "\n"));) {
+        char *fields[GROUP_FIELDS];
+        found = split(line, fields, GROUP_FIELDS) && text_equal(fields[GROUP_NAME], name) &&
+                text_to_u64(fields[GROUP_GID], ID_MAX, &gid);
+    }
+    *ret = (gid_t)gid;
+    return found || text_equal(name, "root");
+}
+
+/* As in a container, a uid needs no account, and then has root's group. */
+static bool make_up_user(const char *name, struct account *ret)
+{
+    uint64_t uid;
+    if (!text_to_u64(name, ID_MAX, &uid))
+        return false;
+    *ret = (struct account){.name = xstrdup(name),
+                            .home = xstrdup("/"),
+                            .shell = xstrdup("/bin/sh"),
+                            .uid = (uid_t)uid,
+                            .group_count = 1};
+    return true;
+}
+
 int account_parse(char *passwd, char *group, const char *name, struct account *ret,
                   struct error *err)
 {
+    AUTO_FREE char *copy = xstrdup(name);
+    char *group_name = copy;
+    const char *user = strsep(&group_name, ":");
+    bool has_group = group_name && *group_name;
+    gid_t gid = 0;
+    if (has_group && !find_group(group, group_name, &gid))
+        return error_set(err, ERR_INVALID, "no group \"%s\" in the sandbox's /etc/group",
+                         group_name);
+
     char root[] = "root:x:0:0::/root:/bin/sh";
-    if (!find_user(passwd, name, ret) && !find_user(root, name, ret))
-        return error_set(err, ERR_INVALID, "no user \"%s\" in the sandbox's /etc/passwd", name);
-    find_groups(group, ret);
+    if (!find_user(passwd, user, ret) && !find_user(root, user, ret) && !make_up_user(user, ret))
+        return error_set(err, ERR_INVALID, "no user \"%s\" in the sandbox's /etc/passwd", user);
+    if (has_group)
+        ret->groups[0] = gid;
+    else
+        find_groups(group, ret);
     return 0;
 }
 

@@ -14,8 +14,9 @@ struct account {
     size_t group_count;
 };
 
-/* `name` may also be a uid. Fails with ERR_INVALID for an unknown user. There is always a
- * "root". */
+/* `name` is USER or USER:GROUP, as in a Dockerfile: each is a name, or any number, and a group that
+ * is given is the only one. Fails with ERR_INVALID for an unknown name. There is always a "root".
+ */
 int account_find(const char *name, struct account *ret, struct error *err);
 
 /* The same from the files' texts, which are cut up and may be NULL. Skips malformed lines. */

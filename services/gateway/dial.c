@@ -5,12 +5,12 @@
 #include "base/text.h"
 #include "loop/io.h"
 #include "metrics/metrics.h"
+#include "policy/endpoint.h"
 #include "settings/settings.h"
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <string.h>
 
 #define CONNECT_TIMEOUT_MS 15000
 /* For an address that has others behind it. */
@@ -19,60 +19,6 @@
 
 METRIC_HISTOGRAM(dial_time, "space_egress_dial_seconds", "Connections to origins, with the lookup.",
                  "result");
-
-struct endpoint {
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    };
-    socklen_t length;
-};
-
-static struct endpoint endpoint_of(const struct ip *ip, uint16_t port)
-{
-    struct endpoint endpoint = {0};
-    if (ip_is_v4(ip)) {
-        endpoint.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
-        memcpy(&endpoint.v4.sin_addr, ip->bytes + 12, 4);
-        endpoint.length = sizeof(endpoint.v4);
-    } else {
-        endpoint.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
-        memcpy(&endpoint.v6.sin6_addr, ip->bytes, 16);
-        endpoint.length = sizeof(endpoint.v6);
-    }
-    return endpoint;
-}
-
-/* Asks the kernel each time, since addresses come and go. No packet is sent. In doubt, it is.
- *
- * Only a local address can be bound, unless ip_nonlocal_bind is set. Even then, IPv4 connects only
- * from a local one, and IPv6 picks the destination as the source only if that is local. */
-static bool is_local(const struct ip *ip)
-{
-    struct endpoint source = endpoint_of(ip, 0), target = endpoint_of(ip, 9);
-    AUTO_CLOSE int fd = socket(source.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return errno != EAFNOSUPPORT;
-    if (bind(fd, &source.any, source.length) < 0)
-        return errno != EADDRNOTAVAIL;
-    if (ip_is_v4(ip))
-        return connect(fd, &target.any, target.length) == 0 ||
-               (errno != ENETUNREACH && errno != EINVAL);
-
-    AUTO_CLOSE int unbound = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (connect(unbound, &target.any, target.length) < 0)
-        return errno != ENETUNREACH;
-    return getsockname(unbound, &source.any, &source.length) < 0 ||
-           memcmp(&source.v6.sin6_addr, ip->bytes, 16) == 0;
-}
-
-/* A NAT64 or 6to4 router would bring a connection to the IPv4 address inside. */
-static bool is_the_nodes_own(const struct ip *ip)
-{
-    struct ip inner = ip_unwrap(ip);
-    return is_local(ip) || (!ip_is_v4(ip) && ip_is_v4(&inner) && is_local(&inner));
-}
 
 static int refuse(struct verdict *refusal, const char *reason, const char *rule, struct error *err)
 {
@@ -107,7 +53,7 @@ static int try_each(const struct dial_request *request, const struct addresses *
         const struct ip *ip = &addresses->at[i];
         struct verdict verdict;
         request->check(request->arg, ip, &verdict);
-        if (verdict.allowed && !is_the_nodes_own(ip)) {
+        if (verdict.allowed && !ip_is_the_nodes_own(ip)) {
             bool is_last = i + 1 == addresses->count;
             result = connect_to(request, ip,
                                 deadline_in(is_last ? CONNECT_TIMEOUT_MS : CONNECT_TRY_MS), err);

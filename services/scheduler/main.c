@@ -1,3 +1,4 @@
+#include "blobs.h"
 #include "captures.h"
 #include "chore.h"
 #include "node_link.h"
@@ -32,6 +33,7 @@ static int run(struct error *err)
         rpc_channel_open(settings.vm_manager_address, &node__vm_manager__descriptor);
     scheduler.store = rpc_channel_open(settings.store_address, &store__store__descriptor);
     scheduler.passing_states = transitions_passing_states();
+    blobs_start();
     runner_start();
     captures_start();
     timers_start();
@@ -47,6 +49,7 @@ static int run(struct error *err)
     pools_stop();
     runner_stop();
     free(scheduler.passing_states);
+    blobs_close();
     rpc_channel_close(scheduler.store);
     rpc_channel_close(scheduler.vm_manager);
     queue_close(scheduler.queue);

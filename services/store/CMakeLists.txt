@@ -1,4 +1,5 @@
 pkg_check_modules(libbtrfsutil REQUIRED IMPORTED_TARGET libbtrfsutil)
+pkg_check_modules(ext2fs REQUIRED IMPORTED_TARGET ext2fs com_err)
 
 space_library(store_pool
               SOURCES boot.c census.c files.c images.c lineage.c pool.c record.c sealed.c
@@ -40,3 +41,24 @@ endif()
 space_fuzzer(fuzz_store_record SOURCES tests/fuzz_record.c LINK store_pool)
 space_fuzzer(fuzz_store_manifest SOURCES tests/fuzz_manifest.c LINK store_durable)
 space_fuzzer(fuzz_store_s3_reply SOURCES tests/fuzz_s3_reply.c LINK store_durable)
+
+space_sources(image image/*.c)
+space_library(store_image SOURCES ${image} LINK space_crypto space_json space_protos)
+target_include_directories(store_image PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+
+space_sources(unpack unpack/*.c)
+list(REMOVE_ITEM unpack unpack/main.c)
+space_library(store_unpack SOURCES ${unpack}
+              LINK store_image PkgConfig::ext2fs PkgConfig::libarchive)
+space_program(spaceport-unpack SOURCES unpack/main.c LINK store_unpack space_service)
+
+space_sources(import import/*.c)
+list(REMOVE_ITEM import import/methods.c)
+space_library(store_import SOURCES ${import}
+              LINK store_durable store_image space_policy PkgConfig::libcares)
+target_sources(spaceport-store PRIVATE import/methods.c)
+target_link_libraries(spaceport-store PRIVATE store_import)
+add_dependencies(spaceport-store spaceport-unpack)
+
+space_checks(store unpack/tests LINK store_unpack)
+space_checks(store import/tests LINK store_import)

@@ -1,4 +1,7 @@
-/* The store. It uses root only to take its directories and to open the images. */
+/* The store. It uses root only to take its directories, to open the images and to start the
+ * unpacker, which gives root up too. */
+#include "import/registry.h"
+#include "import/unpacker.h"
 #include "server.h"
 #include "startup.h"
 
@@ -43,7 +46,8 @@ static int prepare(struct error *err)
         return error_wrap(err, "SPACE_POOL_DIR");
     AUTO_FREE char *store_dir = xasprintf("%s/store", settings.pool_dir);
     store_fd = service_own_dir(store_dir, 0700, err);
-    if (store_fd < 0 || open_objects(err) < 0)
+    if (store_fd < 0 || open_objects(err) < 0 || registries_load(err) < 0 ||
+        unpacker_start(err) < 0)
         return err->code;
 
     AUTO_FREE char *beside = fs_beside_program("../guest");
@@ -64,6 +68,8 @@ static int run(struct error *err)
     images_close(take(&images));
     if (result == 0)
         result = server_run(&pool, objects, err);
+    unpacker_stop();
+    registries_unload();
     objects_close(take(&objects));
     pool_close(&pool);
     close_fd(&store_fd);

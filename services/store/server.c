@@ -8,6 +8,7 @@
 #include "digest.h"
 #include "drives.h"
 #include "durable/vault.h"
+#include "import/methods.h"
 #include "snapshots.h"
 #include "templates.h"
 #include "transfers.h"
@@ -359,8 +360,10 @@ int server_run(const struct pool *pool, struct objects *objects, struct error *e
     struct rpc_server *listener = NULL;
     int result = rpc_server_start(settings.store_address, &store__store__descriptor, methods,
                                   &listener, err);
-    if (result == 0)
+    if (result == 0) {
+        import_serve(listener, &server);
         service_wait();
+    }
     rpc_server_stop(listener);
     collector_stop(take(&server.collector));
     cache_stop(take(&server.cache));

@@ -20,6 +20,7 @@ from api_support import (
 )
 from tenancy_support import ADMIN, PASSWORD, audit_log, new_key, new_project, new_user, org_path
 
+UUID = "[0-9a-f]{8}-[0-9a-f-]{27}"
 OPEN = {
     "GET /healthz",
     "GET /readyz",
@@ -149,6 +150,7 @@ def owner(stack):
             "credential_id": credential["credential_reference_id"],
             "preview_id": preview.expect(201)["id"],
             "port": "80",
+            "sha256": tenant.api.request("POST", "/v1/blobs", body=b"a").expect(201)["sha256"],
             "template_name": "seed",
             "tag": "latest",
             "digest": "0" * 64,
@@ -241,7 +243,7 @@ def test_admin_routes_refuse_members_and_keys_and_record_it(stack, routes, owner
 def looks_missing(route, api, ids, own=()):
     """Whether the answer is a 404, and the very one that ids of nothing get."""
     nothing = {
-        name: id if name in own else re.sub("[0-9a-f-]{36}", NO_UUID, id)
+        name: id if name in own else re.sub(UUID, NO_UUID, re.sub("[0-9a-f]{64}", "0" * 64, id))
         for name, id in ids.items()
     }
     for headers in ({}, SSE):

@@ -102,7 +102,7 @@ def test_each_unit_is_its_own_user_without_privilege(stack):
 @pytest.mark.parametrize(
     "caller, reachable",
     [
-        ("api", {"postgres", "redis", "vm-manager", "broker"}),
+        ("api", {"postgres", "redis", "vm-manager", "broker", "store"}),
         ("scheduler", {"postgres", "redis", "vm-manager", "store"}),
         ("vm-manager", {"store", "gateway", "broker"}),
         ("store", set()),

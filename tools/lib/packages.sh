@@ -13,6 +13,7 @@ run_packages=(btrfs-progs curl postgresql qemu-system-x86 redis-server)
 test_packages=(
     clang clang-rt clang-tidy iproute2 libcmocka-dev nftables procps python3-venv runc shellcheck
     git nghttp2-server tmux xfsprogs
+    busybox-static docker-registry skopeo umoci
 )
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }

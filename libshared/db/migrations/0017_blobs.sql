@@ -53,7 +53,7 @@ BEGIN
 END $$;
 
 -- Gives an upload its name. If a blob has that name already, that one stays and is given instead.
-CREATE FUNCTION finish_blob(org uuid, blob uuid, digest text) RETURNS SETOF blobs
+CREATE FUNCTION finish_blob(org uuid, blob uuid, digest text, size bigint) RETURNS SETOF blobs
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('blobs'), hashtext(org::text));
@@ -61,7 +61,7 @@ BEGIN
     IF FOUND THEN
         UPDATE blobs SET org_id = NULL WHERE id = blob AND sha256 IS NULL;
     ELSE
-        RETURN QUERY UPDATE blobs SET sha256 = digest, used_at = now()
+        RETURN QUERY UPDATE blobs SET sha256 = digest, size_bytes = size, used_at = now()
                      WHERE id = blob AND org_id = org RETURNING *;
     END IF;
 END $$;

@@ -36,10 +36,35 @@ static void a_uid_names_its_account(UNUSED void **state)
 {
     const char *passwd = "near:x:70:7::/:\nuser:x:7:8::/:\n";
     AUTO(account_free) struct account account = {0};
-    assert_int_equal(parse(passwd, "", "8", &account), ERR_INVALID);
     assert_int_equal(parse(passwd, "sudo:x:27:user\n", "7", &account), 0);
     assert_string_equal(account.name, "user");
     assert_int_equal(account.group_count, 2);
+}
+
+static void users_are_read_as_in_a_dockerfile(UNUSED void **state)
+{
+    const char *passwd = "app:x:7:8::/app:\n", *group = "staff:x:50:\nsudo:x:27:app\n";
+    static const struct {
+        const char *name, *home;
+        unsigned uid, gid, group_count;
+    } cases[] = {
+        {"app:staff", "/app", 7, 50, 1}, {"7:99", "/app", 7, 99, 1},
+        {"app:", "/app", 7, 8, 2},       {"8", "/", 8, 0, 1},
+        {"8:staff", "/", 8, 50, 1},      {"app:root", "/app", 7, 0, 1},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        AUTO(account_free) struct account account = {0};
+        assert_int_equal(parse(passwd, group, cases[i].name, &account), 0);
+        assert_string_equal(account.home, cases[i].home);
+        assert_int_equal(account.uid, cases[i].uid);
+        assert_int_equal(account.groups[0], cases[i].gid);
+        assert_int_equal(account.group_count, cases[i].group_count);
+    }
+    const char *wrong[] = {"app:nobody", "nobody:staff", "4294967295", "7:4294967295", "-1", ":7"};
+    for (size_t i = 0; i < ARRAY_LEN(wrong); i++) {
+        struct account account;
+        assert_int_equal(parse(passwd, group, wrong[i], &account), ERR_INVALID);
+    }
 }
 
 static void files_edited_by_hand_work(UNUSED void **state)
@@ -93,6 +118,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_user_gets_each_of_its_groups_once),
         cmocka_unit_test(a_uid_names_its_account),
+        cmocka_unit_test(users_are_read_as_in_a_dockerfile),
         cmocka_unit_test(files_edited_by_hand_work),
         cmocka_unit_test(a_malformed_line_never_means_root),
         cmocka_unit_test(root_needs_no_files),

@@ -2,21 +2,27 @@
  * {sha256, size_bytes, created_at, expires_at}, which the caller owns. */
 #pragma once
 
-#include "core/core.h"
+#include "core/audit.h"
 
 #include <sys/types.h>
 
 /* Appends the next bytes to *out and returns their count, or 0 at the end. */
 typedef ssize_t blob_source(void *arg, struct buf *out, struct error *err);
 
-/* Stores all that the source gives. Fails with ERR_INVALID unless it has that digest, which may be
- * NULL for any; with ERR_TOO_LARGE above SPACE_BLOB_MAX_MIB; and with ERR_LIMIT when the
- * organization's blobs are too many or too large. `size_hint_bytes` lets it refuse early; it may be
- * 0. */
-int blob_store(const char *org_id, const char *sha256, uint64_t size_hint_bytes,
-               blob_source *source, void *arg, json_t **ret, struct error *err);
+/* Stores all that the source gives. Fails with ERR_FORBIDDEN for any but an administrator, with
+ * ERR_TOO_LARGE above SPACE_BLOB_MAX_MIB, and with ERR_LIMIT when the organization's blobs are too
+ * many or too large. `size_hint_bytes` lets it refuse early; it may be 0. */
+int blob_store(const struct actor *actor, uint64_t size_hint_bytes, blob_source *source, void *arg,
+               json_t **ret, struct error *err);
+
+/* Blobs are for those who may build templates. To all others there are none: ERR_NOT_FOUND. Does
+ * not yield. */
+int blob_check_sight(const struct principal *principal, struct error *err);
 
 /* These fail with ERR_NOT_FOUND. blob_use() starts the blob's time anew; its `ret` may be NULL. */
 int blob_get(const char *org_id, const char *sha256, json_t **ret, struct error *err);
 int blob_use(const char *org_id, const char *sha256, json_t **ret, struct error *err);
-int blob_delete(const char *org_id, const char *sha256, struct error *err);
+int blob_delete(const struct actor *actor, const char *sha256, struct error *err);
+
+/* Closes the channel to the store, after all calls have returned. */
+void blobs_close(void);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "http/outflow.h"
+#include "settings/settings.h"
 
 #include <string.h>
 
@@ -30,4 +31,23 @@ void file_send(struct call *call, int status, struct transfer *transfer,
     do
         got = transfer_read(transfer, &data, &err);
     while (got > 0 && http_write(call->exchange, data, (size_t)got, &err) == 0);
+}
+
+ssize_t file_read_body(void *exchange, struct buf *out, struct error *err)
+{
+    http_set_patience(exchange, settings.api_transfer_stall_s * 1000);
+    ssize_t got = http_read(exchange, out, err);
+    if (got == ERR_TIMEOUT)
+        return error_reason(err, ERR_INVALID, REASON_STATUS(408), "the body stopped coming");
+    if (got == ERR_CLOSED)
+        return error_set(err, ERR_INVALID, "the connection ended within the body");
+    return got;
+}
+
+int file_check_encoding(const struct call *call, struct error *err)
+{
+    if (strcasecmp(http_header(call->exchange, "content-encoding") ?: "identity", "identity") == 0)
+        return 0;
+    return error_reason(err, ERR_INVALID, REASON_STATUS(415),
+                        "the body must be sent as it is, with no Content-Encoding");
 }

@@ -23,3 +23,8 @@ static inline int file_result(int result, struct error *err)
 /* Responds with the bytes of the entry that was received last. A failure cuts that short. */
 void file_send(struct call *call, int status, struct transfer *transfer,
                const Guest__FileEntry *entry);
+
+/* For a body that is bytes as they are. */
+int file_check_encoding(const struct call *call, struct error *err);
+/* http_read() with patience, and errors for the client. It is a tar_source and a blob_source. */
+ssize_t file_read_body(void *exchange, struct buf *out, struct error *err);

@@ -117,26 +117,6 @@ int download_file(struct call *call, struct error *err)
     return 0;
 }
 
-/* A tar_source too. */
-static ssize_t read_body(void *exchange, struct buf *out, struct error *err)
-{
-    http_set_patience(exchange, settings.api_transfer_stall_s * 1000);
-    ssize_t got = http_read(exchange, out, err);
-    if (got == ERR_TIMEOUT)
-        return error_reason(err, ERR_INVALID, REASON_STATUS(408), "the body stopped coming");
-    if (got == ERR_CLOSED)
-        return error_set(err, ERR_INVALID, "the connection ended within the body");
-    return got;
-}
-
-static int check_encoding(const struct call *call, struct error *err)
-{
-    if (strcasecmp(http_header(call->exchange, "content-encoding") ?: "identity", "identity") == 0)
-        return 0;
-    return error_reason(err, ERR_INVALID, REASON_STATUS(415),
-                        "the body must be sent as it is, with no Content-Encoding");
-}
-
 static int read_placement(const struct call *call, Guest__FileEntry *entry, struct error *err)
 {
     protobuf_c_boolean appends;
@@ -176,7 +156,7 @@ static int send_body(struct http_exchange *exchange, struct transfer *transfer, 
 {
     AUTO_BUF struct buf piece = {0};
     for (;; buf_clear(&piece)) {
-        ssize_t got = read_body(exchange, &piece, err);
+        ssize_t got = file_read_body(exchange, &piece, err);
         if (got <= 0)
             return (int)got;
         if (transfer_write(transfer, piece.data, piece.length, err) < 0)
@@ -191,8 +171,9 @@ int upload_file(struct call *call, struct error *err)
     Guest__FileTime modified = GUEST__FILE_TIME__INIT;
     AUTO_FREE char *path = NULL;
     if (file_name_from_query(http_url(call->exchange), "path", &path, err) < 0 ||
-        read_flag(call, "parents", &arguments.parents, err) < 0 || check_encoding(call, err) < 0 ||
-        read_attributes(call, &entry, &modified, err) < 0 || read_placement(call, &entry, err) < 0)
+        read_flag(call, "parents", &arguments.parents, err) < 0 ||
+        file_check_encoding(call, err) < 0 || read_attributes(call, &entry, &modified, err) < 0 ||
+        read_placement(call, &entry, err) < 0)
         return ERR_INVALID;
     entry.path = path;
 
@@ -298,7 +279,7 @@ static int skip_padding(struct http_exchange *exchange, struct error *err)
 {
     AUTO_BUF struct buf piece = {0};
     for (size_t skipped = 0; skipped < TAR_PADDING_MAX_BYTES; buf_clear(&piece)) {
-        ssize_t got = read_body(exchange, &piece, err);
+        ssize_t got = file_read_body(exchange, &piece, err);
         if (got <= 0)
             return (int)got;
         skipped += (size_t)got;
@@ -308,7 +289,7 @@ static int skip_padding(struct http_exchange *exchange, struct error *err)
 
 static int unpack(struct http_exchange *exchange, struct transfer *transfer, struct error *err)
 {
-    AUTO(tar_reader_free) struct tar_reader *reader = tar_reader_new(read_body, exchange);
+    AUTO(tar_reader_free) struct tar_reader *reader = tar_reader_new(file_read_body, exchange);
     const Guest__FileEntry *entry;
     int r;
     while ((r = tar_next(reader, &entry, err)) > 0)
@@ -325,7 +306,7 @@ int upload_tar(struct call *call, struct error *err)
     file_verb(&file, UNPACK, unpack, &arguments);
     AUTO_TRANSFER struct transfer *transfer = NULL;
     Guest__FileDone done = GUEST__FILE_DONE__INIT;
-    int r = read_flag(call, "parents", &arguments.parents, err) ?: check_encoding(call, err)
+    int r = read_flag(call, "parents", &arguments.parents, err) ?: file_check_encoding(call, err)
             ?: open_at_path(call, file, &transfer, err) ?: unpack(call->exchange, transfer, err)
             ?: transfer_finish(transfer, &done, err);
     return file_result(r, err)

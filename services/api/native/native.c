@@ -135,6 +135,7 @@ static int take_id(struct call *call, const struct capture *capture, struct erro
         {"{digest}", "", template_digest_is_valid, call->part},
         {"{job_id}", "", uuid_is_valid, call->part},
         {"{preview_id}", "pv_", uuid_is_valid, call->id},
+        {"{sha256}", "", digest_is_valid, call->id},
         {"{port}", "", is_port, call->id},
         {"{org_id}", "", uuid_is_valid, call->path_org_id},
         {"{project_id}", "", uuid_is_valid, call->project_id},

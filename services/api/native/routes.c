@@ -4,6 +4,7 @@
 #include "native/handlers.h"
 #include "native/routes/credentials.h"
 #include "native/routes/files.h"
+#include "native/routes/images.h"
 #include "native/routes/ports.h"
 #include "native/routes/templates.h"
 #include "native/routes/tenancy.h"
@@ -206,6 +207,7 @@ const struct route routes[] = {
 
 #include "native/routes/credentials.def"
 #include "native/routes/files.def"
+#include "native/routes/images.def"
 #include "native/routes/ports.def"
 #include "native/routes/templates.def"
 #include "native/routes/tenancy.def"

@@ -7,6 +7,7 @@ import struct
 import subprocess
 import uuid
 from pathlib import Path
+from urllib.parse import unquote
 
 from harness.stack import COMMAND_TIMEOUT_S, REPO_DIR, Stack
 
@@ -29,6 +30,10 @@ def _protoc(action: str, message_type: str, data: bytes) -> bytes:
     return subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
 
 
+def decode(message_type: str, packed: bytes) -> str:
+    return _protoc("decode", message_type, packed).decode()
+
+
 def call(socket: Path, method: str, request_type: str, request: str) -> list[bytes]:
     """The replies, still packed. `method` is "package.Service/Method"."""
     packed = _protoc("encode", request_type, request.encode())
@@ -41,7 +46,7 @@ def call(socket: Path, method: str, request_type: str, request: str) -> list[byt
         timeout=COMMAND_TIMEOUT_S,
         check=False,
     )
-    report = result.stderr.decode(errors="replace")
+    report = unquote(result.stderr.decode(errors="replace"))
     fields = dict(re.findall(r"^([a-z-]+): ?(.*?)\r?$", report, re.MULTILINE))
     if fields.get("grpc-status") != "0":
         raise RpcError(

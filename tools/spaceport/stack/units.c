@@ -22,7 +22,8 @@ const struct unit units[UNIT_COUNT] = {
                          BIT(UNIT_STORE) | BIT(UNIT_GATEWAY) | BIT(UNIT_BROKER), true},
     [UNIT_SCHEDULER] = {"scheduler", FOR_SCHEDULER,
                         DATABASES | BIT(UNIT_VM_MANAGER) | BIT(UNIT_STORE), false},
-    [UNIT_API] = {"api", FOR_API, DATABASES | BIT(UNIT_VM_MANAGER) | BIT(UNIT_BROKER), false},
+    [UNIT_API] = {"api", FOR_API,
+                  DATABASES | BIT(UNIT_VM_MANAGER) | BIT(UNIT_BROKER) | BIT(UNIT_STORE), false},
     [UNIT_BROKER] = {"broker", FOR_BROKER, DATABASES, false},
 };
 
