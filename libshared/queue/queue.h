@@ -11,6 +11,9 @@
 
 struct queue;
 
+/* On the work queue, in place of a sandbox's id: "A build is waiting." */
+#define QUEUE_BUILDS "00000000-0000-0000-0000-000000000000"
+
 /* `password` may be empty. */
 struct queue *queue_open(const char *address, const char *password);
 /* End all watches and queue_consume() first. Accepts NULL. */

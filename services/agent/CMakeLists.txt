@@ -57,3 +57,5 @@ foreach(subject files ports terminals watches)
 endforeach()
 space_test(test_agent_trust SOURCES tests/test_trust.c LINK agent_trust PkgConfig::libcrypto)
 space_fuzzer(fuzz_agent_certificates SOURCES tests/fuzz_certificates.c LINK agent_trust)
+
+add_subdirectory(step)

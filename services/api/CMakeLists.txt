@@ -1,7 +1,7 @@
 space_sources(core core/*.c)
 space_library(api_core SOURCES ${core}
               LINK space_base space_crypto space_db space_guest space_http space_json space_loop
-                   space_metrics space_policy space_protos space_queue space_rpc space_settings
+                   space_metrics space_plan space_policy space_protos space_queue space_rpc space_settings
                    PkgConfig::libarchive PkgConfig::libevent_extra)
 target_include_directories(api_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 

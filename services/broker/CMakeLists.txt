@@ -3,7 +3,7 @@ space_library(broker_crypto
               LINK space_crypto space_json space_policy PkgConfig::libcrypto)
 
 space_program(spaceport-broker
-              SOURCES authority.c custody.c events.c main.c outside.c store_http.c uses.c
+              SOURCES authority.c custody.c events.c logins.c main.c outside.c store_http.c uses.c
               LINK broker_crypto space_db space_queue space_service PkgConfig::libcurl)
 
 space_test(test_seal SOURCES tests/test_seal.c LINK broker_crypto)

@@ -3,6 +3,7 @@
 #include "custody.h"
 #include "envelope.h"
 #include "events.h"
+#include "logins.h"
 #include "outside.h"
 #include "uses.h"
 
@@ -186,6 +187,8 @@ static int serve(struct error *err)
     if (result == 0)
         result = rpc_server_start(settings.broker_address, &broker__broker__descriptor,
                                   for_gateways ? control_methods : all_methods, &server, err);
+    if (result == 0)
+        logins_serve(server, db, &ring);
     while (result == 0 && coro_sleep(pause_ms) == 0)
         pause_ms = maintain();
     rpc_server_stop(server);

@@ -5,6 +5,7 @@ space_program(spaceport-scheduler
                       steps/steps.c steps/update.c steps/vm.c
                       steps/mounts.c volumes.c
               LINK space_db space_json space_queue space_service)
+add_subdirectory(builds)
 
 space_test(test_state_machine SOURCES tests/test_state_machine.c state_machine.c LINK space_json)
 space_test(test_release_config SOURCES tests/test_release_config.c release_config.c

@@ -1,4 +1,5 @@
 #include "blobs.h"
+#include "builds/builds.h"
 #include "captures.h"
 #include "chore.h"
 #include "node_link.h"
@@ -40,11 +41,13 @@ static int run(struct error *err)
     releases_start();
     pools_start();
     volumes_start();
+    builds_start();
     static const struct chore cleanup = {"drop old rows", repair_drop_old_rows, CLEANUP_PERIOD_MS};
     chore_start(&cleanup);
 
     node_link_run();
 
+    builds_stop();
     chores_stop();
     pools_stop();
     runner_stop();

@@ -3,6 +3,7 @@
 #include "attempt.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "builds/builds.h"
 #include "metrics/metrics.h"
 #include "scheduler.h"
 
@@ -86,7 +87,10 @@ static void keep_scanning(UNUSED void *arg)
 
 static void take_message(const char *sandbox_id, UNUSED void *arg)
 {
-    runner_look_at(sandbox_id);
+    if (text_equal(sandbox_id, QUEUE_BUILDS))
+        builds_look();
+    else
+        runner_look_at(sandbox_id);
 }
 
 static void consume(UNUSED void *arg)

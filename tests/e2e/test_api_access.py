@@ -135,7 +135,10 @@ def owner(stack):
         release = tenant.api.request("PUT", "/v1/templates/own/tags/a", {"source": "seed"})
         volume = api.request("POST", "/v1/volumes", {"size_mib": 16}).expect(202)["target_id"]
         volume_snapshot = api.request("POST", f"/v1/volumes/{volume}/snapshots").expect(201)
+        recipe = {"origin": {"from_template": {"base": "no-such-template"}}}
+        build = tenant.api.request("POST", "/v1/templates/seed/builds", {"recipe": recipe})
         tenant.ids = {
+            "job_id": build.expect(202)["job_id"],
             "volume_id": volume,
             "volume_snapshot_id": volume_snapshot["id"],
             "org_id": tenant.org_id,

@@ -5,6 +5,7 @@ import re
 from api_support import (
     NO_UUID,
     SEED,
+    SSE,
     administrator,
     attach,
     flat_error,
@@ -21,6 +22,17 @@ PROJECT = "/orgs/{org_id}/projects/{project_id}"
 
 def each(methods, prefix, suffixes=""):
     return [f"{m} {prefix}{s}" for m in methods.split() for s in suffixes.split() or [""]]
+
+
+def build_routes(prefix):
+    builds = f"{prefix}/templates/{{template_name}}/builds"
+    return [
+        *each("GET POST", builds),
+        *each("GET", builds, "/{job_id} /{job_id}/logs"),
+        f"POST {builds}/{{job_id}}:cancel",
+        f"GET {prefix}/builds",
+        f"DELETE {prefix}/build-cache",
+    ]
 
 
 SUPPORTED = [
@@ -58,6 +70,7 @@ INCUBATING = [
     "DELETE /v1/templates/{template_name}/releases/{digest}",
     "POST /v1/blobs/{sha256}:renew",
     "POST /v1/blobs",
+    *build_routes("/v1"),
     *each("GET DELETE", "/v1/blobs/{sha256}"),
     *each("GET", "/v1", "/projects /quota"),
     *each("GET POST", "/v1/credentials"),
@@ -94,6 +107,7 @@ OTHERS = [
     *each("GET PUT", ADMIN, "/orgs/{org_id}/egress-deny"),
     *each("GET POST", ADMIN, "/templates"),
     *each("GET PATCH DELETE", ADMIN, "/templates/{template_name}"),
+    *build_routes(ADMIN),
     f"GET {ADMIN}/template-releases",
     f"PUT {ADMIN}/template-releases/{{release_id}}/tag",
     *each("GET PUT", ADMIN, "/warm-pools /warm-pool-policies"),
@@ -119,8 +133,6 @@ OTHERS = [
 # By a word that the refusal must give as its reason.
 REFUSED = {
     "recovery": [f"GET {SB}/process-execution", f"POST {SB}/recovery-commands"],
-    "templates": each("POST", ADMIN, "/templates/x/builds")
-    + each("GET", ADMIN, "/templates/x/builds/y"),
     "base snapshot policies": each("GET", ADMIN, "/templates/x/base-snapshot-policy"),
     "nodes": each("POST", f"{ADMIN}/nodes/x", ":drain :undrain :terminate")
     + each("GET", ADMIN, "/node-groups"),
@@ -270,7 +282,8 @@ def test_every_json_response_has_its_documented_shape(stack):
         value = client.request(method, base + path.format(**ids) + query, **options).expect(status)
         if status == 202 and "operation_id" in value and "operation" not in value:
             value["operation"] = api.wait(value["operation_id"])
-        assert status != 202 or value.get("operation", value)["state"] == "succeeded", value
+        if status == 202 and "job_id" not in value:
+            assert value.get("operation", value)["state"] == "succeeded", value
         check_schema(document["components"]["schemas"], content["schema"], value, name)
         assert not isinstance(value, dict) or value.get("data") != [], name
         return value
@@ -308,6 +321,11 @@ def test_every_json_response_has_its_documented_shape(stack):
     check("put_pool_policy", {**pool, **bounds}, operator)
     check("list_pools", client=operator)
     check("list_pool_policies", client=operator)
+    recipe = {"recipe": {"origin": {"from_template": {"base": "no-such-template"}}}}
+    check("create_build", recipe)
+    ids["job_id"] = check("admin_create_build", recipe)["job_id"]
+    # A stream ends with the build, which has a log by then.
+    api.request("GET", "/v1/templates/seed/builds/{job_id}/logs".format(**ids), headers=SSE)
     check("set_egress_deny", {"rules": [{"domain": "b.example.test"}]})
     ids.update(check("create_sandbox", {**SEED, "idle_timeout": "1h"}))
     record_egress(stack, ids["sandbox_id"], ("dns", "b.example.test", 0), ("udp", "192.0.2.1", 7))

@@ -77,6 +77,12 @@ def test_a_create_with_a_volume_is_compared_with_one_without():
     assert report["ratios"]["writer"]["p50"] == pytest.approx(mounted / plain)
 
 
+def test_a_rebuild_is_compared_with_the_first_build():
+    report = bench("builds", 1)["builds"]
+    (first,), (again,) = report["samples_ms"]["first"], report["samples_ms"]["unchanged"]
+    assert report["ratios"]["unchanged"]["p50"] == pytest.approx(again / first)
+
+
 def test_the_gateway_is_compared_with_squid():
     report = bench("gateway", 1)["gateway"]
     for name in ("requests", "connections", "bulk"):

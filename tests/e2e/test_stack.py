@@ -103,7 +103,7 @@ def test_each_unit_is_its_own_user_without_privilege(stack):
     "caller, reachable",
     [
         ("api", {"postgres", "redis", "vm-manager", "broker", "store"}),
-        ("scheduler", {"postgres", "redis", "vm-manager", "store"}),
+        ("scheduler", {"postgres", "redis", "vm-manager", "store", "broker"}),
         ("vm-manager", {"store", "gateway", "broker"}),
         ("store", set()),
         ("gateway", {"broker-gateway"}),

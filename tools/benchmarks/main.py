@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from benchmarks import (
+    builds,
     capture,
     create,
     gateway,
@@ -50,6 +51,7 @@ SECTIONS: dict[str, Section] = {
     "lifecycle": lifecycle,
     "rounds": rounds,
     "capture": capture,
+    "builds": builds,
     "volumes": volumes,
     "templates": templates,
     "gateway": gateway,

@@ -7,13 +7,13 @@ build_packages=(
     libbtrfsutil-dev libcurl4-openssl-dev libevent-dev libgrpc-dev libhiredis-dev libjansson-dev
     libmnl-dev libnftnl-dev libpq-dev libprotobuf-c-dev libseccomp-dev libssl-dev
     libarchive-dev libc-ares-dev libexpat1-dev libext2fs-dev libnghttp2-dev libwslay-dev libzstd-dev
-    llhttp
+    libacl1-dev libbz2-dev liblzma-dev zlib1g-dev llhttp
 )
 run_packages=(btrfs-progs curl postgresql qemu-system-x86 redis-server)
 test_packages=(
     clang clang-rt clang-tidy iproute2 libcmocka-dev nftables procps python3-venv runc shellcheck
     git nghttp2-server tmux xfsprogs
-    busybox-static docker-registry skopeo umoci
+    buildah busybox-static docker-registry skopeo umoci
 )
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }

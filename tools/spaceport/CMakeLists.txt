@@ -6,7 +6,7 @@ space_library(space_client SOURCES ${client}
 
 space_sources(verbs verbs/*.c)
 space_library(space_verbs SOURCES ${verbs}
-              LINK space_client space_crypto space_settings space_stack PkgConfig::libarchive)
+              LINK space_client space_crypto space_plan space_settings space_stack PkgConfig::libarchive)
 
 add_subdirectory(stack)
 space_program(spaceport SOURCES main.c LINK space_verbs)

@@ -115,14 +115,19 @@ void feed_close(struct feed *feed)
     queue_watch_stop(&feed->watch);
 }
 
-/* Whether more can come is asked first, so that the last events are not missed. */
-static int feed_take(struct feed *feed, PGresult **ret, struct error *err)
+static int has_more_to_come(const struct feed *feed, struct error *err)
 {
-    int live = core_query(
+    return core_query(
         "SELECT FROM operations "
         "WHERE sandbox_id = $1 AND completed_at IS NULL AND ($2::uuid IS NULL OR id = $2) "
         "UNION ALL SELECT FROM sandboxes WHERE id = $1 AND state <> 'deleted' AND $2 IS NULL",
         DB_ARGS(feed->sandbox_id, *feed->operation_id ? feed->operation_id : NULL), NULL, err);
+}
+
+/* Whether more can come is asked first, so that the last events are not missed. */
+static int feed_take(struct feed *feed, PGresult **ret, struct error *err)
+{
+    int live = (feed->is_live ?: has_more_to_come)(feed, err);
     if (live < 0)
         return live;
     AUTO_ROWS PGresult *rows = NULL;

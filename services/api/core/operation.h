@@ -34,6 +34,8 @@ struct feed {
     int64_t after;                /* a position */
     /* Gives up to limit + 1 rows after that position, and their count, without moving it. */
     int (*peek)(const struct feed *feed, int limit, PGresult **ret, struct error *err);
+    /* For a feed of something else, whose id is then in `sandbox_id`: whether more can come. */
+    int (*is_live)(const struct feed *feed, struct error *err);
     struct queue_watch *watch;
     bool ended;
 };

@@ -2,6 +2,7 @@
 
 #include "native/body.h"
 #include "native/handlers.h"
+#include "native/routes/builds.h"
 #include "native/routes/credentials.h"
 #include "native/routes/files.h"
 #include "native/routes/images.h"
@@ -205,6 +206,7 @@ const struct route routes[] = {
     {"GET", ADMIN "/nodes/{node_id}", "get_node", get_node, ACCESS_ADMIN, TIER_FULL, "Get a node.",
      .status = 200, .response = "Node", .platform_role = PLATFORM_OBSERVER},
 
+#include "native/routes/builds.def"
 #include "native/routes/credentials.def"
 #include "native/routes/files.def"
 #include "native/routes/images.def"
@@ -220,7 +222,6 @@ const struct route routes[] = {
 const struct refusal refusals[] = {
     {"GET", SANDBOX "/process-execution", .feature = "recovery mode", .is_not_found = true},
     {"POST", SANDBOX "/recovery-commands", .feature = "recovery mode", .is_not_found = true},
-    {NULL, ADMIN "/templates/{name}/builds/*", .feature = "managing templates"},
     {NULL, ADMIN "/templates/{name}/base-snapshot-policy", .feature = "base snapshot policies"},
     {"POST", ADMIN "/nodes/{node_id}:drain", .feature = "managing nodes"},
     {"POST", ADMIN "/nodes/{node_id}:undrain", .feature = "managing nodes"},

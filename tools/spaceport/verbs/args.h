@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "verbs/table/builds.h"
 #include "verbs/table/credentials.h"
 #include "verbs/table/files.h"
 #include "verbs/table/ports.h"
@@ -60,6 +61,7 @@
     X(EMAIL, "email", 0, "ADDRESS", "the account (default: root@local)")                          \
     X(DATA_PLANE_URL, "data-plane-url", 0, "URL",                                                 \
       "the data plane, unless it is port 8090 beside 8080")                                       \
+    BUILDS_OPTIONS(X)                                                                             \
     CREDENTIALS_OPTIONS(X)                                                                        \
     FILES_OPTIONS(X)                                                                              \
     PORTS_OPTIONS(X)                                                                              \

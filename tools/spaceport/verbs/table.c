@@ -225,6 +225,7 @@ const struct verb verbs[] = {
      {TAKES(JSON) | TAKES(DIR), 1, 1, false},
      NULL},
 
+#include "verbs/table/builds.def"
 #include "verbs/table/templates.def"
 
 #include "verbs/table/credentials.def"

@@ -1,0 +1,71 @@
+/* RUN and WORKDIR. */
+#include "step/action.h"
+#include "step/tree.h"
+
+#include "base/fs.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SCRIPT STEP_DIR "/script"
+
+static int make_directory(const char *root, const char *path, const char *user, struct error *err)
+{
+    AUTO(account_free) struct account account = {0};
+    AUTO_FREE char *real = NULL;
+    if (tree_resolve(root, path, &real, err) < 0 ||
+        (user && access(real, F_OK) < 0 && tree_find_account(root, user, &account, err) < 0) ||
+        tree_make_directory(real, (struct owner){account.uid, account.groups[0]}, err) < 0)
+        return error_wrap(err, "WORKDIR %s", path);
+    return 0;
+}
+
+int action_make_directories(const char *root, const json_t *directories, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(directories); i++) {
+        const json_t *directory = json_array_get(directories, i);
+        if (make_directory(root, text_of(directory, "path"), text_of(directory, "user"), err) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+/* Of what the agent gives a command, only the variables that lead to the gateway's CA stay. */
+static void set_environment(json_t *variables, const struct account *account)
+{
+    static const char *const unwanted[] = {"USER", "LOGNAME", "SHELL", "LANG"};
+    for (size_t i = 0; i < ARRAY_LEN(unwanted); i++)
+        unsetenv(unwanted[i]);
+    setenv("HOME", account->home, true);
+    const char *name;
+    json_t *value;
+    json_object_foreach(variables, name, value) {
+        setenv(name, json_string_value(value), true);
+    }
+}
+
+int action_run(const json_t *run, struct error *err)
+{
+    const char *script = text_of(run, "script"), *cwd = text_of(run, "cwd"),
+               *user = text_of(run, "user");
+    AUTO(account_free) struct account account = {0};
+    if (tree_find_account("", user, &account, err) < 0 || make_directory("", cwd, user, err) < 0 ||
+        (script && fs_replace(AT_FDCWD, SCRIPT, script, strlen(script), 0755, FS_CACHED, err) < 0))
+        return err->code;
+    if (chdir(cwd) < 0)
+        return error_errno(err, errno, "enter %s", cwd);
+    if (setgroups(account.group_count, account.groups) < 0 || setgid(account.groups[0]) < 0 ||
+        setuid(account.uid) < 0)
+        return error_errno(err, errno, "become %s", user);
+    set_environment(json_object_get(run, "env"), &account);
+
+    const json_t *words = json_object_get(run, "argv");
+    AUTO_FREE const char **argv = xcalloc(json_array_size(words) + 2, sizeof(*argv));
+    argv[0] = SCRIPT;
+    for (size_t i = 0; i < json_array_size(words); i++)
+        argv[i] = json_string_value(json_array_get(words, i));
+    execvp(argv[0], (char **)argv);
+    return error_errno(err, errno, "cannot run %s", script ? "the script's interpreter" : argv[0]);
+}

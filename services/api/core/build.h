@@ -1,0 +1,54 @@
+/* Builds of templates, which the scheduler runs. The dialect has checked that the caller may change
+ * the organization's templates.
+ *
+ * A build is given as {job_id, template_name, shared, state, tags, step_count, step: {number, text,
+ * line} or null, content_hash, release_id, error, error_reason, created_at, started_at,
+ * completed_at}, which the caller owns. */
+#pragma once
+
+#include "core/audit.h"
+#include "core/operation.h"
+
+#define BUILD_LOGINS_MAX 16
+
+struct build_spec {
+    /* These are owned. All but the plan and the tags may be NULL. */
+    json_t *plan; /* plan/plan.h, with every blob named */
+    json_t *tags;
+    json_t *settings;       /* members that replace those of the release's config */
+    json_t *network_policy; /* canonical; without one, steps reach the public internet */
+    json_t *egress_profiles;
+
+    /* These are borrowed, and may be NULL. */
+    const json_t *logins; /* [{registry?, username, password}] */
+    const char *description;
+
+    bool is_shared, is_forced;
+    int64_t vcpus, memory_mib, disk_mib; /* of its steps; 0 for the default */
+};
+
+/* Accepts a zeroed one. Does not yield. */
+void build_spec_free(struct build_spec *spec);
+
+/* `idempotency` may be NULL. Fails with ERR_INVALID if the organization lacks one of the blobs, and
+ * with ERR_LIMIT if too many of its builds are waiting. */
+int build_create(const struct actor *actor, const char *template_name,
+                 const struct build_spec *spec, const struct idempotency *idempotency,
+                 char ret_id[UUID_SIZE], struct error *err);
+
+int build_get(const char *org_id, const char *template_name, const char *id, json_t **ret,
+              struct error *err);
+/* Newest first, as an array; of all templates if the name is NULL. */
+int build_list(const char *org_id, const char *template_name, struct range range, json_t **ret,
+               struct error *err);
+/* Asks it to end, which takes a moment. One that has ended stays as it is. */
+int build_cancel(const struct actor *actor, const char *template_name, const char *id,
+                 struct error *err);
+
+/* Its rows have `event`, as JSON: {sequence, at, step, kind, text}. It ends when the build has.
+ * Check the id with build_get() first. */
+int build_open_log(const char *org_id, const char *id, int64_t after, struct feed *ret,
+                   struct error *err);
+
+/* Forgets the organization's cached steps and imports, and gives {removed}. */
+int build_drop_cache(const struct actor *actor, json_t **ret, struct error *err);
