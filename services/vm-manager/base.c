@@ -6,6 +6,7 @@
 #include "crypto/sha256.h"
 #include "node.h"
 #include "pace.h"
+#include "pool.h"
 #include "settings/settings.h"
 #include "snapshot.h"
 #include "startup.h"
@@ -19,6 +20,7 @@
 struct base {
     char id[48];
     char boot_digest[DIGEST_SIZE];
+    struct shape shape; /* zeroed until it is asked for */
     bool exists;
     int64_t used_unix_ms;
     unsigned users;
@@ -83,12 +85,15 @@ static void discard(struct base *base, unsigned builds)
     lock_release(&base->building);
 }
 
+/* Those of warm pools stay, and do not count. */
 static void evict_least_used(void)
 {
     while (!coro_is_canceled()) {
         int64_t count = 0;
         struct base *base, *oldest = NULL;
         LIST_FOREACH(base, &bases.list, link) {
+            if (pool_is_wanted(&base->shape))
+                continue;
             count += base->exists;
             if (base->users == 0 && (!oldest || base->used_unix_ms < oldest->used_unix_ms))
                 oldest = base;
@@ -209,6 +214,7 @@ static int take_base(const struct shape *shape, const Node__Release *release, st
 
     struct base *base = find_or_add(id);
     text_copy(base->boot_digest, sizeof(base->boot_digest), store->boot_digest);
+    base->shape = *shape;
     base->users++;
     base->used_unix_ms = clock_unix_ms();
     int result = ensure_built(base, shape, release, err);

@@ -56,6 +56,12 @@ static struct pool *find_pool(const struct shape *shape)
     return NULL;
 }
 
+bool pool_is_wanted(const struct shape *shape)
+{
+    const struct pool *pool = find_pool(shape);
+    return pool && pool->wanted;
+}
+
 static void count_vm(const struct pool *pool, int change)
 {
     pools.warm_count += change;
@@ -125,7 +131,7 @@ static bool has_room(const struct pool *pool)
            capacity_check_memory(pools.warm_mib + pool->shape.memory_mib, &ignored) == 0;
 }
 
-/* The base snapshot may have been evicted, and is then made again before others have to wait. */
+/* A base snapshot that is missing is made first, so that no other pool waits for that. */
 static int refill(struct pool *pool, struct error *err)
 {
     AUTO_MESSAGE Node__Release *release = message_copy(pool->release);

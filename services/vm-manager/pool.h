@@ -10,6 +10,9 @@ void pool_stop(void);
 /* Does not yield. */
 int pool_set_targets(const Node__PoolList *list, struct error *err);
 
+/* Whether the node is to keep a pool of that shape. */
+bool pool_is_wanted(const struct shape *shape);
+
 /* A running VM that the caller then owns, or NULL if there is none of that shape. Yields. */
 struct vm *pool_claim(const struct shape *shape);
 
