@@ -52,10 +52,22 @@ forbid_cluster() {
     echo 'create_main_cluster = false' >"$no_cluster_file"
 }
 
-disable_redis() {
-    [[ -e /etc/init.d/redis-server ]] || return 0
-    update-rc.d redis-server disable
-    invoke-rc.d redis-server stop || true
+# The tests run their own registry too. The package's would take anybody's pushes.
+disable_servers() {
+    local name
+    for name; do
+        case $name in
+        redis-server)
+            [[ -e /etc/init.d/$name ]] || continue
+            update-rc.d "$name" disable
+            invoke-rc.d "$name" stop || true
+            ;;
+        docker-registry)
+            [[ ! -e /etc/init.d/$name ]] || update-rc.d "$name" disable
+            [[ ! -d /run/systemd/system ]] || systemctl disable --now "$name" || true
+            ;;
+        esac
+    done
 }
 
 # install_packages GROUP...: of image, build, run and test. Leaves apt alone if nothing is missing.
@@ -78,7 +90,7 @@ install_packages() (
     apt-get -q update || true
     mapfile -t names < <(for need in "${missing[@]}"; do package_name "$need"; done)
 
-    trap 'rm -f "$no_cluster_file"; [[ ${missing[*]} != *redis-server* ]] || disable_redis' EXIT
+    trap 'rm -f "$no_cluster_file"; disable_servers "${missing[@]}"' EXIT
     [[ ${missing[*]} != *postgresql* ]] || forbid_cluster
     DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
         apt-get -q -y -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3 \

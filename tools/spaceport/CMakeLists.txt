@@ -13,3 +13,10 @@ space_program(spaceport SOURCES main.c LINK space_verbs)
 
 space_checks(client client/tests LINK space_client)
 space_checks(cli verbs/tests LINK space_verbs)
+
+# `spaceport template install` finds these from its own place.
+file(GLOB_RECURSE recipes CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+     ${PROJECT_SOURCE_DIR}/deploy/templates/*)
+foreach(file IN LISTS recipes ITEMS deploy/guest/customize-seed)
+    configure_file(${PROJECT_SOURCE_DIR}/${file} ${PROJECT_BINARY_DIR}/${file} COPYONLY)
+endforeach()

@@ -5,6 +5,7 @@
 #include "verbs/table/builds.h"
 #include "verbs/table/credentials.h"
 #include "verbs/table/files.h"
+#include "verbs/table/images.h"
 #include "verbs/table/ports.h"
 #include "verbs/table/survival.h"
 #include "verbs/table/templates.h"
@@ -64,6 +65,7 @@
     BUILDS_OPTIONS(X)                                                                             \
     CREDENTIALS_OPTIONS(X)                                                                        \
     FILES_OPTIONS(X)                                                                              \
+    IMAGES_OPTIONS(X)                                                                             \
     PORTS_OPTIONS(X)                                                                              \
     SURVIVAL_OPTIONS(X)                                                                           \
     TEMPLATES_OPTIONS(X)                                                                          \

@@ -226,6 +226,7 @@ const struct verb verbs[] = {
      NULL},
 
 #include "verbs/table/builds.def"
+#include "verbs/table/images.def"
 #include "verbs/table/templates.def"
 
 #include "verbs/table/credentials.def"
