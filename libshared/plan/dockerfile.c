@@ -10,6 +10,7 @@
 #include <strings.h>
 
 #define WORDS_MAX 1024
+#define MOUNTS_MAX 32
 #define REFERENCE_MAX_BYTES 512
 #define STAGE_NAME_MAX_BYTES 128
 
@@ -23,10 +24,10 @@ struct compiler {
     json_t *stage; /* the one that is being read; NULL before the first FROM */
     size_t stage_index;
 
-    struct instruction *now;
+    const struct instruction *now;
     const char *op;
     const char *rest; /* of the instruction, after its flags */
-    json_t *flags;
+    json_t *flags;    /* by name; "mount" is an array of them all */
     struct error *err;
 };
 
@@ -254,11 +255,65 @@ static int compile_shell(struct compiler *c)
     return add_step(c, json_pack("{s:O}", "argv", argv));
 }
 
+static json_t *command_of(const char *text)
+{
+    json_t *argv = as_argv(text);
+    return argv ? json_pack("{s:o}", "argv", argv) : json_pack("{s:s}", "command", text);
+}
+
 static int compile_command(struct compiler *c)
 {
-    json_t *argv = as_argv(c->rest);
-    return add_step(c, argv ? json_pack("{s:o}", "argv", argv)
-                            : json_pack("{s:s}", "command", c->rest));
+    return add_step(c, command_of(c->rest));
+}
+
+/* A cache may be empty at any time, so an empty directory stands in for one. */
+static int add_mount(const struct compiler *c, const char *options, json_t *mounts)
+{
+    AUTO_FREE char *copy = xstrdup(options);
+    AUTO_JSON json_t *mount = json_object();
+    bool is_scratch = false;
+    for (char *rest = copy, *value; (value = strsep(&rest, ","));) {
+        const char *key = strsep(&value, "=");
+        AUTO_FREE char *padded = xasprintf(" %s ", key);
+        if (check_word(c, value, false) < 0)
+            return error_failure(c->err->code);
+        if (text_equal(key, "type"))
+            is_scratch = value && (text_equal(value, "cache") || text_equal(value, "tmpfs"));
+        else if (value && strstr(" target dst destination ", padded))
+            json_object_set_new(mount, "path", json_string(value));
+        else if (value && strstr(" uid gid mode ", padded))
+            json_object_set_new(mount, key, json_string(value));
+        else if (!strstr(" id sharing size ", padded))
+            return error_set(c->err, ERR_UNSUPPORTED, "RUN --mount with `%.40s` is not supported",
+                             key);
+        if (text_equal(key, "type") && !is_scratch)
+            break;
+    }
+    if (!is_scratch)
+        return error_set(c->err, ERR_UNSUPPORTED,
+                         "RUN --mount is supported only with type=cache or type=tmpfs");
+    if (!json_object_get(mount, "path"))
+        return error_set(c->err, ERR_INVALID, "RUN --mount needs a target");
+    if (!json_object_get(mount, "mode") && strstr(options, "type=tmpfs"))
+        json_object_set_new(mount, "mode", json_string("1777"));
+    json_array_append(mounts, mount);
+    return 0;
+}
+
+static json_t *command_with_documents(const struct compiler *c)
+{
+    const json_t *documents = c->now->documents, *first = json_array_get(documents, 0);
+    if (!first)
+        return command_of(c->rest);
+    if (text_equal(c->rest, json_get_text(first, "word"))) {
+        const char *text = json_get_text(first, "text");
+        return json_pack("{s:s}", text_after(text, "#!") ? "script" : "command", text);
+    }
+    AUTO_BUF struct buf command = {0};
+    buf_printf(&command, "%s\n", c->rest);
+    for (size_t i = 0; i < json_array_size(documents); i++)
+        buf_puts(&command, json_get_text(json_array_get(documents, i), "raw"));
+    return json_pack("{s:s}", "command", command.data);
 }
 
 static int compile_run(struct compiler *c)
@@ -267,20 +322,17 @@ static int compile_run(struct compiler *c)
     if (network && !text_equal(network, "default"))
         return error_set(c->err, ERR_UNSUPPORTED,
                          "RUN --network is not supported: the build's policy holds for every step");
-    const json_t *documents = c->now->documents, *first = json_array_get(documents, 0);
-    if (!first) {
-        AUTO_JSON json_t *argv = as_argv(c->rest);
-        return argv && json_array_size(argv) == 0 ? refuse(c, "a command") : compile_command(c);
-    }
-    if (text_equal(c->rest, json_get_text(first, "word"))) {
-        const char *text = json_get_text(first, "text");
-        return add_step(c, json_pack("{s:s}", text_after(text, "#!") ? "script" : "command", text));
-    }
-    AUTO_BUF struct buf command = {0};
-    buf_printf(&command, "%s\n", c->rest);
-    for (size_t i = 0; i < json_array_size(documents); i++)
-        buf_puts(&command, json_get_text(json_array_get(documents, i), "raw"));
-    return add_step(c, json_pack("{s:s}", "command", command.data));
+    AUTO_JSON json_t *step = command_with_documents(c), *mounts = json_array();
+    const json_t *argv = json_object_get(step, "argv"), *given = json_object_get(c->flags, "mount");
+    if (argv && json_array_size(argv) == 0)
+        return refuse(c, "a command");
+    if (json_array_size(given) > MOUNTS_MAX)
+        return error_set(c->err, ERR_INVALID, "over %d mounts", MOUNTS_MAX);
+    for (size_t i = 0; i < json_array_size(given); i++)
+        if (add_mount(c, word_at(given, i), mounts) < 0)
+            return error_failure(c->err->code);
+    json_object_set(step, "mounts", mounts);
+    return add_step(c, take(&step));
 }
 
 /* An image becomes a stage of its own, with no steps. */
@@ -355,7 +407,7 @@ static const struct kind {
 } kinds[] = {
     {"FROM", NULL, compile_from, " platform "},
     {"ARG", "arg", compile_arg, ""},
-    {"RUN", "run", compile_run, " network "},
+    {"RUN", "run", compile_run, " network mount "},
     {"COPY", "copy", compile_copy, " from chown chmod link "},
     {"ADD", "copy", compile_copy, " chown chmod link "},
     {"ENV", "env", compile_pairs, ""},
@@ -386,14 +438,18 @@ static int read_flags(struct compiler *c, const char *known)
                              c->now->keyword, name);
         if (!*value && !text_equal(name, "link"))
             return error_set(c->err, ERR_INVALID, "write --%s=VALUE", name);
-        json_object_set_new(c->flags, name, json_string(value));
+        if (text_equal(name, "mount"))
+            json_array_append_new(json_object_get(c->flags, name), json_string(value));
+        else
+            json_object_set_new(c->flags, name, json_string(value));
         c->rest += length + strspn(c->rest + length, " \t");
     }
     return 0;
 }
 
-static int compile_instruction(struct compiler *c, struct instruction *instruction)
+static int compile_instruction(struct compiler *c)
 {
+    const struct instruction *instruction = c->now;
     const struct kind *kind = kinds;
     while (kind < kinds + ARRAY_LEN(kinds) && !text_equal(kind->keyword, instruction->keyword))
         kind++;
@@ -403,10 +459,10 @@ static int compile_instruction(struct compiler *c, struct instruction *instructi
     if (!c->stage && kind->compile != compile_from && kind->compile != compile_arg)
         return error_set(c->err, ERR_INVALID, "only ARG can come before the first FROM");
 
-    c->now = instruction;
     c->op = kind->op;
     c->rest = instruction->rest;
     json_object_clear(c->flags);
+    json_object_set_new(c->flags, "mount", json_array());
     if (read_flags(c, kind->flags) < 0)
         return error_failure(c->err->code);
     if (!*c->rest)
@@ -423,7 +479,10 @@ static int compile_all(struct compiler *c, const char *target)
     for (int result = 1; result > 0;) {
         AUTO(instruction_free) struct instruction instruction = {0};
         result = lines_next(&c->lines, &instruction, c->err);
-        if (result < 0 || (result > 0 && compile_instruction(c, &instruction) < 0))
+        c->now = &instruction;
+        bool has_failed = result < 0 || (result > 0 && compile_instruction(c) < 0);
+        c->now = NULL;
+        if (has_failed)
             return error_wrap(c->err, "line %d", instruction.line);
     }
     if (!c->stage)

@@ -23,7 +23,9 @@
  *   cmd, entrypoint    "argv" or "command"
  *   healthcheck        nothing but its text
  *   start              "start"? and "ready"?, each an argv; it replaces both
- *   run                "argv", "command" for the shell, or "script" with a #! line; "user"?
+ *   run                "argv", "command" for the shell, or "script" with a #! line; "user"?;
+ *                      "mounts"?: [{"path", "uid"?, "gid"?, "mode"?}], all words, for directories
+ *                        whose contents are dropped afterwards
  *   copy               "dest": word, "owner"?: word, "mode"?: word, "extract"?: true, and any of
  *                        "sources": [word], in the stage "from", or else in the tar "blob"
  *                        "file": name, for a "blob" that is one file

@@ -187,19 +187,51 @@ static int apply_start(struct work *w)
     return 0;
 }
 
+/* Leaves it out if the word is missing. */
+static int set_number(struct work *w, const json_t *words, const char *key, json_t *out)
+{
+    AUTO_BUF struct buf text = {0};
+    bool is_mode = text_equal(key, "mode");
+    if (!json_object_get(words, key))
+        return 0;
+    if (expand(w, json_object_get(words, key), &text) < 0)
+        return error_failure(w->err->code);
+    long number = strtol(buf_text(&text), NULL, is_mode ? 8 : 10);
+    if (!text_is_made_of(buf_text(&text), is_mode ? "01234567" : TEXT_DIGITS, 9) ||
+        (is_mode && number > 07777))
+        return error_set(w->err, ERR_INVALID, "the %s must be %s", key,
+                         is_mode ? "octal, such as 755" : "a number");
+    return json_object_set_new(out, key, json_integer(number));
+}
+
+static int add_mount(struct work *w, const json_t *words, json_t *mounts)
+{
+    AUTO_BUF struct buf given = {0};
+    if (expand(w, json_object_get(words, "path"), &given) < 0)
+        return error_failure(w->err->code);
+    AUTO_FREE char *path = absolute_path(w->stage, buf_text(&given));
+    json_t *mount = json_pack("{s:o}", "path", json_text(path));
+    json_array_append_new(mounts, mount);
+    return set_number(w, words, "uid", mount) ?: set_number(w, words, "gid", mount) ?: set_number(w, words, "mode", mount);
+}
+
 static int apply_run(struct work *w)
 {
     const struct stage *stage = w->stage;
-    AUTO_JSON json_t *argv = argv_of(w), *env = json_copy(stage->arguments);
+    AUTO_JSON json_t *argv = argv_of(w), *env = json_copy(stage->arguments), *mounts = json_array();
+    const json_t *given = json_object_get(w->step, "mounts");
+    for (size_t i = 0; i < json_array_size(given); i++)
+        if (add_mount(w, json_array_get(given, i), mounts) < 0)
+            return error_failure(w->err->code);
     for (size_t i = 0; i < json_array_size(argv); i++)
         if (json_string_length(json_array_get(argv, i)) > ARGUMENT_MAX_BYTES)
             return error_set(w->err, ERR_TOO_LARGE,
                              "a command has under 128 KiB: put it in a file, or begin it with #!");
     json_object_update(env, json_object_get(stage->config, "env"));
     const char *user = json_get_text(w->step, "user") ?: json_get_text(stage->config, "user");
-    w->action = json_pack("{s:{s:O*, s:O*, s:O, s:s, s:s}}", "run", "argv", argv, "script",
-                          json_object_get(w->step, "script"), "env", env, "user", user ?: "root",
-                          "cwd", workdir_of(stage));
+    w->action = json_pack("{s:{s:O, s:O*, s:O*, s:O, s:s, s:s}}", "run", "mounts", mounts, "argv",
+                          argv, "script", json_object_get(w->step, "script"), "env", env, "user",
+                          user ?: "root", "cwd", workdir_of(stage));
     return 0;
 }
 
@@ -237,25 +269,21 @@ static int add_sources(struct work *w, json_t *copy)
 
 static int apply_copy(struct work *w)
 {
-    AUTO_BUF struct buf dest = {0}, owner = {0}, mode = {0};
+    AUTO_BUF struct buf dest = {0}, owner = {0};
     if (expand(w, json_object_get(w->step, "dest"), &dest) < 0 ||
-        expand(w, json_object_get(w->step, "owner"), &owner) < 0 ||
-        expand(w, json_object_get(w->step, "mode"), &mode) < 0)
+        expand(w, json_object_get(w->step, "owner"), &owner) < 0)
         return error_failure(w->err->code);
-    long bits = strtol(buf_text(&mode), NULL, 8);
-    if (mode.length > 0 && (!text_is_made_of(mode.data, "01234567", 5) || bits > 07777))
-        return error_set(w->err, ERR_INVALID, "the mode must be octal, such as 755");
     const char *given = buf_text(&dest),
                *last = strrchr(given, '/') ? strrchr(given, '/') + 1 : given;
     AUTO_FREE char *path = absolute_path(w->stage, given);
 
-    AUTO_JSON json_t *copy = json_pack(
-        "{s:o, s:b, s:[], s:[], s:s*, s:o*, s:O*, s:O*, s:b}", "dest", json_text(path), "into",
-        !*last || text_equal(last, ".") || text_equal(last, ".."), "sources", "inline", "owner",
-        owner.length > 0 ? owner.data : NULL, "mode", mode.length > 0 ? json_integer(bits) : NULL,
-        "extract", json_object_get(w->step, "extract"), "file", json_object_get(w->step, "file"),
-        "packed", json_object_get(w->step, "from") != NULL);
-    if (add_sources(w, copy) < 0)
+    AUTO_JSON json_t *copy =
+        json_pack("{s:o, s:b, s:[], s:[], s:s*, s:O*, s:O*, s:b}", "dest", json_text(path), "into",
+                  !*last || text_equal(last, ".") || text_equal(last, ".."), "sources", "inline",
+                  "owner", owner.length > 0 ? owner.data : NULL, "extract",
+                  json_object_get(w->step, "extract"), "file", json_object_get(w->step, "file"),
+                  "packed", json_object_get(w->step, "from") != NULL);
+    if (set_number(w, w->step, "mode", copy) < 0 || add_sources(w, copy) < 0)
         return error_failure(w->err->code);
     w->action = json_pack("{s:O}", "copy", copy);
     return 0;

@@ -33,7 +33,7 @@ class Case:
     dockerfile: str
     files: dict = field(default_factory=dict)
     options: tuple = ()
-    # The same in other words, for what Debian's Buildah cannot read.
+    # The same in other words, where Debian's Buildah cannot be given it.
     for_buildah: str | None = None
     encoding: str | None = None
 
@@ -110,8 +110,8 @@ USER app
 RUN echo "$(id -u) $(id -G) $HOME" >/tmp/name
 USER 1234:50
 RUN ["sh", "-c", "echo $(id -u) $(id -g) >/tmp/number"]
-SHELL ["/bin/sh", "-ec"]
 CMD echo hello
+SHELL ["/bin/sh", "-ec"]
 """
     ),
     "stages": Case(
@@ -127,6 +127,14 @@ FROM wanted
 RUN false
 """,
         options=("--target", "wanted"),
+    ),
+    "mounts": Case(
+        """FROM tiny
+RUN --mount=type=tmpfs,target=/usr/lib --mount=type=cache,target=/app/new \\
+    echo a >/usr/lib/a && echo b >/app/new/b && cat /lib/a /app/new/b >/tmp/kept
+""",
+        # It would keep its cache outside the test's directory.
+        for_buildah="FROM tiny\nRUN echo a >/tmp/kept && echo b >>/tmp/kept\n",
     ),
     "archives": Case(
         "FROM tiny\nADD packed.tgz plain.gz /app/\nCOPY packed.tgz /home/\n",

@@ -53,7 +53,7 @@ def test_a_bad_request_is_refused_with_its_cause(stack, tenant, tmp_path):
     write_files(tmp_path, {"Dockerfile": "FROM seed\r\nRUN --mount=type=ssh a\r\n"})
     result = stack.cli("template", "build", "-t", "a", tmp_path, env=as_tenant(tenant), check=False)
     assert result.returncode == 125
-    assert b"Dockerfile: line 2: RUN --mount is not supported" in result.stderr
+    assert b"Dockerfile: line 2: RUN --mount is supported only" in result.stderr
 
     member = new_user(stack, tenant.org_id)
     body = {"dockerfile": "FROM seed"}

@@ -112,6 +112,9 @@ static const char *const everyday[][2] = {
      "'mode': 488, 'extract': null}},"
      " {'directories': [], 'copy': {'sources': ['a b'], 'dest': '/w/c', 'into': false, 'extract': "
      "true}}]}"},
+    {"RUN --mount=type=cache,id=a,target=$BASE,uid=7 --mount=type=tmpfs,dst=/t x",
+     "{'actions': [{'run': {'mounts': [{'path': '/b', 'uid': 7}, {'path': '/t', 'mode': "
+     "1023}]}}]}"},
     {"ENTRYPOINT [\"e\"]", "{'entrypoint': ['e'], 'cmd': null}"},
     {"CMD [\"c\"]\nENTRYPOINT [\"e\"]", "{'cmd': ['c'], 'actions': []}"},
     {"LABEL \"a b\"=c\nMAINTAINER A $B\nEXPOSE 80 53/udp\nVOLUME [\"/v\"]\nSTOPSIGNAL "
@@ -171,7 +174,10 @@ static void a_mistake_is_refused_with_its_line(UNUSED void **state)
         {"FROM x\n\n# c\nRUN a \\\n b\nONBUILD RUN x",
          "line 6: the instruction ONBUILD is not supported"},
         {"FROM x\nRUN <<E\na\nE\nCOPPY a b", "line 5: the instruction COPPY"},
-        {"FROM x\nRUN --mount=type=cache,target=/a x", "line 2: RUN --mount is not supported"},
+        {"FROM x\nRUN --mount=type=secret,id=a x", "line 2: RUN --mount is supported only"},
+        {"FROM x\nRUN --mount=target=/a x", "line 2: RUN --mount is supported only"},
+        {"FROM x\nRUN --mount=type=cache,from=a,target=/a x", "line 2: RUN --mount with `from`"},
+        {"FROM x\nRUN --mount=type=cache x", "line 2: RUN --mount needs a target"},
         {"FROM x\nRUN --network=host x", "line 2: RUN --network"},
         {"FROM x\nADD https://example.test/a /a", "line 2: ADD of a URL"},
         {"FROM x\nCOPY --parents a b", "line 2: COPY --parents"},

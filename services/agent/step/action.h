@@ -4,7 +4,8 @@
  *
  * An action is JSON: "directories"?: [{"path", "user"?}], which are made first, and perhaps one of
  *
- *   "run"   {"argv" or "script", "env": {}, "user", "cwd"}
+ *   "run"   {"argv" or "script", "env": {}, "user", "cwd", "mounts": [{"path", "uid"?, "gid"?,
+ *            "mode"?}]}
  *   "copy"  {"dest", "into", "sources": [pattern], "inline": [{"name", "base64"}], "owner"?,
  * "mode"?, "extract"?, "file"?, "packed"} "pack"  {"sources": [pattern]}
  *
@@ -18,8 +19,11 @@
 #include "guest/step.h"
 #include "json/json.h"
 
+/* On the disk, until the action has succeeded. */
+#define STEP_SCRATCH "/.spaceport-step"
+
 int action_make_directories(const char *root, const json_t *directories, struct error *err);
-/* Becomes the command, so it returns only a failure. */
+/* Returns the command's exit code, or 128 and its signal. */
 int action_run(const json_t *run, struct error *err);
 int action_copy(const char *root, const json_t *copy, int input_fd, struct error *err);
 int action_pack(const char *root, const json_t *pack, int output_fd, struct error *err);

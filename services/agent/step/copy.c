@@ -15,8 +15,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SCRATCH "/.spaceport-step"
-
 struct copier {
     const char *root, *scratch;
     struct owner owner;
@@ -236,7 +234,7 @@ static int copy_all(struct copier *c, const json_t *copy, int input_fd)
 int action_copy(const char *root, const json_t *copy, int input_fd, struct error *err)
 {
     const json_t *mode = json_object_get(copy, "mode");
-    AUTO_FREE char *scratch = xasprintf("%s" SCRATCH, root);
+    AUTO_FREE char *scratch = xasprintf("%s" STEP_SCRATCH, root);
     struct copier c = {.root = root,
                        .scratch = scratch,
                        .mode = mode ? (int)json_integer_value(mode) : -1,

@@ -39,8 +39,9 @@ static int carry_out(struct error *err)
 int main(void)
 {
     struct error err;
-    if (carry_out(&err) == 0)
-        return 0;
+    int result = carry_out(&err);
+    if (result >= 0)
+        return result;
     fprintf(stderr, "%s\n", err.message);
     return 1;
 }

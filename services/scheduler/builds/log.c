@@ -16,9 +16,14 @@
 
 struct build_log {
     json_t *waiting; /* [step, kind, text] each */
-    json_t *tail;
+    /* Once the log is full: a ring of the step's latest lines, which costs a flood little. */
+    struct {
+        const char *kind;
+        char text[sizeof((struct output){0}.line)];
+    } tail[TAIL_LINES];
+    size_t tail_count;
     int64_t flush_due;
-    size_t output_bytes, dropped_lines;
+    size_t output_bytes;
     struct output streams[2];
     char last_line[200];
 };
@@ -32,7 +37,7 @@ struct build_log *build_log_new(void)
 {
     struct build_log *log = xcalloc(1, sizeof(*log));
     log->waiting = json_array();
-    log->tail = json_array();
+
     log->flush_due = NO_DEADLINE;
     return log;
 }
@@ -40,18 +45,16 @@ struct build_log *build_log_new(void)
 void build_log_free(struct build_log *log)
 {
     json_decref(log->waiting);
-    json_decref(log->tail);
+
     free(log);
 }
 
-static void add_row(const struct build *build, json_t *rows, const char *kind, const char *text)
+static void add_row(const struct build *build, const char *kind, const char *text)
 {
     struct build_log *log = build->log;
-    json_array_append_new(rows, json_pack("[i, s, o]", build->step, kind, json_text(text)));
-    if (rows == log->waiting) {
-        int64_t due = deadline_in(json_array_size(rows) < FLUSH_LINES ? FLUSH_DELAY_MS : 0);
-        log->flush_due = MIN(log->flush_due, due);
-    }
+    json_array_append_new(log->waiting, json_pack("[i, s, o]", build->step, kind, json_text(text)));
+    int64_t due = deadline_in(json_array_size(log->waiting) < FLUSH_LINES ? FLUSH_DELAY_MS : 0);
+    log->flush_due = MIN(log->flush_due, due);
 }
 
 void build_say(struct build *build, const char *kind, const char *format, ...)
@@ -62,7 +65,7 @@ void build_say(struct build *build, const char *kind, const char *format, ...)
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
     text_sanitize(text);
-    add_row(build, build->log->waiting, kind, text);
+    add_row(build, kind, text);
 }
 
 static void add_line(const char *line, void *arg)
@@ -72,12 +75,13 @@ static void add_line(const char *line, void *arg)
     if (*line)
         text_copy(log->last_line, sizeof(log->last_line), line);
     log->output_bytes += strlen(line) + ROW_BYTES;
-    add_row(stream->build, log->output_bytes <= OUTPUT_MAX_BYTES ? log->waiting : log->tail,
-            stream->kind, line);
-    if (json_array_size(log->tail) > TAIL_LINES) {
-        json_array_remove(log->tail, 0);
-        log->dropped_lines++;
+    if (log->output_bytes <= OUTPUT_MAX_BYTES) {
+        add_row(stream->build, stream->kind, line);
+        return;
     }
+    size_t place = log->tail_count++ % TAIL_LINES;
+    log->tail[place].kind = stream->kind;
+    text_copy(log->tail[place].text, sizeof(log->tail[place].text), line);
 }
 
 static struct stream stream_of(struct build *build, bool is_stderr)
@@ -98,14 +102,14 @@ void build_end_output(struct build *build, struct buf *last_line)
         struct stream stream = stream_of(build, i);
         output_end(&log->streams[i], add_line, &stream);
     }
-    if (log->dropped_lines > 0)
-        build_say(build, "info", "the log is full: %zu lines are left out here",
-                  log->dropped_lines);
-    json_array_extend(log->waiting, log->tail);
-    json_array_clear(log->tail);
+    size_t dropped = log->tail_count - MIN(log->tail_count, TAIL_LINES);
+    if (dropped > 0)
+        build_say(build, "info", "the log is full: %zu lines are left out here", dropped);
+    for (size_t i = dropped; i < log->tail_count; i++)
+        add_row(build, log->tail[i % TAIL_LINES].kind, log->tail[i % TAIL_LINES].text);
     if (last_line)
         buf_puts(last_line, log->last_line);
-    log->dropped_lines = 0;
+    log->tail_count = 0;
     log->last_line[0] = '\0';
 }
 

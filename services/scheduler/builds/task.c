@@ -2,6 +2,7 @@
 
 #include "guest/failure.h"
 #include "guest/frame.h"
+#include "guest/link.h"
 #include "guest/step.h"
 #include "guest/terminal.h"
 #include "node.pb-c.h"
@@ -18,6 +19,7 @@ struct task {
     struct build *build;
     struct rpc_stream *stream; /* a channel to the agent */
     struct buf received;
+    size_t taken_bytes; /* of that */
     uint64_t sent_bytes, confirmed_bytes;
     bool input_closed, has_exited;
 };
@@ -74,16 +76,20 @@ static int send_frame(struct task *task, const void *message, struct error *err)
 static int receive(struct task *task, Guest__Reply **ret, int64_t deadline, struct error *err)
 {
     for (;;) {
-        ssize_t size = frame_parse(buf_text(&task->received), task->received.length,
+        ssize_t size = frame_parse(buf_text(&task->received) + task->taken_bytes,
+                                   task->received.length - task->taken_bytes,
                                    &guest__reply__descriptor, ret, err);
         if (size < 0)
             return error_wrap(err, "the sandbox's agent sent nonsense");
         if (size > 0) {
-            buf_consume(&task->received, (size_t)size);
+            task->taken_bytes += (size_t)size;
             return (*ret)->result_case == GUEST__REPLY__RESULT_ERROR
                        ? error_failure(guest_failure((*ret)->error, err))
                        : 0;
         }
+        if (task->taken_bytes > 0)
+            buf_consume(&task->received, task->taken_bytes);
+        task->taken_bytes = 0;
         AUTO_MESSAGE Node__ChannelOutput *output = NULL;
         int result = rpc_stream_read(task->stream, &output, deadline, err);
         if (result <= 0 || (output->end && output->data.len == 0))
@@ -210,6 +216,8 @@ static int advance(struct task *task, struct buf *out, struct error *err)
     if (event->kind_case != GUEST__PROCESS_EVENT__KIND_OUTPUT || event->output->data.len == 0)
         return 0;
     ProtobufCBinaryData data = event->output->data;
+    if (data.len > GUEST_OUTPUT_MAX_BYTES)
+        return error_set(err, ERR_PROTOCOL, "the sandbox's agent sent too long a record");
     if (out && !event->output->is_stderr)
         buf_append(out, data.data, data.len);
     else
