@@ -156,11 +156,14 @@ def test_a_recipe_builds_a_template_whose_server_is_running(stack, tenant):
         {"set_runtime": {"schema_version": 1, "apps": [app]}},
     ]
     recipe = {"metadata": {"description": "A site."}, "origin": FROM_SEED, "steps": steps}
-    ended = submit(tenant.api, "site", recipe=recipe, publish_tags=["v1"]).wait()
+    size = {"memory_mib": 384}
+    ended = submit(tenant.api, "site", recipe=recipe, publish_tags=["v1"], default_size=size).wait()
     assert (ended["state"], ended["error"]) == ("succeeded", None)
     assert tenant.api.request("GET", "/v1/templates/site").json["description"] == "A site."
     script = "curl -s localhost:8123; wc -c </srv/big; cat /tmp/who"
-    assert output(tenant.api, "site:v1", script).split() == ["served", "3000000", "user"]
+    box = tenant.api.create(template="site:v1")
+    assert tenant.api.run(box, script).stdout.split() == [b"served", b"3000000", b"user"]
+    assert stack.sql(f"SELECT memory_mib FROM sandboxes WHERE id = '{box[4:]}'") == [["384"]]
 
     child = {"origin": {"from_template": {"base": "site:v1"}}}
     commands = {"start_command": "echo cannot start; exit 7", "ready_command": "false"}

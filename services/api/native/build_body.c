@@ -183,6 +183,23 @@ static int parse_settings(const json_t *body, json_t *timeout, struct build_spec
                ?: parse_command(body, REASON_FIELD("ready_command"), "ready", spec->settings, err);
 }
 
+static int parse_default_size(json_t *size, struct build_spec *spec, struct error *err)
+{
+    json_t *vcpus = NULL, *memory = NULL;
+    if (size && (shape_unpack_strictly(size,
+                                       MEMBERS({"vcpu", JSON_INTEGER, false, &vcpus},
+                                               {"memory_mib", JSON_INTEGER, false, &memory}),
+                                       err) < 0 ||
+                 shape_check_range(vcpus, REASON_FIELD("default_size.vcpu"), 1, settings.max_vcpus,
+                                   err) < 0 ||
+                 shape_check_range(memory, REASON_FIELD("default_size.memory_mib"), 128,
+                                   settings.max_memory_mib, err) < 0))
+        return ERR_INVALID;
+    json_object_update_new(spec->settings,
+                           json_pack("{s:O*, s:O*}", "vcpus", vcpus, "memory_mib", memory));
+    return 0;
+}
+
 static json_type command_type(const json_t *body, const char *field)
 {
     return json_is_array(json_object_get(body, field)) ? JSON_ARRAY : JSON_STRING;
@@ -191,7 +208,7 @@ static json_type command_type(const json_t *body, const char *field)
 int build_body_parse(json_t *body, struct build_spec *ret, struct error *err)
 {
     struct dockerfile dockerfile;
-    json_t *recipe, *config, *description, *force, *tags, *policy, *logins, *timeout;
+    json_t *recipe, *config, *description, *force, *tags, *policy, *logins, *timeout, *size;
     if (shape_unpack_strictly(
             body,
             MEMBERS({"recipe", JSON_OBJECT, false, &recipe},
@@ -201,6 +218,7 @@ int build_body_parse(json_t *body, struct build_spec *ret, struct error *err)
                     {"context", JSON_OBJECT, false, &dockerfile.context},
                     {"contexts_by_line", JSON_OBJECT, false, &dockerfile.contexts},
                     {"build_config", JSON_OBJECT, false, &config},
+                    {"default_size", JSON_OBJECT, false, &size},
                     {"description", JSON_STRING, false, &description},
                     {"force", JSON_TRUE, false, &force}, {"publish_tags", JSON_ARRAY, false, &tags},
                     {"network_policy", JSON_OBJECT, false, &policy},
@@ -219,6 +237,7 @@ int build_body_parse(json_t *body, struct build_spec *ret, struct error *err)
     if ((recipe ? parse_recipe(recipe, ret, err) : parse_dockerfile(&dockerfile, ret, err)) < 0 ||
         parse_size(config, ret, err) < 0 || parse_tags(tags, ret, err) < 0 ||
         parse_logins(logins, err) < 0 || parse_settings(body, timeout, ret, err) < 0 ||
+        parse_default_size(size, ret, err) < 0 ||
         (policy && body_network_policy(policy, &ret->network_policy, err) < 0))
         return error_failure(err->code);
 

@@ -8,6 +8,7 @@
 #include "verbs/print.h"
 #include "verbs/request.h"
 #include "verbs/signals.h"
+#include "verbs/units.h"
 #include "json/json.h"
 
 #include <stdio.h>
@@ -68,6 +69,21 @@ static int add_logins(const struct words *logins, json_t *body, struct error *er
     return logins->count > 0 ? json_object_set(body, "registry_logins", list) : 0;
 }
 
+/* The body may have one already, which the options then change. */
+static int add_default_size(const struct args *args, json_t *body, struct error *err)
+{
+    const char *memory = args_get(args, OPTION_BUILD_MEMORY);
+    AUTO_JSON json_t *size = json_incref(json_object_get(body, "default_size")) ?: json_object();
+    uint64_t mib = 0;
+    if (request_set_number(size, "vcpu", args, OPTION_BUILD_CPUS, 1, err) < 0)
+        return error_failure(err->code);
+    if (memory && units_parse_size(memory, &mib, err) < 0)
+        return error_wrap(err, "--default-memory");
+    if (memory)
+        json_object_set_new(size, "memory_mib", json_integer((json_int_t)mib));
+    return json_object_size(size) > 0 ? json_object_set(body, "default_size", size) : 0;
+}
+
 int build_job_prepare(const struct args *args, const char *const *names, size_t count, json_t *body,
                       char **ret_name, struct error *err)
 {
@@ -81,6 +97,7 @@ int build_job_prepare(const struct args *args, const char *const *names, size_t 
         request_set_number(body, "ready_timeout_s", args, OPTION_BUILD_READY_TIMEOUT, 1, err) < 0 ||
         (description &&
          request_set_text(body, "description", description, "--description", err) < 0) ||
+        add_default_size(args, body, err) < 0 ||
         add_logins(&args->options[OPTION_BUILD_LOGIN], body, err) < 0)
         return error_failure(err->code);
     *ret_name = take(&name);
