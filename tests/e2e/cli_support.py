@@ -4,7 +4,6 @@ import contextlib
 import http.server
 import json
 import os
-import signal
 import subprocess
 import threading
 import uuid
@@ -24,17 +23,12 @@ def bare(*args, input=b"", **env):
 
 @contextlib.contextmanager
 def running(stack, *args):
-    def restore_signals():
-        # A shell ignores SIGINT in its background jobs, and the command would inherit that.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     with subprocess.Popen(
         [SPACEPORT, *args],
         env=stack.env,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         bufsize=0,
-        preexec_fn=restore_signals,
     ) as process:
         watchdog = threading.Timer(120, process.kill)
         watchdog.start()

@@ -29,6 +29,8 @@ def pytest_sessionstart() -> None:
     # A run that is told to stop still takes its stacks down.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.default_int_handler)
+    # A shell ignores SIGINT in its background jobs, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -334,7 +334,6 @@ def test_a_terminal_shows_progress_and_ctrl_c_clears_up(server, tmp_path):
             [SPACEPORT, "cp", f"{SANDBOX}:top", tmp_path],
             env=NO_SETTINGS | server.env,
             stderr=terminal,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process,
     ):
         os.close(terminal)

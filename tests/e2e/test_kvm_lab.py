@@ -98,7 +98,6 @@ def test_ctrl_c_ends_it(scratch):
         env={**os.environ, "TMPDIR": scratch},
         stdout=subprocess.PIPE,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert process.stdout.readline() == b"started\n"
         os.killpg(process.pid, signal.SIGINT)
