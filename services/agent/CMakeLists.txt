@@ -44,6 +44,8 @@ if(SPACE_TESTS OR SPACE_FUZZ)
                   LINK space_guest)
     target_include_directories(agent_under_test PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
     space_library(agent_trust SOURCES certificates.c trust_stores.c LINK space_base resolv)
+    # GCC 14's ASan wraps b64_pton, so the linker would take libresolv for unused and drop it.
+    target_link_options(agent_trust INTERFACE LINKER:--no-as-needed)
     target_include_directories(agent_trust PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 endif()
 foreach(subject account calls launch output_log)
