@@ -54,6 +54,7 @@ static int check_empty(struct db *transaction, const char *org_id, const char *p
 {
     int r = core_query_in(transaction,
                           "SELECT FROM sandboxes WHERE org_id = $1 AND state <> 'deleted' "
+                          "  AND (helper_of IS NULL OR $2::uuid IS NULL) "
                           "  AND coalesce(project_id = $2, true) "
                           "UNION ALL SELECT FROM snapshots WHERE org_id = $1 AND project_id = $2 "
                           "UNION ALL SELECT FROM volumes WHERE org_id = $1 "
