@@ -4,20 +4,20 @@
 #include "guest/drives.h"
 #include "settings/settings.h"
 
-#define SELECT_SANDBOXES                                                                     \
-    "SELECT s.id, name, s.state, failure, template, template_digest, s.node_id, runtime, "   \
-    "  metadata, s.vcpus, s.memory_mib, disk_mib, parent_id, lifecycle, snapshot_schedule, " \
-    "  (SELECT json_agg(json_build_object('volume_id', volume_id, 'path', path, "            \
-    "     'read_only', read_only) ORDER BY drive) "                                          \
-    "   FROM volume_mounts WHERE sandbox_id = s.id) AS mounts, "                             \
-    "  org_id, project_id, user_id, "                                                        \
-    "  egress_profiles, requested_resources->>'vcpus' AS requested_vcpus, "                  \
-    "  requested_resources->>'memory_mib' AS requested_memory_mib, "                         \
-    "  requested_resources->>'disk_mib' AS requested_disk_mib, "                             \
-    "  rfc3339(s.created_at) AS created_at, rfc3339(updated_at) AS updated_at, "             \
-    "  (SELECT rfc3339(due_at) FROM next_idle_rule(s)) AS expires_at, " CAPTURE_COLUMNS      \
-    "FROM sandboxes s "                                                                      \
-    "LEFT JOIN captures c ON c.id = s.capture_id AND s.state IN ('suspended', 'stopped') "   \
+#define SELECT_SANDBOXES                                                                       \
+    "SELECT s.id, name, s.state, failure, template, template_digest, s.node_id, runtime, "     \
+    "  metadata, s.vcpus, s.memory_mib, s.disk_mib, parent_id, lifecycle, snapshot_schedule, " \
+    "  (SELECT json_agg(json_build_object('volume_id', volume_id, 'path', path, "              \
+    "     'read_only', read_only) ORDER BY drive) "                                            \
+    "   FROM volume_mounts WHERE sandbox_id = s.id) AS mounts, "                               \
+    "  org_id, project_id, user_id, "                                                          \
+    "  egress_profiles, requested_resources->>'vcpus' AS requested_vcpus, "                    \
+    "  requested_resources->>'memory_mib' AS requested_memory_mib, "                           \
+    "  requested_resources->>'disk_mib' AS requested_disk_mib, "                               \
+    "  rfc3339(s.created_at) AS created_at, rfc3339(updated_at) AS updated_at, "               \
+    "  (SELECT rfc3339(due_at) FROM next_idle_rule(s)) AS expires_at, " CAPTURE_COLUMNS        \
+    "FROM sandboxes s "                                                                        \
+    "LEFT JOIN captures c ON c.id = s.capture_id AND s.state IN ('suspended', 'stopped') "     \
     "WHERE s.state <> 'deleted' AND s.helper_of IS NULL "
 
 void sandbox_spec_free(struct sandbox_spec *spec)

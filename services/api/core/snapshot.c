@@ -7,7 +7,7 @@ int snapshot_list(const char *org_id, const struct snapshot_filter *filter, stru
     return core_query(
         "SELECT s.id, sandbox_id, project_id, kind, s.state, label, failure, retention_tier, "
         "template, "
-        "  template_digest, c.vcpus, c.memory_mib, disk_mib, "
+        "  template_digest, c.vcpus, c.memory_mib, s.disk_mib, "
         "  rfc3339(s.created_at) AS created_at, " CAPTURE_COLUMNS
         "FROM snapshots s LEFT JOIN captures c ON c.id = s.capture_id "
         "WHERE org_id = $1 AND s.id < $2 AND s.id <= coalesce($4::uuid, $2) "
