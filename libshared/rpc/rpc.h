@@ -69,7 +69,8 @@ struct rpc_server;
  * Fails with ERR_BUSY if another server has that path. */
 int rpc_server_start(const char *address, const ProtobufCServiceDescriptor *service,
                      const struct rpc_method *methods, struct rpc_server **ret, struct error *err);
-/* Serves another service at the same address. Call it before yielding, so that no call misses it. */
+/* Serves another service at the same address. Call it before yielding, so that no call misses it.
+ */
 void rpc_server_add(struct rpc_server *server, const ProtobufCServiceDescriptor *service,
                     const struct rpc_method *methods);
 /* Cancels the calls in flight and waits for their handlers. Accepts NULL. */

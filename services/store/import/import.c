@@ -43,7 +43,7 @@ static int adopt_config(struct import *import, const struct buf *text, char *pin
     AUTO(config_free) struct config config = {0};
     if (config_parse(text, &config, err) < 0) {
         free(pinned);
-        return err->code;
+        return error_failure(err->code);
     }
     message_free(import->image);
     import->image = take(&config.image);
@@ -182,7 +182,7 @@ static int take_result(struct import *import, int work_fd, const struct report *
         return error_errno(err, errno, "write the disk");
     /* A pull has read its configuration already. */
     if (!import->image && adopt_config(import, &config, NULL, err) < 0)
-        return err->code;
+        return error_failure(err->code);
     import->image->disk_mib = (uint32_t)(((uint64_t)disk.st_size + MIB(1) - 1) / MIB(1));
     import->image->file_count = report->file_count;
     return 0;

@@ -10,7 +10,9 @@ static int read_config(const struct work *work, struct span span, struct config 
                        struct error *err)
 {
     AUTO_BUF struct buf text = {0};
-    return work_read_document(work, span, &text, err) ?: config_parse(&text, out, err);
+    if (work_read_document(work, span, &text, err) < 0)
+        return error_failure(err->code);
+    return config_parse(&text, out, err);
 }
 
 static int apply_layer(struct work *work, struct span layer, const char *diff_id, struct tree *tree,

@@ -56,7 +56,7 @@ static void nothing_in_a_reference_can_change_its_url(UNUSED void **state)
         "0x7f.1/a",
         "[::1/a",
         "a@sha256:abc",
-        "a@sha512:" HEX HEX,
+        ("a@sha512:" HEX HEX),
         "a.test/a b",
         "a.test/a%2f",
     };
