@@ -1,5 +1,6 @@
 """Volumes: what they keep, who may mount them, and their copies."""
 
+import contextlib
 import json
 import os
 import random
@@ -368,7 +369,9 @@ def test_volumes_outlive_the_pool_and_then_leave_nothing(new_stack):
     api.delete(sleeper)
     for volume in listed(api):
         api.request("DELETE", f"/v1/volumes/{volume}").expect(202)
-    eventually(lambda: not stack.sql("SELECT id FROM captures"), 60)
+    with contextlib.suppress(AssertionError):
+        eventually(lambda: not stack.sql("SELECT id FROM captures"))
+    assert stack.sql("SELECT id, state, holders, held_until - now() FROM captures") == []
     assert all("base-" in path.name for path in stack.pool_dir.glob("store/snapshots/*"))
     assert_nothing_leaked(stack)
 

@@ -59,7 +59,8 @@ static int check_empty(struct db *transaction, const char *org_id, const char *p
                           "UNION ALL SELECT FROM snapshots WHERE org_id = $1 AND project_id = $2 "
                           "UNION ALL SELECT FROM volumes WHERE org_id = $1 "
                           "  AND coalesce(project_id = $2, true) "
-                          "UNION ALL SELECT FROM volume_snapshots WHERE project_id = $2 "
+                          "UNION ALL SELECT FROM volume_snapshots WHERE org_id = $1 "
+                          "  AND project_id = $2 "
                           "LIMIT 1",
                           DB_ARGS(org_id, project_id), NULL, err);
     if (r <= 0)

@@ -93,7 +93,10 @@ static int let_go(struct db *transaction, const struct operation *operation, str
                           "    AND (kind <> 'manual' OR state = 'failed')),"
                           "  abandoned AS (UPDATE captures SET held_until = NULL WHERE state = "
                           "'purging'"
-                          "    AND id IN (SELECT id FROM operations WHERE sandbox_id = $1)) "
+                          "    AND id IN (SELECT id FROM operations WHERE sandbox_id = $1 UNION ALL"
+                          "      SELECT part_id(id, drive) FROM operations JOIN volume_mounts "
+                          "USING (sandbox_id)"
+                          "      WHERE sandbox_id = $1)) "
                           "UPDATE sandboxes SET capture_id = NULL, fallback_capture_id = NULL,"
                           "  snapshot_schedule = NULL, snapshot_due_at = NULL, parked_from = NULL "
                           "WHERE id = $1",
