@@ -309,6 +309,7 @@ def test_a_registry_is_not_believed(importer, home):
     assert "status 404: nothing ?[31mhere" in str(importer.refusal(f"{reference}:missing"))
 
 
+@pytest.mark.slow
 def test_a_download_that_breaks_off_starts_again(importer, home):
     troubles = ["cut", 503]
 

@@ -189,7 +189,7 @@ def test_playwright_finds_its_tabs_after_a_suspend_and_in_a_fork(install, tenant
     install("browser")
     api, url = tenant.api, f"https://{origins.a.name}/first"
     sandbox = api.create(template="browser", network_policy=allow(origins.a.name))
-    assert api.get(sandbox)["memory_mib"] == 2048
+    assert api.get(sandbox)["resources"]["memory_mib"] == 2048
 
     @contextlib.contextmanager
     def connected(sandbox):
