@@ -321,6 +321,7 @@ def test_every_json_response_has_its_documented_shape(stack):
     check("put_pool_policy", {**pool, **bounds}, operator)
     check("list_pools", client=operator)
     check("list_pool_policies", client=operator)
+    ids["sha256"] = check("upload_blob", b"a")["sha256"]
     recipe = {"recipe": {"origin": {"from_template": {"base": "no-such-template"}}}}
     check("create_build", recipe)
     ids["job_id"] = check("admin_create_build", recipe)["job_id"]
