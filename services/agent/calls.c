@@ -74,7 +74,7 @@ static int activate(int fd, const Guest__Activate *call, const char *authorities
     trust_update(authorities);
     if (coro_is_canceled())
         return wait_error(err, ERR_CANCELED, "install the CAs");
-    if (cgroup_thaw(err) < 0)
+    if (volumes_activate(call->volumes, err) < 0 || cgroup_thaw(err) < 0)
         return err->code;
     return send_done(fd, err);
 }
@@ -183,6 +183,26 @@ static int read_usage(int fd, struct error *err)
     return send_reply(fd, &reply, err);
 }
 
+/* Nothing of the user's may see, or write to, the directory that a volume is about to cover. */
+static int wait_for_volumes(const Guest__Request *request, struct error *err)
+{
+    switch (request->call_case) {
+    case GUEST__REQUEST__CALL_ATTACH:
+    case GUEST__REQUEST__CALL_FILE:
+    case GUEST__REQUEST__CALL_WATCH:
+    case GUEST__REQUEST__CALL_PORT:
+    case GUEST__REQUEST__CALL_TERMINAL:
+        return volumes_wait(err);
+    /* A guest is not saved halfway through a mount, but it is saved after one that failed. */
+    case GUEST__REQUEST__CALL_FREEZE:
+    case GUEST__REQUEST__CALL_FLUSH:
+    case GUEST__REQUEST__CALL_SYNC_VOLUMES:
+        return volumes_wait(err) == ERR_CANCELED ? ERR_CANCELED : 0;
+    default:
+        return 0;
+    }
+}
+
 static int dispatch(int fd, const Guest__Request *request, struct error *err)
 {
     switch (request->call_case) {
@@ -212,8 +232,8 @@ static int dispatch(int fd, const Guest__Request *request, struct error *err)
         return files_answer(fd, request->file, err);
     case GUEST__REQUEST__CALL_WATCH:
         return watches_answer(fd, request->watch, err);
-    case GUEST__REQUEST__CALL_VOLUME:
-        return volumes_answer(request->volume, err) ?: send_done(fd, err);
+    case GUEST__REQUEST__CALL_SYNC_VOLUMES:
+        return volumes_sync(request->sync_volumes->is_last, err) ?: send_done(fd, err);
     case GUEST__REQUEST__CALL_PORT:
         return ports_answer(fd, request->port, err);
     case GUEST__REQUEST__CALL_TERMINAL:
@@ -227,6 +247,7 @@ static int dispatch(int fd, const Guest__Request *request, struct error *err)
 void call_answer(int fd, const Guest__Request *request)
 {
     struct error err;
-    if (dispatch(fd, request, &err) < 0 && err.code != ERR_CANCELED)
+    if ((wait_for_volumes(request, &err) ?: dispatch(fd, request, &err)) < 0 &&
+        err.code != ERR_CANCELED)
         call_refuse(fd, &err);
 }

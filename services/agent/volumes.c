@@ -6,6 +6,7 @@
 #include "cgroup.h"
 
 #include "base/fs.h"
+#include "base/message.h"
 #include "base/text.h"
 #include "files/files.h"
 #include "guest/drives.h"
@@ -17,31 +18,39 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
-#define GROW_TIMEOUT_MS 10000
+#define LOOK_AGAIN_MAX_MS 100
 #define EXT4_IOC_CHECKPOINT _IOW('f', 43, uint32_t)
+/* <linux/fs.h> has these two, but cannot be included beside <sys/mount.h> with every libc. */
+#define FREEZE_FILESYSTEM _IOWR('X', 119, int)
+#define THAW_FILESYSTEM _IOWR('X', 120, int)
 
-/* The roots of the writable ones, which no rename or later mount can hide. */
-static int root_fds[DRIVE_COUNT];
-static size_t root_count;
+static struct {
+    /* The roots of the writable ones, which no rename or later mount can hide. */
+    int root_fds[DRIVE_COUNT];
+    size_t root_count;
+    bool are_frozen;
 
-/* The kernel learns of the new size by an interrupt, and acts on it a moment later. */
+    struct group mounter;
+    struct error failure; /* its code is 0 unless a mount has failed */
+} volumes;
+
+/* The host sees to it, even after a restart, but nothing here would be told. */
 static int wait_for_size(int fd, uint32_t size_mib, struct error *err)
 {
-    for (int64_t deadline = deadline_in(GROW_TIMEOUT_MS);;) {
+    for (int64_t looks = 0;; looks++) {
         uint64_t size_bytes;
         if (ioctl(fd, BLKGETSIZE64, &size_bytes) < 0)
             return error_errno(err, errno, "measure its drive");
         if (size_bytes == MIB(size_mib))
             return 0;
-        int result = clock_ms() < deadline ? coro_sleep(1) : ERR_TIMEOUT;
-        if (result < 0)
-            return wait_error(err, result, "wait for its drive");
+        if (coro_sleep(MIN(1 + looks / 8, LOOK_AGAIN_MAX_MS)) < 0)
+            return wait_error(err, ERR_CANCELED, "wait for its drive");
     }
 }
 
 static int mount_volume(const Guest__VolumeMount *volume, struct error *err)
 {
-    if (volume->drive >= DRIVE_COUNT || root_count == DRIVE_COUNT || volume->path[0] != '/')
+    if (volume->drive >= DRIVE_COUNT || volumes.root_count == DRIVE_COUNT || volume->path[0] != '/')
         return error_set(err, ERR_INVALID, "no such drive, or a relative path");
     char device[16];
     text_format(device, sizeof(device), "/dev/vd%c", 'b' + volume->drive);
@@ -65,41 +74,64 @@ static int mount_volume(const Guest__VolumeMount *volume, struct error *err)
     int fd = open(volume->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
         return error_errno(err, errno, "open it");
-    root_fds[root_count++] = fd;
+    volumes.root_fds[volumes.root_count++] = fd;
     return 0;
 }
 
-static int mount_all(const Guest__VolumeMounts *call, struct error *err)
+static void mount_all(void *arg)
 {
-    for (size_t i = 0; i < call->n_mounts; i++)
-        if (mount_volume(call->mounts[i], err) < 0)
-            return error_wrap(err, "mount the volume at %.256s", call->mounts[i]->path);
-    if (call->confines_files && call->n_mounts > 0)
-        files_confine(call->mounts[0]->path);
-    return 0;
-}
-
-/* Blocks, and returns an errno. The checkpoint leaves the next mount no journal to replay. */
-static int sync_all(void)
-{
-    int errnum = 0;
-    for (size_t i = 0; i < root_count; i++) {
-        if (syncfs(root_fds[i]) < 0)
-            errnum = errno;
-        ioctl(root_fds[i], EXT4_IOC_CHECKPOINT, &(uint32_t){0});
+    AUTO_MESSAGE Guest__VolumeMounts *all = arg;
+    for (size_t i = 0; i < all->n_mounts; i++) {
+        struct error err;
+        if (mount_volume(all->mounts[i], &err) < 0) {
+            error_fill(&volumes.failure, ERR_PRECONDITION, "volume_mount_failed",
+                       "cannot mount the volume at %.256s: %s", all->mounts[i]->path, err.message);
+            return;
+        }
     }
-    return errnum;
+    if (all->confines_files)
+        files_confine(all->mounts[0]->path);
 }
 
-int volumes_answer(const Guest__VolumeCall *call, struct error *err)
+int volumes_activate(const Guest__VolumeMounts *mounts, struct error *err)
 {
-    if (call->verb_case == GUEST__VOLUME_CALL__VERB_MOUNT)
-        return mount_all(call->mount, err);
-    if (call->verb_case != GUEST__VOLUME_CALL__VERB_SYNC)
-        return error_set(err, ERR_UNSUPPORTED, "the sandbox's agent does not know this call");
+    for (size_t i = 0; volumes.are_frozen && i < volumes.root_count; i++)
+        ioctl(volumes.root_fds[i], THAW_FILESYSTEM, 0);
+    volumes.are_frozen = false;
+    if (!mounts || mounts->n_mounts == 0)
+        return 0;
+
+    AUTO_FREE uint8_t *packed = xmalloc(guest__volume_mounts__get_packed_size(mounts));
+    Guest__VolumeMounts *copy =
+        guest__volume_mounts__unpack(NULL, guest__volume_mounts__pack(mounts, packed), packed);
+    if (!copy)
+        return error_set(err, ERR_INTERNAL, "cannot keep the list of volumes");
+    group_spawn(&volumes.mounter, mount_all, copy);
+    return 0;
+}
+
+int volumes_wait(struct error *err)
+{
+    if (volumes.mounter.count > 0 && group_wait(&volumes.mounter, NO_DEADLINE) < 0)
+        return wait_error(err, ERR_CANCELED, "wait for the volumes");
+    if (volumes.failure.code < 0)
+        *err = volumes.failure;
+    return volumes.failure.code;
+}
+
+/* Either way the next mount has no journal to replay, and after a freeze it need not even look. */
+int volumes_sync(bool is_last, struct error *err)
+{
     /* What can be written is worth having, even if a process runs on. */
     if (cgroup_freeze(err) == ERR_CANCELED)
         return err->code;
-    int errnum = sync_all();
+    int errnum = 0;
+    volumes.are_frozen |= is_last;
+    for (size_t i = 0; i < volumes.root_count; i++) {
+        if (syncfs(volumes.root_fds[i]) < 0)
+            errnum = errno;
+        ioctl(volumes.root_fds[i], is_last ? FREEZE_FILESYSTEM : EXT4_IOC_CHECKPOINT,
+              &(uint32_t){0});
+    }
     return errnum != 0 ? error_errno(err, errnum, "sync the volumes") : 0;
 }

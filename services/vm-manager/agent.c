@@ -93,24 +93,32 @@ static int64_t short_timeout_ms(void)
     return MAX(PATIENCE_MS, settings.boot_timeout_s * 1000 / 12);
 }
 
-static int activate(struct vm *vm, const char *hostname, int64_t timeout_ms, struct error *err)
+static int activate(struct vm *vm, const char *hostname, Guest__VolumeMounts *volumes,
+                    int64_t timeout_ms, struct error *err)
 {
     uint8_t entropy[64];
     random_bytes(entropy, sizeof(entropy));
     Guest__Activate activate = GUEST__ACTIVATE__INIT;
     activate.entropy = (ProtobufCBinaryData){sizeof(entropy), entropy};
     activate.hostname = (char *)hostname;
+    activate.volumes = volumes;
     return call(vm, REQUEST(ACTIVATE, activate, &activate), timeout_ms, err);
 }
 
 int agent_activate(struct vm *vm, const char *hostname, struct error *err)
 {
-    return activate(vm, hostname, CALL_TIMEOUT_MS, err);
+    return activate(vm, hostname, NULL, CALL_TIMEOUT_MS, err);
+}
+
+int agent_activate_mounting(struct vm *vm, const char *hostname, Guest__VolumeMounts *volumes,
+                            struct error *err)
+{
+    return activate(vm, hostname, volumes, CALL_TIMEOUT_MS, err);
 }
 
 int agent_thaw(struct vm *vm, struct error *err)
 {
-    return activate(vm, "", short_timeout_ms(), err);
+    return activate(vm, "", NULL, short_timeout_ms(), err);
 }
 
 int agent_freeze(struct vm *vm, struct error *err)
@@ -129,7 +137,7 @@ int agent_flush(struct vm *vm, struct error *err)
     /* An agent from before Flush syncs its disk after a thorough warm-up, unless it is frozen. */
     Guest__Warm warm = GUEST__WARM__INIT;
     warm.thorough = true;
-    return activate(vm, "", deadline - clock_ms(), err)
+    return activate(vm, "", NULL, deadline - clock_ms(), err)
                ?: call(vm, REQUEST(WARM, warm, &warm), deadline - clock_ms(), err);
 }
 
@@ -138,21 +146,11 @@ int agent_set_defaults(struct vm *vm, Guest__Defaults *defaults, struct error *e
     return call(vm, REQUEST(DEFAULTS, defaults, defaults), CALL_TIMEOUT_MS, err);
 }
 
-int agent_sync_volumes(struct vm *vm, struct error *err)
+int agent_sync_volumes(struct vm *vm, bool is_last, struct error *err)
 {
-    Guest__VolumeSync sync = GUEST__VOLUME_SYNC__INIT;
-    Guest__VolumeCall volume = GUEST__VOLUME_CALL__INIT;
-    volume.verb_case = GUEST__VOLUME_CALL__VERB_SYNC;
-    volume.sync = &sync;
-    return call(vm, REQUEST(VOLUME, volume, &volume), 3 * short_timeout_ms(), err);
-}
-
-int agent_mount_volumes(struct vm *vm, Guest__VolumeMounts *mounts, struct error *err)
-{
-    Guest__VolumeCall volume = GUEST__VOLUME_CALL__INIT;
-    volume.verb_case = GUEST__VOLUME_CALL__VERB_MOUNT;
-    volume.mount = mounts;
-    return call(vm, REQUEST(VOLUME, volume, &volume), settings.boot_timeout_s * 1000, err);
+    Guest__SyncVolumes sync = GUEST__SYNC_VOLUMES__INIT;
+    sync.is_last = is_last;
+    return call(vm, REQUEST(SYNC_VOLUMES, sync_volumes, &sync), 3 * short_timeout_ms(), err);
 }
 
 int agent_warm(struct vm *vm, bool thorough, struct error *err)

@@ -10,6 +10,9 @@ int agent_wait(struct vm *vm, int64_t deadline, struct error *err);
 
 /* Gives the guest the time, entropy and its hostname, and thaws its workload. */
 int agent_activate(struct vm *vm, const char *hostname, struct error *err);
+/* The same, and the guest begins to mount the volumes. */
+int agent_activate_mounting(struct vm *vm, const char *hostname, Guest__VolumeMounts *volumes,
+                            struct error *err);
 /* The same for a guest that keeps its name. This and the freeze give up sooner. */
 int agent_thaw(struct vm *vm, struct error *err);
 int agent_freeze(struct vm *vm, struct error *err);
@@ -17,8 +20,7 @@ int agent_freeze(struct vm *vm, struct error *err);
 int agent_flush(struct vm *vm, struct error *err);
 int agent_set_defaults(struct vm *vm, Guest__Defaults *defaults, struct error *err);
 /* Freezes the workload, and has the guest write out what it has cached for its volumes. */
-int agent_sync_volumes(struct vm *vm, struct error *err);
-int agent_mount_volumes(struct vm *vm, Guest__VolumeMounts *mounts, struct error *err);
+int agent_sync_volumes(struct vm *vm, bool is_last, struct error *err);
 int agent_warm(struct vm *vm, bool thorough, struct error *err);
 
 int agent_signal(struct vm *vm, Guest__Signal *signal, struct error *err);

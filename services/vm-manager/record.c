@@ -36,6 +36,10 @@ char *record_format(const struct record *record)
     assert(fields && more);
     json_object_update(fields, more);
     json_object_set_new(fields, "machine_revision", json_integer(vm->machine_revision));
+    json_t *sizes = json_array();
+    for (size_t i = 0; i < DRIVE_COUNT; i++)
+        json_array_append_new(sizes, json_integer(state->ungrown_mib[i]));
+    json_object_set_new(fields, "ungrown_mib", sizes);
     json_object_set_new(json, "vm", fields);
     return json_format(json);
 }
@@ -86,6 +90,17 @@ static bool parse_state(json_t *json, struct sandbox_state *state)
            text_copy(state->unfinished_snapshot, sizeof(state->unfinished_snapshot), snapshot);
 }
 
+static bool parse_drives(json_t *vm, struct record *record)
+{
+    json_t *sizes;
+    if (json_unpack(vm, "{s:i, s:o}", "machine_revision", &record->vm.machine_revision,
+                    "ungrown_mib", &sizes) < 0)
+        return false;
+    for (size_t i = 0; i < DRIVE_COUNT; i++)
+        record->state.ungrown_mib[i] = json_integer_value(json_array_get(sizes, i));
+    return true;
+}
+
 /* In format 1 only a delete took a VM away, only a capture paused one, and none had a network. */
 static void infer_state(struct record *record)
 {
@@ -115,8 +130,7 @@ int record_parse(const char *text, size_t length, struct record *ret, struct err
         return error_set(err, ERR_INVALID, "a field is missing or malformed");
     /* Before format 3, every machine was of the first revision. */
     record.vm.machine_revision = 1;
-    if (vm && version > 2 &&
-        json_unpack(vm, "{s:i}", "machine_revision", &record.vm.machine_revision) < 0)
+    if (vm && version > 2 && !parse_drives(vm, &record))
         return error_set(err, ERR_INVALID, "a field is missing or malformed");
     if (version == 1)
         infer_state(&record);

@@ -17,6 +17,8 @@ struct sandbox_state {
     /* Each of these warnings is recorded before what makes it true. */
     bool unsettled; /* the VM may be paused, running or frozen, whatever `paused` says */
     bool unbound;   /* its network is closed, and the gateway may not know whose the slot is */
+    /* Unless it is 0, the size of a drive that the VMM may still take to be empty. */
+    uint32_t ungrown_mib[DRIVE_COUNT];
     /* A capture has begun and not succeeded. The working memory file may lack pages that the VMM
      * takes as saved, and the store may have sealed `unfinished_snapshot` after the VM ran on. */
     bool capture_unfinished;

@@ -1,6 +1,5 @@
 #include "sandbox.h"
 
-#include "agent.h"
 #include "base.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -11,7 +10,6 @@
 #include "snapshot.h"
 #include "startup.h"
 #include "table.h"
-#include "task.h"
 #include "volumes.h"
 
 #define HOSTNAME_MAX_BYTES 63
@@ -27,33 +25,11 @@ static struct binding binding_of(const Node__CreateRequest *request)
     return (struct binding){.sandbox_id = request->sandbox_id, .network = request->network};
 }
 
-struct insertion {
-    struct vm *vm;
-    struct volumes volumes;
-};
-
-static int insert_volumes(void *arg, struct error *err)
-{
-    const struct insertion *insertion = arg;
-    return volumes_insert(insertion->vm, insertion->volumes, err);
-}
-
-static int activate_with_volumes(struct vm *vm, const Node__CreateRequest *request,
-                                 struct error *err)
-{
-    struct insertion insertion = {vm, VOLUMES_OF(request)};
-    struct task inserting;
-    task_start(&inserting, insert_volumes, &insertion);
-    return task_finish(&inserting, agent_activate(vm, request->hostname, err), err)
-               ?: volumes_mount(vm, insertion.volumes, request->serves_volume, err);
-}
-
 /* Both of these destroy the VM if they fail. */
 
 static int activate(struct vm **vm, const Node__CreateRequest *request, struct error *err)
 {
-    int result = request->n_volumes > 0 ? activate_with_volumes(*vm, request, err)
-                                        : agent_activate(*vm, request->hostname, err);
+    int result = volumes_activate(*vm, request, err);
     if (result == 0 && (*vm)->ended)
         result = error_set(err, ERR_UNAVAILABLE, "%s", (*vm)->failure);
     if (result < 0)
@@ -79,7 +55,8 @@ static int start_from_template(const Node__CreateRequest *request, const struct 
         return result;
     /* A warm VM may have died unnoticed. That is no reason for the create to fail. */
     *vm = pool_claim(shape);
-    if (*vm && (result = activate(vm, request, err)) < 0 && volumes_are_to_blame(err))
+    if (*vm && (result = activate(vm, request, err)) < 0 &&
+        text_equal(err->reason, "snapshot_not_local"))
         return result;
     if (!*vm)
         result = base_restore(shape, request->release, vm, err) ?: activate(vm, request, err);
@@ -111,6 +88,7 @@ static int install(struct sandbox *sandbox, struct vm *vm, const Node__CreateReq
     sandbox->vm = vm;
     sandbox->state =
         (struct sandbox_state){.generation = before.generation, .unbound = binds_later(request)};
+    volumes_list_new(VOLUMES_OF(request), sandbox->state.ungrown_mib);
     text_copy(sandbox->state.origin, sizeof(sandbox->state.origin), request->snapshot_id);
     int result = vm->ended ? error_set(err, ERR_UNAVAILABLE, "%s", vm->failure)
                            : sandbox_record(sandbox, err);

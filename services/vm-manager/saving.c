@@ -55,7 +55,7 @@ static int take_snapshot(struct sandbox *sandbox, const Node__CaptureRequest *re
     state->unsettled = state->capture_unfinished = true;
     text_copy(state->unfinished_snapshot, sizeof(state->unfinished_snapshot), snapshot_id);
     result = sandbox_record(sandbox, err)
-                 ?: volumes_sync(sandbox->vm, volumes, err) ?: settle_hold_still(sandbox, err) ?: volumes_seal(sandbox->vm, volumes, false, err)
+                 ?: volumes_sync(sandbox->vm, volumes, false, err) ?: settle_hold_still(sandbox, err) ?: volumes_seal(sandbox->vm, volumes, false, err)
                  ?: snapshot_take(sandbox->vm, snapshot_id, flags, ret_size_bytes, err);
     pace_request_ends();
     snapshot_unreserve(reserved_mib);
@@ -134,7 +134,7 @@ static int quiet_disk(struct sandbox *sandbox, bool flush, struct volumes to_syn
     if (vm->ended)
         return 0;
     sandbox->state.unsettled = true;
-    int result = sandbox_record(sandbox, err) ?: volumes_sync(vm, to_sync, err);
+    int result = sandbox_record(sandbox, err) ?: volumes_sync(vm, to_sync, true, err);
     if (result < 0)
         return result;
     if (flush && (vm_resume(vm, err) < 0 || agent_flush(vm, err) < 0)) {
@@ -169,7 +169,7 @@ static int hold_still_for(struct sandbox *sandbox, struct volumes volumes, struc
 {
     sandbox->state.unsettled = true;
     return sandbox_record(sandbox, err)
-               ?: volumes_sync(sandbox->vm, volumes, err)
+               ?: volumes_sync(sandbox->vm, volumes, false, err)
                ?: sandbox->vm->ended ? 0 : vm_pause(sandbox->vm, err);
 }
 

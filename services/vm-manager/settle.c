@@ -3,6 +3,7 @@
 #include "agent.h"
 #include "base/log.h"
 #include "metrics/metrics.h"
+#include "node.h"
 #include "table.h"
 
 #define FIRST_RETRY_MS 100
@@ -58,18 +59,43 @@ static int settle_slot(struct sandbox *sandbox, struct error *err)
     return result;
 }
 
+/* It cannot be canceled, so that the next change finds a guest that is not waiting for a drive. As
+ * with the slot, doing it again is harmless. */
+static int settle_drives(struct sandbox *sandbox, struct error *err)
+{
+    struct vm *vm = sandbox->vm;
+    bool shielded = coro_shield(true);
+    int result = 0;
+    for (uint32_t i = 0; i < DRIVE_COUNT && result == 0; i++) {
+        uint32_t *size_mib = &sandbox->state.ungrown_mib[i];
+        if (*size_mib > 0 && !vm->ended)
+            result = vm->identity.driver->grow_drive(vm, i, *size_mib, deadline_in(PEER_TIMEOUT_MS),
+                                                     err);
+        if (result == 0)
+            *size_mib = 0;
+    }
+    coro_shield(shielded);
+    return result;
+}
+
 static bool has_work(const struct sandbox *sandbox)
 {
+    bool has_ungrown = false;
+    for (size_t i = 0; i < DRIVE_COUNT; i++)
+        has_ungrown |= sandbox->state.ungrown_mib[i] > 0;
     return sandbox->vm && !sandbox->vm->ended &&
-           (sandbox->state.unsettled || sandbox->state.unbound);
+           (sandbox->state.unsettled || sandbox->state.unbound || has_ungrown);
 }
 
 static void keep_settling(void *arg)
 {
     struct sandbox *sandbox = arg;
-    for (int64_t pause_ms = FIRST_RETRY_MS; has_work(sandbox) && !coro_is_canceled();) {
+    for (int64_t pause_ms = FIRST_RETRY_MS; has_work(sandbox);) {
         struct error err;
-        int result = settle_slot(sandbox, &err);
+        int result = settle_drives(sandbox, &err);
+        if (coro_is_canceled())
+            return;
+        result = settle_slot(sandbox, &err) ?: result;
         result = settle_vm(sandbox, &err) ?: result;
         if (result == 0 || coro_sleep(pause_ms) < 0)
             return;

@@ -1,5 +1,6 @@
 /* Brings a sandbox's VM to what its state asks for: paused, or running and thawed, with its slot
- * bound. A change that fails, or that a crash cuts short, is undone here and nowhere else.
+ * bound and its drives grown. A change that fails, or that a crash cuts short, is undone here and
+ * nowhere else.
  *
  * Between changes a coroutine keeps trying. It gives way to the next change, so a guest that never
  * answers holds nothing up. */

@@ -2,17 +2,16 @@
 
 #include "agent.h"
 #include "base/log.h"
-#include "base/text.h"
 #include "metrics/metrics.h"
 #include "node.h"
 #include "snapshot.h"
+#include "task.h"
 
 /* A reflink first writes out all that the host has cached of the drive. */
 #define STORE_TIMEOUT_MS 600000
-#define MOUNT_FAILED "volume_mount_failed"
 
 METRIC_COUNTER(mount_count, "space_volume_mounts_total",
-               "Starts of VMs that had volumes to mount, by result.", "result");
+               "Volumes that were given to VMs to mount.");
 METRIC_COUNTER(sync_failures, "space_volume_sync_failures_total",
                "Saves of volumes that went ahead though the guest did not write out its cache.");
 
@@ -29,11 +28,6 @@ int volumes_check(struct volumes volumes, struct error *err)
     return 0;
 }
 
-bool volumes_are_to_blame(const struct error *err)
-{
-    return text_equal(err->reason, "snapshot_not_local") || text_equal(err->reason, MOUNT_FAILED);
-}
-
 static int fill(const struct vm *vm, const Node__Volume *volume, struct error *err)
 {
     if (!vm_has_drives(vm))
@@ -48,36 +42,40 @@ static int fill(const struct vm *vm, const Node__Volume *volume, struct error *e
     return rpc_call(node.store, "FillDrive", &request, NULL, deadline_in(STORE_TIMEOUT_MS), err);
 }
 
-int volumes_refill(const struct vm *vm, struct volumes volumes, struct error *err)
+static int fill_those(const struct vm *vm, struct volumes volumes, bool are_mounted,
+                      struct error *err)
 {
     int result = 0;
     for (size_t i = 0; i < volumes.count && result == 0; i++)
-        if (volumes.items[i]->is_mounted)
+        if (volumes.items[i]->is_mounted == are_mounted)
             result = fill(vm, volumes.items[i], err);
     return result;
 }
 
-int volumes_insert(struct vm *vm, struct volumes volumes, struct error *err)
+int volumes_refill(const struct vm *vm, struct volumes volumes, struct error *err)
 {
-    int result = 0;
-    for (size_t i = 0; i < volumes.count && result == 0; i++) {
-        const Node__Volume *volume = volumes.items[i];
-        if (!volume->is_mounted)
-            result = fill(vm, volume, err)
-                         ?: vm->identity.driver->grow_drive(vm, volume->drive, volume->size_mib,
-                                                            deadline_in(PEER_TIMEOUT_MS), err);
-    }
-    return result;
+    return fill_those(vm, volumes, true, err);
 }
 
-int volumes_mount(struct vm *vm, struct volumes volumes, bool confines_files, struct error *err)
+struct filling {
+    const struct vm *vm;
+    struct volumes volumes;
+};
+
+static int fill_new(void *arg, struct error *err)
+{
+    const struct filling *filling = arg;
+    return fill_those(filling->vm, filling->volumes, false, err);
+}
+
+int volumes_activate(struct vm *vm, const Node__CreateRequest *request, struct error *err)
 {
     Guest__VolumeMount items[DRIVE_COUNT], *pointers[DRIVE_COUNT];
     Guest__VolumeMounts mounts = GUEST__VOLUME_MOUNTS__INIT;
     mounts.mounts = pointers;
-    mounts.confines_files = confines_files;
-    for (size_t i = 0; i < volumes.count; i++) {
-        const Node__Volume *volume = volumes.items[i];
+    mounts.confines_files = request->serves_volume;
+    for (size_t i = 0; i < request->n_volumes; i++) {
+        const Node__Volume *volume = request->volumes[i];
         if (volume->is_mounted)
             continue;
         Guest__VolumeMount *mount = pointers[mounts.n_mounts++] = &items[i];
@@ -88,20 +86,32 @@ int volumes_mount(struct vm *vm, struct volumes volumes, bool confines_files, st
         mount->read_only = volume->read_only;
     }
     if (mounts.n_mounts == 0)
-        return 0;
-    int result = agent_mount_volumes(vm, &mounts, err);
-    metric_add(&mount_count, 1, result == 0 ? "ok" : "failed");
-    if (result == 0 || result == ERR_CANCELED || result == ERR_UNAVAILABLE)
-        return result;
-    return error_reason(err, ERR_PRECONDITION, MOUNT_FAILED, "%s", err->message);
+        return agent_activate(vm, request->hostname, err);
+
+    struct filling filling = {vm, VOLUMES_OF(request)};
+    struct task task;
+    task_start(&task, fill_new, &filling);
+    int result =
+        task_finish(&task, agent_activate_mounting(vm, request->hostname, &mounts, err), err);
+    if (result == 0)
+        metric_add(&mount_count, (double)mounts.n_mounts);
+    return result;
 }
 
-int volumes_sync(struct vm *vm, struct volumes volumes, struct error *err)
+void volumes_list_new(struct volumes volumes, uint32_t ret_mib[DRIVE_COUNT])
+{
+    for (size_t i = 0; i < volumes.count; i++)
+        if (!volumes.items[i]->is_mounted)
+            ret_mib[volumes.items[i]->drive] = volumes.items[i]->size_mib;
+}
+
+int volumes_sync(struct vm *vm, struct volumes volumes, bool is_last, struct error *err)
 {
     bool any_is_writable = false;
     for (size_t i = 0; i < volumes.count; i++)
         any_is_writable |= !volumes.items[i]->read_only;
-    if (!any_is_writable || vm->ended || (vm_resume(vm, err) ?: agent_sync_volumes(vm, err)) == 0)
+    if (!any_is_writable || vm->ended ||
+        (vm_resume(vm, err) ?: agent_sync_volumes(vm, is_last, err)) == 0)
         return 0;
     if (coro_is_canceled())
         return wait_error(err, ERR_CANCELED, "sync the volumes");

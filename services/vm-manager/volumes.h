@@ -9,18 +9,18 @@
 #define VOLUMES_OF(request) ((struct volumes){(request)->volumes, (request)->n_volumes})
 
 int volumes_check(struct volumes volumes, struct error *err);
-/* Whether another VM would fail in the same way. */
-bool volumes_are_to_blame(const struct error *err);
+/* Notes the size of each that the guest has yet to mount, by its drive. */
+void volumes_list_new(struct volumes volumes, uint32_t ret_mib[DRIVE_COUNT]);
 
 /* Before a restore: fills the drives that its guest has mounted. */
 int volumes_refill(const struct vm *vm, struct volumes volumes, struct error *err);
-/* The rest join a VM that runs, in two steps. Only the second needs its agent. */
-int volumes_insert(struct vm *vm, struct volumes volumes, struct error *err);
-int volumes_mount(struct vm *vm, struct volumes volumes, bool confines_files, struct error *err);
+/* Activates the guest, and fills the drives of the rest meanwhile. It mounts them once the VMM has
+ * been told their sizes, which a create does not wait for (settle.h). */
+int volumes_activate(struct vm *vm, const Node__CreateRequest *request, struct error *err);
 
 /* Has the guest write out what it has cached for them, which leaves the VM running and its workload
  * frozen. A guest that does not is only logged: what it has synced before is still worth saving. */
-int volumes_sync(struct vm *vm, struct volumes volumes, struct error *err);
+int volumes_sync(struct vm *vm, struct volumes volumes, bool is_last, struct error *err);
 /* Deletes the snapshots that they are to be saved as. */
 int volumes_forget(struct volumes volumes, struct error *err);
 /* Saves those of a VM that is paused or has ended, unless their snapshots exist. */

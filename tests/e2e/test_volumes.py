@@ -178,6 +178,7 @@ def test_unsynced_writes_outlive_the_one_writer_and_reach_many_readers(stack, te
     readers = [mounting(api, ro(volume)) for _ in range(2)]
     assert [sh(api, reader, "cat /data/a") for reader in readers] == ["kept"] * 2
     assert metric(stack, "vm-manager", boots) == before
+    assert "recovery" not in sh(api, readers[0], "dmesg | grep vdb", user="root")
     assert_in_use(try_mounting(api, rw(volume)))
     assert_in_use(put(api, volume, "/b", b""))
     assert api.run(readers[0], "mount -o remount,rw /data; touch /data/b", user="root").exit_code
@@ -244,6 +245,16 @@ def test_four_volumes_go_through_every_state(tenant):
 
 
 @slow
+@pytest.mark.parametrize("verbs", ["suspend wake", "pause resume", "stop start"])
+def test_an_action_that_follows_the_create_at_once_finds_the_mount_whole(tenant, verbs):
+    api, volume = tenant.api, new_volume(tenant.api)
+    sandbox = try_mounting(api, rw(volume)).expect(202)["sandbox_id"]
+    for accepted in [api.submit(sandbox, verb) for verb in verbs.split()]:
+        assert api.finish(accepted)["state"] == "succeeded"
+    assert sh(api, sandbox, "touch /data/a; findmnt -no SOURCE /data") == "/dev/vdb"
+
+
+@slow
 def test_snapshots_and_clones_outlive_their_volume(stack, tenant):
     api = tenant.api
     volume, shared = new_volume(api), new_volume(api)
@@ -287,8 +298,14 @@ def test_the_files_of_an_unmounted_volume_are_served_out_of_sight(stack, tenant)
 
 
 @slow
-def test_a_damaged_volume_fails_the_create_and_is_left_alone(tenant):
+def test_nothing_runs_where_a_mount_has_failed(stack, tenant):
     api, volume = tenant.api, new_volume(tenant.api)
+    misplaced = mounting(api, rw(volume, "/etc/passwd/a"))
+    env = {"SPACE_API_TOKEN": api.token}
+    ran = stack.cli("exec", misplaced, "--", "true", env=env, check=False)
+    assert ran.returncode == 125 and b"cannot mount the volume at /etc/passwd/a" in ran.stderr
+    api.delete(misplaced)
+
     writer = mounting(api, rw(volume))
     sh(
         api,
@@ -298,10 +315,9 @@ def test_a_damaged_volume_fails_the_create_and_is_left_alone(tenant):
     )
     api.act(writer, "kill")
     api.delete(writer)
-    error = api.finish(try_mounting(api, rw(volume)))["terminal_error"]
-    assert error["reason"] == "volume_mount_failed" and "damaged" in error["message"]
     refused = api.request("GET", f"/v1/volumes/{volume}/files?path=/a")
     assert flat_error(refused, 412, "failed_precondition") == {"reason": "volume_mount_failed"}
+    assert "damaged" in refused.json["message"]
     api.request("DELETE", f"/v1/volumes/{volume}").expect(202)
 
 

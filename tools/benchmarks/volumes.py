@@ -27,8 +27,6 @@ TITLES = {
 TARGETS = {
     "writer": ("seed", 1.3),
     "reader": ("seed", 1.3),
-    "writer_exec": ("seed_exec", 1.3),
-    "reader_exec": ("seed_exec", 1.3),
 }
 
 

@@ -126,7 +126,17 @@ void boot_sync_all(void)
 {
 }
 
-int volumes_answer(UNUSED const Guest__VolumeCall *call, UNUSED struct error *err)
+int volumes_activate(UNUSED const Guest__VolumeMounts *mounts, UNUSED struct error *err)
+{
+    return 0;
+}
+
+int volumes_wait(UNUSED struct error *err)
+{
+    return 0;
+}
+
+int volumes_sync(UNUSED bool is_last, UNUSED struct error *err)
 {
     return 0;
 }

@@ -43,7 +43,7 @@ static const char record_3[] =
     "\"memory_mib\":512,\"disk_mib\":8192,\"tracks_dirty_pages\":true,"
     "\"capture_unfinished\":true,\"failure\":\"\",\"paused\":true,\"unsettled\":true,"
     "\"unbound\":false,\"unfinished_snapshot\":\"next\",\"origin\":\"last\","
-    "\"machine_revision\":2}}";
+    "\"machine_revision\":2,\"ungrown_mib\":[0,64,0,0]}}";
 
 static int parse(const char *text, struct record *record)
 {
