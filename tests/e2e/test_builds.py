@@ -208,7 +208,7 @@ def test_a_registry_password_is_used_but_never_stored(stack, tenant, origins, tm
     origins.a.requests.clear()
     stack.cli(*words, input=password.encode(), env=as_tenant(tenant))
     layer = json.loads(layout.blobs[layout.tags["latest"]["digest"]])["layers"][0]["digest"]
-    assert not any(layer in request.path for request in origins.a.requests)
+    assert origins.a.requests and layer not in repr(origins.a.requests)
 
 
 @pytest.mark.slow
