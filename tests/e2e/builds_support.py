@@ -46,7 +46,7 @@ class Job:
             response = self.api.request("GET", self.path)
             return response.status == 200 and response.json["completed_at"] and response.json
 
-        return eventually(ended, 300 * SLOWNESS)
+        return eventually(ended, 600 * SLOWNESS)
 
     def log(self):
         lines, cursor = [], ""

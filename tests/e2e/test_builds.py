@@ -173,6 +173,21 @@ def test_a_recipe_builds_a_template_whose_server_is_running(stack, tenant):
 
 
 @pytest.mark.slow
+def test_a_copy_between_stages_outgrows_every_buffer_on_its_way(tenant):
+    dockerfile = """FROM seed AS maker
+RUN mkdir /out && head -c 48M /dev/urandom >/out/big && cd /out && sha256sum big >sum
+FROM seed
+COPY --from=maker /out /in
+RUN cd /in && sha256sum -c sum
+COPY --from=maker /out/missing /in
+"""
+    job = submit(tenant.api, dockerfile=dockerfile)
+    assert "/out/missing is not in the stage" in job.wait()["error"]
+    assert job.texts("stdout") == ["big: OK"]
+    assert tenant.api.request("GET", "/v1/sandboxes").expect(200)["data"] == []
+
+
+@pytest.mark.slow
 def test_steps_obey_the_egress_policy(tenant, origins):
     fetch = "curl -sSf -o /dev/null https://{}.example.test/"
     dockerfile = f"FROM seed\nRUN {fetch.format('a')} && ({fetch.format('b')} || (sleep 3; false))"
