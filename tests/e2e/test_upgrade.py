@@ -1,4 +1,4 @@
-"""What the previous release made opens in this one. That release is built from git's history."""
+"""What earlier releases made opens in this one. They are built from git's history."""
 
 import json
 import shutil
@@ -12,20 +12,22 @@ from terminals_support import attached, open_socket, terminal
 
 pytestmark = pytest.mark.slow
 
-RELEASE = "d8fe42f"
+FIRST_RELEASE = "d8fe42f"
+FIRST_WITH_SNAPSHOTS = "d722565"
 SMALL = {"SPACE_WARM_POOL_SIZE": 0}
 
 
 @pytest.fixture(scope="module")
-def released():
-    """Its `spaceport`. The build is kept for the next run."""
-    home = REPO_DIR / f"build-release-{RELEASE}"
+def released(request):
+    """The `spaceport` of the first release, or of the one asked for. The build is kept."""
+    commit = getattr(request, "param", FIRST_RELEASE)
+    home = REPO_DIR / f"build-release-{commit}"
     build = home / "build"
     if not (home / "done").exists():
-        git = ["git", "-c", f"safe.directory={REPO_DIR}", "-C", REPO_DIR, "archive", RELEASE]
+        git = ["git", "-c", f"safe.directory={REPO_DIR}", "-C", REPO_DIR, "archive", commit]
         sources = subprocess.run(git, capture_output=True) if shutil.which("git") else None
         if not sources or sources.returncode != 0:
-            pytest.skip(f"this checkout lacks the history to build the release {RELEASE} from")
+            pytest.skip(f"this checkout lacks the history to build the release {commit} from")
         home.mkdir(exist_ok=True)
         subprocess.run(["tar", "-xC", home], input=sources.stdout, check=True)
         subprocess.run(
@@ -143,3 +145,32 @@ def test_the_agent_of_the_release_runs_commands_and_says_how_to_get_the_rest(old
     assert_has_the_new_calls(api, sandbox)
     # The release's template must not hand its agent on.
     assert calls_by_channel(api, api.create())["stat"]().status == 200
+
+
+@pytest.mark.parametrize("released", [FIRST_WITH_SNAPSHOTS], indirect=True)
+def test_saved_states_from_before_volumes_wake_and_fork(old_stack, released):
+    stack = old_stack
+    sandbox = stack.api.create()
+    stack.api.run(sandbox, "echo memory >/dev/shm/note; echo disk >file")
+    snapshot = stack.api.snapshot(sandbox)
+    stack.api.act(sandbox, "suspend")
+    subprocess.run([released, "down"], env=stack.env, check=True)
+
+    stack.up()
+    api = stack.api
+    api.act(sandbox, "wake")
+    [child] = api.fork(sandbox)
+    api.act(child, "suspend")
+    api.act(child, "wake")
+    for each in (sandbox, child, api.create(snapshot_id=snapshot)):
+        assert api.run(each, "cat /dev/shm/note file").stdout == b"memory\ndisk\n"
+
+    volume = api.request("POST", "/v1/volumes", {"size_mib": 16}).expect(202)["target_id"]
+    mounts = [{"volume_id": volume, "mount": "/data"}]
+    body = {"snapshot_id": snapshot, "volume_mounts": mounts}
+    refused = api.finish(api.request("POST", "/v1/sandboxes", body))
+    assert "snapshot_has_no_drives" in json.dumps(refused)
+
+    api.act(child, "stop")
+    api.act(child, "start")
+    assert api.run(child, "cat file").stdout == b"disk\n"
