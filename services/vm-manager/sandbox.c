@@ -73,9 +73,18 @@ static int start_from_snapshot(const Node__CreateRequest *request, const struct 
         return error_failure(err->code);
     }
     result = result ?: activate(vm, request, err);
-    if (result == 0 && request->boot_disk)
-        startup_begin(*vm, request->release);
-    return result;
+    if (result != 0 || !request->boot_disk)
+        return result;
+
+    /* The start command waits for the mounts, like any other, so they cannot be left for later. */
+    uint32_t sizes_mib[DRIVE_COUNT] = {0};
+    volumes_list_new(VOLUMES_OF(request), sizes_mib);
+    if (volumes_grow(*vm, sizes_mib, err) < 0) {
+        vm_destroy(take(vm));
+        return error_failure(err->code);
+    }
+    startup_begin(*vm, request->release);
+    return 0;
 }
 
 /* A VM that is being replaced keeps its place, and its disk, until the new one has been recorded.

@@ -3,8 +3,8 @@
 #include "agent.h"
 #include "base/log.h"
 #include "metrics/metrics.h"
-#include "node.h"
 #include "table.h"
+#include "volumes.h"
 
 #define FIRST_RETRY_MS 100
 #define LAST_RETRY_MS 5000
@@ -63,17 +63,8 @@ static int settle_slot(struct sandbox *sandbox, struct error *err)
  * with the slot, doing it again is harmless. */
 static int settle_drives(struct sandbox *sandbox, struct error *err)
 {
-    struct vm *vm = sandbox->vm;
     bool shielded = coro_shield(true);
-    int result = 0;
-    for (uint32_t i = 0; i < DRIVE_COUNT && result == 0; i++) {
-        uint32_t *size_mib = &sandbox->state.ungrown_mib[i];
-        if (*size_mib > 0 && !vm->ended)
-            result = vm->identity.driver->grow_drive(vm, i, *size_mib, deadline_in(PEER_TIMEOUT_MS),
-                                                     err);
-        if (result == 0)
-            *size_mib = 0;
-    }
+    int result = volumes_grow(sandbox->vm, sandbox->state.ungrown_mib, err);
     coro_shield(shielded);
     return result;
 }

@@ -105,6 +105,18 @@ void volumes_list_new(struct volumes volumes, uint32_t ret_mib[DRIVE_COUNT])
             ret_mib[volumes.items[i]->drive] = volumes.items[i]->size_mib;
 }
 
+int volumes_grow(struct vm *vm, uint32_t sizes_mib[DRIVE_COUNT], struct error *err)
+{
+    for (uint32_t i = 0; i < DRIVE_COUNT; i++) {
+        if (sizes_mib[i] > 0 && !vm->ended &&
+            vm->identity.driver->grow_drive(vm, i, sizes_mib[i], deadline_in(PEER_TIMEOUT_MS),
+                                            err) < 0)
+            return error_failure(err->code);
+        sizes_mib[i] = 0;
+    }
+    return 0;
+}
+
 int volumes_sync(struct vm *vm, struct volumes volumes, bool is_last, struct error *err)
 {
     bool any_is_writable = false;

@@ -17,6 +17,8 @@ int volumes_refill(const struct vm *vm, struct volumes volumes, struct error *er
 /* Activates the guest, and fills the drives of the rest meanwhile. It mounts them once the VMM has
  * been told their sizes, which a create does not wait for (settle.h). */
 int volumes_activate(struct vm *vm, const Node__CreateRequest *request, struct error *err);
+/* Tells it the sizes that are not 0, and clears each that it has told. */
+int volumes_grow(struct vm *vm, uint32_t sizes_mib[DRIVE_COUNT], struct error *err);
 
 /* Has the guest write out what it has cached for them, which leaves the VM running and its workload
  * frozen. A guest that does not is only logged: what it has synced before is still worth saving. */

@@ -13,6 +13,7 @@ from api_support import MISSING, SEED, administrator, flat_error
 from cli_support import text
 from harness import eventually
 from harness.vms import Vm, assert_nothing_leaked, metric
+from templates_support import publish, stopped_disk
 from tenancy_support import audit_log, new_key, new_project, new_user, org_path
 
 slow = pytest.mark.slow
@@ -252,6 +253,19 @@ def test_an_action_that_follows_the_create_at_once_finds_the_mount_whole(tenant,
     for accepted in [api.submit(sandbox, verb) for verb in verbs.split()]:
         assert api.finish(accepted)["state"] == "succeeded"
     assert sh(api, sandbox, "touch /data/a; findmnt -no SOURCE /data") == "/dev/vdb"
+
+
+@slow
+def test_a_start_command_finds_its_volume_after_a_stop(stack, tenant):
+    api, volume = tenant.api, new_volume(tenant.api)
+    _, capture = stopped_disk(stack, api, "true")
+    server = ["sh", "-c", "cat /data/a >/dev/shm/seen; exec sleep 9999"]
+    publish(stack, tenant.org_id, "server", capture, start=server)
+    sandbox = mounting(api, rw(volume), template="server")
+    sh(api, sandbox, "echo there >/data/a")
+    api.act(sandbox, "stop")
+    api.act(sandbox, "start")
+    eventually(lambda: api.run(sandbox, "cat /dev/shm/seen").stdout == b"there\n")
 
 
 @slow
