@@ -7,6 +7,7 @@ import pytest
 from harness import eventually
 from harness.api import Api
 from harness.origins import allow
+from harness.vms import metric
 
 CA_FILE = "/etc/spaceport/ca.pem"
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
@@ -31,6 +32,7 @@ def rotate(stack, **body):
 
 
 def test_the_ca_is_there_before_the_create(stack):
+    eventually(lambda: metric(stack, "vm-manager", "space_warm_vms") > 0)
     started = time.time()
     box = stack.api.create()
     try:
