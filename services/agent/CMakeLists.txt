@@ -12,7 +12,7 @@ list(TRANSFORM protocol REPLACE ".+" "${PROJECT_BINARY_DIR}/protos/\\0.pb-c.c")
 set_source_files_properties(${protocol} PROPERTIES GENERATED TRUE)
 
 add_executable(spaceport-agent main.c boot.c cgroup.c child.c identity.c modules.c network.c
-                               runaway.c thrash.c certificates.c trust.c trust_stores.c
+                               runaway.c skeleton.c thrash.c certificates.c trust.c trust_stores.c
                                usage.c volumes.c ${core} ${shared} ${protocol})
 add_dependencies(spaceport-agent space_protos)
 target_include_directories(spaceport-agent PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,9 +1,11 @@
 #include "boot.h"
 
 #include "modules.h"
+#include "skeleton.h"
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/log.h"
 
 #include <errno.h>
 #include <linux/major.h>
@@ -97,6 +99,15 @@ static int mount_root(struct error *err)
     return mount_at(ROOT_DEVICE, &root, err);
 }
 
+/* A disk whose /run cannot be copied must still boot. */
+static void fill_run(int disk_run_fd)
+{
+    struct error err;
+    AUTO_CLOSE int fd = open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (disk_run_fd >= 0 && skeleton_copy(disk_run_fd, fd, &err) < 0)
+        log_warn("/run lacks some of the image's directories", LOG_ERROR(&err));
+}
+
 static int switch_root(struct error *err)
 {
     /* No path will lead to the initramfs, but its modules can be mounted by this descriptor. */
@@ -106,10 +117,12 @@ static int switch_root(struct error *err)
 
     if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
         return error_errno(err, errno, "switch to the root filesystem");
+    AUTO_CLOSE int disk_run_fd = open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     for (size_t i = 0; i < ARRAY_LEN(mount_points); i++) {
         if (mount_at(mount_points[i].type, &mount_points[i], err) < 0)
             return err->code;
     }
+    fill_run(disk_run_fd);
 
     if (fs_make_dirs(AT_FDCWD, MODULES_DIR, 0755, err) < 0)
         return err->code;
@@ -138,7 +151,8 @@ static int populate(struct error *err)
         {"/dev/loop-control", 0600, 237},
     };
 
-    if (mkdir("/dev/net", 0755) < 0 || mkdir("/run/lock", 01777) < 0)
+    if (mkdir("/dev/net", 0755) < 0 || (mkdir("/run/lock", 01777) < 0 && errno != EEXIST) ||
+        chmod("/run/lock", 01777) < 0)
         return error_errno(err, errno, "populate /dev and /run");
     for (size_t i = 0; i < ARRAY_LEN(links); i++) {
         if (symlink(links[i][0], links[i][1]) < 0)

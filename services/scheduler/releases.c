@@ -113,13 +113,20 @@ int release_prepare(const char *capture_id, const json_t *config, struct error *
     return prepare_base(row, release, err) ?: releases_sync(err);
 }
 
+bool release_is_stock(const char *reference)
+{
+    AUTO_FREE char *name = xstrndup(reference, strcspn(reference, ":@"));
+    return text_equal(name, "base") || text_equal(name, "code-runtime") ||
+           text_equal(name, "browser");
+}
+
 int release_missing(const char *reference, bool name_has_releases, struct error *err)
 {
     AUTO_FREE char *name = xstrndup(reference, strcspn(reference, ":@"));
     if (name_has_releases)
         return error_reason(err, ERR_PRECONDITION, "template_release_not_found",
                             "template %s names no release, or more than one", reference);
-    if (text_equal(name, "base") || text_equal(name, "code-runtime") || text_equal(name, "browser"))
+    if (release_is_stock(name))
         return error_reason(err, ERR_PRECONDITION, "template_has_no_release",
                             "the stock template %s is not installed: run "
                             "`sudo spaceport template install %s`",

@@ -18,6 +18,8 @@ int release_prepare(const char *capture_id, const json_t *config, struct error *
 
 /* Fills in the error for a create whose template gave no digest. Does not yield. */
 int release_missing(const char *reference, bool name_has_releases, struct error *err);
+/* Whether it names one of the stock templates, installed or not. */
+bool release_is_stock(const char *reference);
 
 /* Records the store's images as templates, and its base snapshots. Yields. */
 int releases_sync(struct error *err);

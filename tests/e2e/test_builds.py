@@ -73,6 +73,7 @@ def test_a_request_that_is_repeated_makes_one_build(stack):
     ended = Job(api, f"{path}/{first['job_id']}").wait()
     assert ended["state"] == "failed" and "template install browser" in ended["error"]
     assert [event["target_id"] for event in audit_log(api, "action=build")] == [first["job_id"]]
+    assert "template install browser" in submit(api, dockerfile="FROM browser").wait()["error"]
 
 
 def test_a_failed_build_shows_its_step_and_output_and_leaves_nothing(stack, tenant):
@@ -185,6 +186,25 @@ COPY --from=maker /out/missing /in
     assert "/out/missing is not in the stage" in job.wait()["error"]
     assert job.texts("stdout") == ["big: OK"]
     assert tenant.api.request("GET", "/v1/sandboxes").expect(200)["data"] == []
+
+
+@pytest.mark.slow
+def test_the_guests_own_mounts_do_not_get_in_a_steps_way(stack, tenant, tmp_path):
+    root = images.tar(
+        images.file("etc/hosts", b"replaced"),
+        images.file("etc/beside", b"kept"),
+        images.directory("run/server", uid=1234, mode=0o750),
+    )
+    dockerfile = """FROM seed
+ADD root.tar /
+USER user
+RUN sudo mkdir -p /var/run/made/below && sudo chown user /run/made && echo mine >/dev/stdout
+"""
+    write_files(tmp_path, {"Dockerfile": dockerfile, "root.tar": root})
+    assert build(stack, tenant, "app", tmp_path).texts("stdout") == ["mine"]
+    script = "cd /run; stat -c '%u %a' server made made/below lock; cat /etc/beside"
+    lines = output(tenant.api, "app", f"{script}; grep replaced /etc/hosts || true").splitlines()
+    assert lines == ["1234 750", "1000 755", "0 755", "0 1777", "kept"]
 
 
 @pytest.mark.slow

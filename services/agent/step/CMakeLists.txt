@@ -3,7 +3,7 @@ set(sources copy.c run.c tar.c tree.c ../account.c)
 # Static like the agent. The scheduler embeds it.
 set(shared base/buf.c base/clock.c base/error.c base/fs.c base/id.c base/mem.c base/text.c)
 list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/libshared/)
-add_executable(spaceport-step main.c ${sources} ${shared})
+add_executable(spaceport-step main.c ../skeleton.c ${sources} ${shared})
 target_include_directories(spaceport-step PRIVATE ..)
 target_compile_options(spaceport-step PRIVATE -ffunction-sections -fdata-sections)
 target_link_options(spaceport-step PRIVATE -static -s LINKER:--gc-sections)

@@ -61,6 +61,10 @@ static int become_command(const json_t *run, struct error *err)
         return err->code;
     if (chdir(cwd) < 0)
         return error_errno(err, errno, "enter %s", cwd);
+    /* Else only root could open /dev/stdout and /dev/stderr. */
+    if (fchown(STDOUT_FILENO, account.uid, (gid_t)-1) < 0 ||
+        fchown(STDERR_FILENO, account.uid, (gid_t)-1) < 0)
+        return error_errno(err, errno, "give the output to %s", user);
     if (setgroups(account.group_count, account.groups) < 0 || setgid(account.groups[0]) < 0 ||
         setuid(account.uid) < 0)
         return error_errno(err, errno, "become %s", user);

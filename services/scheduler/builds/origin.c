@@ -251,8 +251,8 @@ int origin_open(struct build *build, const json_t *origin, struct layer *ret, js
     int found = may_be_template ? find_template(build, template ?: name, ret, ret_config, err) : 0;
     if (found != 0)
         return MIN(found, 0);
-    if (template)
-        return explain_missing(build, template, err);
+    if (template || (may_be_template && release_is_stock(name)))
+        return explain_missing(build, template ?: name, err);
     const char *reference = name ?: json_get_text(origin, "image") ?: json_get_text(origin, "reference");
     int result = open_image(build, reference, json_get_text(origin, "blob"), ret, ret_config, err);
     return result < 0 && may_be_template
