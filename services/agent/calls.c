@@ -32,14 +32,18 @@ static int send_reply(int fd, const Guest__Reply *reply, struct error *err)
     return frame_write(fd, reply, deadline_in(REPLY_TIMEOUT_MS), err);
 }
 
-static int send_done(int fd, struct error *err)
+static int send_done_as(int fd, Guest__Done done, struct error *err)
 {
-    Guest__Done done = GUEST__DONE__INIT;
     done.version = GUEST_PROTOCOL_VERSION;
     Guest__Reply reply = GUEST__REPLY__INIT;
     reply.result_case = GUEST__REPLY__RESULT_DONE;
     reply.done = &done;
     return send_reply(fd, &reply, err);
+}
+
+static int send_done(int fd, struct error *err)
+{
+    return send_done_as(fd, (Guest__Done)GUEST__DONE__INIT, err);
 }
 
 void call_refuse(int fd, struct error *failure)
@@ -76,7 +80,9 @@ static int activate(int fd, const Guest__Activate *call, const char *authorities
         return wait_error(err, ERR_CANCELED, "install the CAs");
     if (volumes_activate(call->volumes, err) < 0 || cgroup_thaw(err) < 0)
         return err->code;
-    return send_done(fd, err);
+    Guest__Done done = GUEST__DONE__INIT;
+    done.is_mounting = call->volumes != NULL;
+    return send_done_as(fd, done, err);
 }
 
 static int set_defaults(int fd, const Guest__Defaults *call, struct error *err)

@@ -102,7 +102,13 @@ static int activate(struct vm *vm, const char *hostname, Guest__VolumeMounts *vo
     activate.entropy = (ProtobufCBinaryData){sizeof(entropy), entropy};
     activate.hostname = (char *)hostname;
     activate.volumes = volumes;
-    return call(vm, REQUEST(ACTIVATE, activate, &activate), timeout_ms, err);
+    AUTO_MESSAGE Guest__Reply *reply = NULL;
+    int result = ask(vm, REQUEST(ACTIVATE, activate, &activate), GUEST__REPLY__RESULT_DONE, &reply,
+                     timeout_ms, err);
+    if (result == 0 && volumes && !reply->done->is_mounting)
+        return error_reason(err, ERR_PRECONDITION, "agent_outdated",
+                            "the agent in SPACE_IMAGE_DIR is from before volumes");
+    return result;
 }
 
 int agent_activate(struct vm *vm, const char *hostname, struct error *err)

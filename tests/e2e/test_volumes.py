@@ -279,6 +279,13 @@ def test_snapshots_and_clones_outlive_their_volume(stack, tenant):
     sh(api, writer, "echo two >/data/a")
     clone = new_volume(api, source_volume_id=volume)
     sh(api, writer, "echo three >/data/a")
+    # Room for its disk and memory is not enough, since it has copies of the volumes too.
+    quota, size = f"{org_path(tenant)}/quota", api.get(writer)["resources"]
+    room = api.request("GET", quota).json["usage"]["storage_mib"] + size["disk_mib"]
+    operator = administrator(stack)
+    operator.request("PATCH", quota, {"storage_mib": room + size["memory_mib"]}).expect(200)
+    flat_error(api.submit(writer, "snapshot"), 429, "quota_exceeded")
+    operator.request("PATCH", quota, {"storage_mib": None}).expect(200)
     of_sandbox = api.snapshot(writer, durable=True)
     sh(api, writer, "echo four >/data/a")
     api.delete(writer)

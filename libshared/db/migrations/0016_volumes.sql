@@ -417,6 +417,13 @@ BEGIN
         ELSIF new_verb = 'rollback' THEN
             PERFORM refuse_volume('has_volumes', 'a sandbox with volumes cannot be rolled back: '
                 'create a new one from the snapshot, which gets clones of them');
+        ELSIF new_verb IN ('snapshot', 'checkpoint') THEN
+            -- It will have a copy of each volume, which is taken to be as large as the last.
+            PERFORM charge_for_volumes(org, (SELECT project_id FROM sandboxes WHERE id = sandbox),
+                default_quota, NULL, 0,
+                (SELECT coalesce(sum((c.size_bytes + 1048575) / 1048576), 0)::bigint
+                 FROM volume_mounts m JOIN volumes v ON v.id = m.volume_id
+                     JOIN captures c ON c.id = v.capture_id WHERE m.sandbox_id = sandbox));
         ELSIF new_verb = 'fork' THEN
             PERFORM fork_mounts(sandbox, new_args->'children', default_quota,
                                 (new_args->'most_volumes')::integer);
