@@ -87,6 +87,9 @@ static int place(const struct copier *c, const char *from, const char *to)
         return fail(c, to);
     if (S_ISDIR(source.st_mode))
         return place_directory(c, from, to, &source);
+    /* Only an archive may replace a directory, such as one that the agent has made at boot. */
+    if (c->is_archive && fs_remove_tree(AT_FDCWD, to, c->err) < 0)
+        return c->err->code;
     if ((unlink(to) < 0 && errno != ENOENT) ||
         (c->duplicates && S_ISREG(source.st_mode) ? duplicate(from, to) : link(from, to)) < 0)
         return fail(c, to);

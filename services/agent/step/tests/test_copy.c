@@ -97,6 +97,16 @@ static void add_unpacks_only_archives(UNUSED void **state)
           "test -f to/b.tar.gz -a -f to/empty -a ! -e to/a.bin");
 }
 
+static void an_archive_replaces_a_directory(UNUSED void **state)
+{
+    shell(
+        "mkdir -p in to/certs to/kept && touch to/certs/old to/kept/f && ln -s pki in/certs &&"
+        "ln -s kept to/link && touch in/link && tar -C in -cf from/a . && tar -C from -cf c.tar a");
+    assert_int_equal(copy("c.tar", "{\"sources\": [\"a\"], \"extract\": true, \"dest\": \"/\"}"),
+                     0);
+    shell("test $(readlink to/certs) = pki -a -f to/link -a -f to/kept/f");
+}
+
 static void what_cannot_be_copied_is_named(UNUSED void **state)
 {
     shell("touch from/a from/b && mkdir -p to/d/a && tar -C from -cf c.tar . && echo no >bad &&"
@@ -123,6 +133,7 @@ int main(void)
         TEST(sources_that_overlap_become_separate_files),
         TEST(another_stage_keeps_its_owners_and_hard_links),
         TEST(add_unpacks_only_archives),
+        TEST(an_archive_replaces_a_directory),
         TEST(what_cannot_be_copied_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
