@@ -101,6 +101,7 @@ def test_a_stock_template_that_is_missing_names_its_command(tenant):
         assert f"spaceport template install {name}" in create_error(tenant.api, name)["message"]
     assert tag(tenant.api, "base:v1", "base").expect(200)["template_name"] == "base"
     flat_error(tag(tenant.api, "other", "base"), 404, "not_found")
+    assert "base" in create_error(tenant.api, "base")["message"]
 
 
 POOL = {"template_name": "seed", "vcpu": 1, "memory_mib": 128, "target_ready_slots": 0}

@@ -137,9 +137,14 @@ BEGIN
 END $$;
 
 -- A sandbox gets its digest as it is inserted. A claim tries again with this, since the scheduler may
--- have learnt of SPACE_IMAGE_DIR only after the create was accepted.
+-- have learnt of SPACE_IMAGE_DIR only after the create was accepted. It is not told the organization,
+-- so it takes `base` for `seed` only while none has a `base`.
 CREATE OR REPLACE FUNCTION resolve_template(reference text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    IF template_name(reference) = 'base'
+       AND EXISTS (SELECT FROM templates WHERE name = 'base' AND org_id IS NOT NULL) THEN
+        RETURN NULL;
+    END IF;
     RETURN (SELECT digest FROM find_release(NULL, reference) r JOIN templates t ON t.id = r.template_id
             WHERE t.is_builtin AND NOT EXISTS (SELECT FROM release_contents WHERE digest = r.digest));
 END $$;
