@@ -453,7 +453,7 @@ def test_the_operators_registries_and_proxy(new_stack, authority, origins, home)
 
 
 @pytest.mark.slow
-def test_a_large_tree_and_a_full_pool(new_stack, importer, tmp_path):
+def test_a_large_tree(importer):
     crowd = [file(f"flat/{i}") for i in range(40_000)] + [directory(f"{i}") for i in range(66_000)]
     large = random.Random(2).randbytes(1 << 20) * 700
     image = importer(compress(tar(*crowd, file("large", large)), "zstd"))
@@ -461,6 +461,10 @@ def test_a_large_tree_and_a_full_pool(new_stack, importer, tmp_path):
     assert image["file_count"] == ["106003"]
     assert digest(read_file(image["disk"], "large")) == digest(large)
 
+
+@pytest.mark.slow
+def test_an_image_that_does_not_fit_leaves_the_pool_usable(new_stack):
+    large = random.Random(2).randbytes(1 << 20) * 700
     stack = new_stack(args=["--pool-size", "2G"])
     error = Importer(stack).refusal(compress(tar(file("large", large)), "zstd"))
     assert (error.code, error.reason) == ("capacity", "disk_full")

@@ -34,6 +34,11 @@ from ports_support import session_door
 PATIENCE_S = 1800 * SLOWNESS
 BROWSER_TIMEOUT_MS = 300_000 * SLOWNESS
 BUSYBOX = Path("/bin/busybox")
+# Like mmdebstrap, it cannot do with descriptors that were left open.
+ASSEMBLE = """#!/bin/sh
+! ls -l /proc/$$/fd | grep -E ' ([3-9]|[0-9][0-9]) -> (socket|anon)' >&2 || exit 1
+exec cat "$STOCK/$1.tar.zst"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +91,9 @@ def test_a_busybox_image_runs_with_its_settings(cli, tenant, registry, tmp_path)
     assert lines == ["1234", "50", "/srv", "hi there", "mine", "7"]
     size_kib = int(output(tenant.api, sandbox, "df -Pk /").splitlines()[1].split()[1])
     assert size_kib > 7 << 20
+    bundle = output(tenant.api, sandbox, 'cat "$SSL_CERT_FILE"')
+    assert bundle.count("BEGIN CERTIFICATE") >= 1
+    assert output(tenant.api, sandbox, "cat /etc/spaceport/ca.pem").strip() in bundle
 
 
 def test_the_command_refuses_what_it_cannot_import(cli, tmp_path):
@@ -158,7 +166,7 @@ def install(stack, tenant, cli, tmp_path):
         if not archive.exists():
             pytest.skip(f"{name} was NOT run: sudo deploy/templates/assemble {name} >{archive}")
         recipes = shutil.copytree(BUILD_DIR / "deploy/templates", tmp_path / "deploy/templates")
-        (recipes / "assemble").write_text('#!/bin/sh\nexec cat "$STOCK/$1.tar.zst"\n')
+        (recipes / "assemble").write_text(ASSEMBLE)
         (tmp_path / "bin").mkdir()
         program = shutil.copy(BIN_DIR / "spaceport", tmp_path / "bin")
         env = {**stack.env, **as_tenant(tenant), "STOCK": str(archive.parent)}

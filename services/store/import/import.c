@@ -27,6 +27,13 @@ static void registry_close_pointer(struct registry **registry)
     registry_close(*registry);
 }
 
+/* What an import leaves free beside the reserve, so that creates go on meanwhile. btrfs also sets
+ * chunks aside for data ahead of need, and a small pool would have none left for its metadata. */
+static uint64_t margin_bytes(const struct import *import)
+{
+    return import->pool->reserve_bytes;
+}
+
 static void set_stage(struct import *import, const struct progress *progress)
 {
     import->stage = progress->stage;
@@ -97,7 +104,7 @@ static int pull(struct import *import, int work_fd, struct order *order, struct 
     }
     order->parts.layer_count = count;
     import->input_bytes = total_bytes;
-    if (pool_check_room(import->pool, total_bytes, err) < 0)
+    if (pool_check_room(import->pool, total_bytes + margin_bytes(import), err) < 0)
         return err->code;
 
     set_stage(import, &(struct progress){STAGE_DOWNLOADING, 1, count, 0, total_bytes});
@@ -131,7 +138,7 @@ static int copy_blob(struct import *import, int work_fd, struct order *order, st
     if (!text_copy(order->name, sizeof(order->name), import->source->reference))
         return error_set(err, ERR_INVALID, "the name of the archive's image is too long");
     import->input_bytes = blob->size_bytes;
-    if (pool_check_room(import->pool, blob->size_bytes, err) < 0)
+    if (pool_check_room(import->pool, blob->size_bytes + margin_bytes(import), err) < 0)
         return err->code;
 
     set_stage(import, &(struct progress){STAGE_READING, .total_bytes = blob->size_bytes});
@@ -208,7 +215,8 @@ int import_unpack(struct import *import, struct error *err)
         pool_commit(import->pool, err) < 0 || pool_measure(import->pool, &space, err) < 0 ||
         (import->disk_fd = open_nameless(import->pool, err)) < 0)
         return error_failure(err->code);
-    order->room_bytes = space.free_bytes - MIN(space.free_bytes, import->pool->reserve_bytes);
+    uint64_t kept_bytes = import->pool->reserve_bytes + margin_bytes(import);
+    order->room_bytes = space.free_bytes - MIN(space.free_bytes, kept_bytes);
 
     struct report report;
     return unpacker_run(&import->task, order, work_fd, import->disk_fd, watch, import, &report, err)

@@ -62,7 +62,7 @@ int work_write(struct work *work, int fd, uint64_t offset, const void *data, siz
     if (work->written_bytes > work->order->room_bytes)
         return error_reason(err, ERR_CAPACITY, "disk_full",
                             "the node's disk is full: unpacking needs over the %" PRIu64
-                            " MiB that are free beside its reserve",
+                            " MiB that it can spare",
                             work->order->room_bytes >> 20);
     for (size_t done = 0; done < length;) {
         ssize_t put = pwrite(fd, bytes + done, length - done, (off_t)(offset + done));

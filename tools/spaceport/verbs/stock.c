@@ -47,6 +47,8 @@ static int assemble(const char *recipes, const char *name, int output_fd, struct
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
+    /* libcurl's would be inherited, and mmdebstrap fails once its own are numbered above 9. */
+    posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
     pid_t pid;
     int errnum = posix_spawn(&pid, program, &actions, NULL, (char *[]){program, (char *)name, NULL},
                              environ);
