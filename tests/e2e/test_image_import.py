@@ -468,4 +468,10 @@ def test_an_image_that_does_not_fit_leaves_the_pool_usable(new_stack):
     stack = new_stack(args=["--pool-size", "2G"])
     error = Importer(stack).refusal(compress(tar(file("large", large)), "zstd"))
     assert (error.code, error.reason) == ("capacity", "disk_full")
-    assert Importer(stack)(HELLO)
+
+    # So small a pool may have no room for metadata until btrfs has taken its empty chunks back.
+    def imports():
+        with contextlib.suppress(rpc.RpcError):
+            return Importer(stack)(HELLO)
+
+    eventually(imports, 120)

@@ -27,8 +27,7 @@ static void registry_close_pointer(struct registry **registry)
     registry_close(*registry);
 }
 
-/* What an import leaves free beside the reserve, so that creates go on meanwhile. btrfs also sets
- * chunks aside for data ahead of need, and a small pool would have none left for its metadata. */
+/* What an import leaves free beside the reserve, so that creates go on meanwhile. */
 static uint64_t margin_bytes(const struct import *import)
 {
     return import->pool->reserve_bytes;

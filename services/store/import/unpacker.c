@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define POLL_MS 100
+#define END_MS 5000
 
 static int launcher_fd = -1;
 static pid_t launcher_pid;
@@ -109,7 +110,7 @@ int unpacker_run(struct task *task, const struct order *order, int work_fd, int 
     if (pipe2(leash, O_CLOEXEC) < 0)
         return error_errno(err, errno, "make a pipe");
     AUTO_CLOSE int their_leash = leash[0];
-    UNUSED AUTO_CLOSE int our_leash = leash[1];
+    AUTO_CLOSE int our_leash = leash[1];
 
     if (send(ours, order, sizeof(*order), MSG_NOSIGNAL) < 0)
         return error_errno(err, errno, "send the unpacker its order");
@@ -120,5 +121,10 @@ int unpacker_run(struct task *task, const struct order *order, int work_fd, int 
     if (hand_over(fds, err) < 0)
         return err->code;
     close_fd(&theirs);
-    return follow(task, ours, watch, arg, ret, err);
+    int result = follow(task, ours, watch, arg, ret, err);
+
+    /* With the worker gone, closing the files frees their space there and then. */
+    close_fd(&our_leash);
+    poll(&(struct pollfd){.fd = ours, .events = POLLRDHUP}, 1, END_MS);
+    return result;
 }
