@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import eventually, host
+from harness import eventually, host, rpc
 from harness.origins import NODE_ADDRESS
 from images_support import (
     LOGIN,
