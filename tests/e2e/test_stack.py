@@ -179,7 +179,7 @@ def test_whatever_is_killed_comes_back(new_stack):
     os.kill(backend, signal.SIGSTOP)
     for unit in UNITS:
         killed = stack.kill(unit)
-        assert stack.pid(unit) != killed
+        eventually(lambda unit=unit, killed=killed: stack.pid(unit) != killed)
     stack.wait_ready()
     assert backend not in stack.processes()
     assert all(unit["restarts"] >= 1 for unit in stack.status()["services"])
