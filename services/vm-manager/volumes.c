@@ -30,10 +30,6 @@ int volumes_check(struct volumes volumes, struct error *err)
 
 static int fill(const struct vm *vm, const Node__Volume *volume, struct error *err)
 {
-    if (!vm_has_drives(vm))
-        return error_reason(err, ERR_PRECONDITION, "snapshot_has_no_drives",
-                            "the snapshot is from before volumes: stop a sandbox that was made "
-                            "from it, and use a snapshot of that");
     Store__FillDriveRequest request = STORE__FILL_DRIVE_REQUEST__INIT;
     request.vm_id = (char *)vm->identity.id;
     request.drive = volume->drive;
@@ -87,6 +83,10 @@ int volumes_activate(struct vm *vm, const Node__CreateRequest *request, struct e
     }
     if (mounts.n_mounts == 0)
         return agent_activate(vm, request->hostname, err);
+    if (!vm_has_drives(vm))
+        return error_reason(err, ERR_PRECONDITION, "snapshot_has_no_drives",
+                            "the snapshot is from before volumes: stop a sandbox that was made "
+                            "from it, and use a snapshot of that");
 
     struct filling filling = {vm, VOLUMES_OF(request)};
     struct task task;
