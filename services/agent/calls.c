@@ -78,7 +78,8 @@ static int activate(int fd, const Guest__Activate *call, const char *authorities
     trust_update(authorities);
     if (coro_is_canceled())
         return wait_error(err, ERR_CANCELED, "install the CAs");
-    if (volumes_activate(call->volumes, err) < 0 || cgroup_thaw(err) < 0)
+    volumes_activate(call->volumes);
+    if (cgroup_thaw(err) < 0)
         return err->code;
     Guest__Done done = GUEST__DONE__INIT;
     done.is_mounting = call->volumes != NULL;

@@ -93,21 +93,13 @@ static void mount_all(void *arg)
         files_confine(all->mounts[0]->path);
 }
 
-int volumes_activate(const Guest__VolumeMounts *mounts, struct error *err)
+void volumes_activate(const Guest__VolumeMounts *mounts)
 {
     for (size_t i = 0; volumes.are_frozen && i < volumes.root_count; i++)
         ioctl(volumes.root_fds[i], THAW_FILESYSTEM, 0);
     volumes.are_frozen = false;
-    if (!mounts || mounts->n_mounts == 0)
-        return 0;
-
-    AUTO_FREE uint8_t *packed = xmalloc(guest__volume_mounts__get_packed_size(mounts));
-    Guest__VolumeMounts *copy =
-        guest__volume_mounts__unpack(NULL, guest__volume_mounts__pack(mounts, packed), packed);
-    if (!copy)
-        return error_set(err, ERR_INTERNAL, "cannot keep the list of volumes");
-    group_spawn(&volumes.mounter, mount_all, copy);
-    return 0;
+    if (mounts && mounts->n_mounts > 0)
+        group_spawn(&volumes.mounter, mount_all, message_copy(mounts));
 }
 
 int volumes_wait(struct error *err)

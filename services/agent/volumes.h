@@ -8,7 +8,7 @@
 
 /* At each Activate: lets frozen ones take writes again, and begins to mount those that are given,
  * if any. Does not yield. */
-int volumes_activate(const Guest__VolumeMounts *mounts, struct error *err);
+void volumes_activate(const Guest__VolumeMounts *mounts);
 
 /* Waits while any is being mounted, and fails if one could not be. Yields. */
 int volumes_wait(struct error *err);

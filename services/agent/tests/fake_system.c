@@ -126,9 +126,8 @@ void boot_sync_all(void)
 {
 }
 
-int volumes_activate(UNUSED const Guest__VolumeMounts *mounts, UNUSED struct error *err)
+void volumes_activate(UNUSED const Guest__VolumeMounts *mounts)
 {
-    return 0;
 }
 
 int volumes_wait(UNUSED struct error *err)
