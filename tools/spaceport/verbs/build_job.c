@@ -236,11 +236,3 @@ int build_job_submit(struct client *client, const struct args *args, const char 
     print_notice("%s", reply_text(build, "error"));
     return signals_last() ? 128 + signals_last() : 1;
 }
-
-int build_job_run(struct client *client, const struct args *args, const char *const *names,
-                  size_t count, json_t *body, struct error *err)
-{
-    AUTO_FREE char *name = NULL;
-    return build_job_prepare(args, names, count, body, &name, err)
-               ?: build_job_submit(client, args, name, body, err);
-}

@@ -11,9 +11,6 @@ int build_job_prepare(const struct args *args, const char *const *names, size_t 
  * and prints its release. Returns the exit code, which is 1 for a build that failed. */
 int build_job_submit(struct client *client, const struct args *args, const char *name,
                      const json_t *body, struct error *err);
-/* Both. */
-int build_job_run(struct client *client, const struct args *args, const char *const *names,
-                  size_t count, json_t *body, struct error *err);
 
 #define BUILD_LINE_ID_SIZE 24
 
