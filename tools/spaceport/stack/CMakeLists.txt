@@ -11,9 +11,4 @@ space_library(space_stack
 
 space_program(spaceport-supervisor SOURCES supervisor.c LINK space_stack_core)
 
-space_test(test_stack_options SOURCES tests/test_options.c LINK space_stack)
-space_test(test_stack_files SOURCES tests/test_files.c LINK space_stack)
-space_test(test_stack_runtime SOURCES tests/test_runtime.c LINK space_stack)
-space_fuzzer(fuzz_stack_elf SOURCES tests/fuzz_elf.c LINK space_stack)
-space_fuzzer(fuzz_stack_options SOURCES tests/fuzz_options.c LINK space_stack)
-space_fuzzer(fuzz_stack_state SOURCES tests/fuzz_state.c LINK space_stack)
+space_checks(stack tests LINK space_stack)

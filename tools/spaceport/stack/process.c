@@ -203,9 +203,10 @@ bool process_wait(int pidfd, int64_t timeout_ms)
 
 bool process_stop(int pidfd, int signal_number, int64_t grace_ms)
 {
-    process_signal(pidfd, signal_number);
-    /* A stopped process would never see it. */
+    /* A stopped process would never see the request. SIGCONT goes first because it discards pending
+     * stops: sent later, it can take the one that LeakSanitizer waits for as the process exits. */
     process_signal(pidfd, SIGCONT);
+    process_signal(pidfd, signal_number);
     if (process_wait(pidfd, grace_ms))
         return true;
     process_signal(pidfd, SIGKILL);
