@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "core/core.h"
 #include "core/password.h"
+#include "e2b/e2b.h"
 #include "native/native.h"
 #include "native/preview_site.h"
 #include "service/service.h"
@@ -66,19 +67,27 @@ static bool is_for_preview(const struct http_exchange *exchange, const struct li
     return listener->plane == PLANE_DATA && preview_site_owns(exchange);
 }
 
+static bool is_for_e2b(const struct http_exchange *exchange, const struct listener *listener)
+{
+    return listener->plane == PLANE_MANAGEMENT && e2b_owns(exchange);
+}
+
 static void handle(struct http_exchange *exchange, void *arg)
 {
     if (is_for_preview(exchange, arg))
         preview_site_handle(exchange, arg);
+    else if (is_for_e2b(exchange, arg))
+        e2b_handle(exchange, arg);
     else
         native_handle(exchange, arg);
 }
 
-/* What a target means is for the server in the guest to say. */
+/* What a target means is for the server in the guest to say. E2B's dialect decodes its own. */
 static bool is_proxied(const struct http_exchange *exchange, void *arg)
 {
     const char *rest = text_after(http_request_head(exchange)->target, "/v1/sessions/");
-    return is_for_preview(exchange, arg) || (rest && text_after(strchrnul(rest, '/'), "/proxy"));
+    return is_for_preview(exchange, arg) || is_for_e2b(exchange, arg) ||
+           (rest && text_after(strchrnul(rest, '/'), "/proxy"));
 }
 
 static int listen_on(const char *address, struct listener *listener, struct http_server **ret,

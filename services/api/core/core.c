@@ -7,6 +7,7 @@
 #include "core/blob.h"
 #include "core/idle.h"
 #include "core/node.h"
+#include "core/token.h"
 #include "metrics/metrics.h"
 #include "policy/policy.h"
 #include "queue/queue.h"
@@ -118,7 +119,7 @@ int core_start(const char *admin_password, struct error *err)
     do {
         r = db_migrate(core.db, err);
         if (r >= 0)
-            r = auth_bootstrap(admin_password, err);
+            r = auth_bootstrap(admin_password, err) ?: token_load_key(err);
     } while (r == ERR_UNAVAILABLE && coro_sleep(200) == 0);
     if (r < 0)
         return coro_is_canceled() ? wait_error(err, ERR_CANCELED, "start") : r;

@@ -1,7 +1,7 @@
 /* The bodies of actions (native/body.h). */
+#include "dialect/shape.h"
 #include "native/body.h"
 #include "native/ids.h"
-#include "native/shape.h"
 
 #define LABEL_MAX 128
 #define LABEL_RULE                                                              \

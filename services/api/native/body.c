@@ -2,11 +2,11 @@
 
 #include "base/text.h"
 #include "core/password.h"
-#include "native/duration.h"
+#include "dialect/duration.h"
+#include "dialect/instant.h"
+#include "dialect/shape.h"
 #include "native/ids.h"
-#include "native/instant.h"
 #include "native/lifecycle.h"
-#include "native/shape.h"
 #include "native/volume_body.h"
 #include "settings/settings.h"
 

@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "core/template.h"
+#include "dialect/shape.h"
 #include "native/body.h"
-#include "native/shape.h"
 #include "plan/plan.h"
 #include "settings/settings.h"
 

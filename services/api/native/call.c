@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "crypto/sha256.h"
+#include "dialect/cursor.h"
 #include "http/sse.h"
-#include "native/cursor.h"
 #include "native/trail.h"
 
 #include <string.h>
@@ -12,17 +12,6 @@
 #define PAGE_DEFAULT 100
 #define PAGE_MAX 1000
 #define PAGE_MAX_BYTES (MIB(8) - CURSOR_MAX)
-
-static void respond(struct call *call, int status, const json_t *body)
-{
-    AUTO_BUF struct buf text = {0};
-    if (body) {
-        json_append(&text, body, 0);
-        buf_puts(&text, "\n");
-    }
-    http_add_header(call->exchange, "Cache-Control", "no-store");
-    http_respond(call->exchange, status, body ? "application/json" : NULL, text.data, text.length);
-}
 
 struct actor call_actor(const struct call *call)
 {
@@ -33,7 +22,7 @@ struct actor call_actor(const struct call *call)
 int call_reply(struct call *call, json_t *body)
 {
     trail_end(call, NULL);
-    respond(call, call->route->status, body);
+    request_respond(call->exchange, call->route->status, body);
     json_decref(body);
     return 0;
 }
@@ -93,7 +82,7 @@ void call_fail(struct call *call, const struct error *err)
     AUTO_JSON json_t *body = call->listener->plane == PLANE_DATA
                                  ? json_pack("{s:o}", "error", render_nested(call, &fault, err))
                                  : render_flat(call, &fault, err);
-    respond(call, fault.status, body);
+    request_respond(call->exchange, fault.status, body);
 }
 
 bool call_wants_stream(const struct call *call)

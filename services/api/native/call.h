@@ -8,7 +8,6 @@
 #include "native/native.h"
 #include "native/routes.h"
 
-#define REQUEST_ID_MAX 128
 #define SEGMENT_SIZE 256
 
 struct call {

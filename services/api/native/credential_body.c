@@ -1,10 +1,10 @@
 #include "native/credential_body.h"
 
 #include "crypto/sha256.h"
-#include "native/duration.h"
+#include "dialect/duration.h"
+#include "dialect/instant.h"
+#include "dialect/shape.h"
 #include "native/ids.h"
-#include "native/instant.h"
-#include "native/shape.h"
 #include "policy/host.h"
 
 #include <string.h>

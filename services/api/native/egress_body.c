@@ -1,8 +1,8 @@
 /* The bodies that speak of the network (native/body.h). */
 #include "base/text.h"
+#include "dialect/shape.h"
 #include "native/body.h"
 #include "native/lifecycle.h"
-#include "native/shape.h"
 
 /* These and the largest policy must fit one gRPC message of 4 MiB, or a policy could keep them out.
  */

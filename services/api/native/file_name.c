@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "crypto/base64.h"
-#include "native/shape.h"
+#include "dialect/shape.h"
 
 #include <string.h>
 

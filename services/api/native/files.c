@@ -4,10 +4,10 @@
 #include "base/text.h"
 #include "crypto/base64.h"
 #include "crypto/sha256.h"
+#include "dialect/shape.h"
 #include "native/file_call.h"
 #include "native/file_name.h"
 #include "native/file_options.h"
-#include "native/shape.h"
 
 #include <string.h>
 #include <sys/stat.h>

@@ -1,21 +1,11 @@
 #include "native/gate.h"
 
+#include "core/rate.h"
 #include "core/tenant.h"
-#include "core/throttle.h"
-#include "metrics/metrics.h"
 #include "native/handlers.h"
 #include "native/tenancy_body.h"
 
-#include <inttypes.h>
 #include <string.h>
-
-#define ADMIN_RATE_MIN 100
-
-METRIC_COUNTER(throttled, "space_api_throttled_total",
-               "Requests that were refused for their organization's rate.");
-
-/* The admin routes have their own, so that a key that floods can still be revoked. */
-static struct throttle member_rates, admin_rates;
 
 int gate_take_attach_token(struct call *call, const char *token, struct error *err)
 {
@@ -42,20 +32,6 @@ static int check_attach_token(struct call *call, struct error *err)
     return call->route->authenticates_itself ? 0 : gate_take_attach_token(call, call->token, err);
 }
 
-static int check_rate(const struct call *call, struct error *err)
-{
-    const struct principal *principal = &call->principal;
-    bool is_admin = call->route->access == ACCESS_ADMIN && principal->is_admin;
-    int64_t rate = MAX(principal->requests_per_second, is_admin ? ADMIN_RATE_MIN : 1);
-    if (throttle_admit(is_admin ? &admin_rates : &member_rates, principal->org_id, rate,
-                       clock_us()))
-        return 0;
-    metric_add(&throttled, 1);
-    return error_reason(err, ERR_LIMIT, REASON_RATE,
-                        "the organization is over its limit of %" PRId64 " requests a second",
-                        rate);
-}
-
 static int check_role(const struct call *call, struct error *err)
 {
     if (call->route->access == ACCESS_ADMIN && !call->principal.is_admin)
@@ -73,11 +49,7 @@ int gate_authenticate(struct call *call, struct error *err)
     if (access == ACCESS_OPEN)
         return 0;
 
-    const char *header = http_header(call->exchange, "authorization");
-    if (header && strncasecmp(header, "bearer ", strlen("bearer ")) == 0) {
-        header += strlen("bearer ");
-        call->token = header + strspn(header, " ");
-    }
+    call->token = request_bearer(call->exchange);
     if (access == ACCESS_ATTACH)
         return check_attach_token(call, err);
     if (!call->token)
@@ -91,7 +63,8 @@ int gate_authenticate(struct call *call, struct error *err)
     if (!*call->principal.org_id)
         return r;
     call->org_id = call->principal.org_id;
-    return check_rate(call, err) ?: r ?: check_role(call, err);
+    bool is_admin = access == ACCESS_ADMIN && call->principal.is_admin;
+    return rate_admit(call->org_id, call->principal.requests_per_second, is_admin, err) ?: r ?: check_role(call, err);
 }
 
 /* On the admin routes, an operator acts in the organization that has what the path names. */

@@ -8,7 +8,6 @@
 #define SANDBOX_PREFIX "sbx_"
 #define OPERATION_PREFIX "op_"
 #define SNAPSHOT_PREFIX "snap_"
-#define REQUEST_PREFIX "req_"
 
 static inline json_t *id_json(const char *prefix, const char *uuid)
 {

@@ -1,7 +1,7 @@
 #include "native/lifecycle.h"
 
 #include "base/text.h"
-#include "native/shape.h"
+#include "dialect/shape.h"
 
 #include <inttypes.h>
 

@@ -2,9 +2,7 @@
  * sender is known: route, credential, ids, idempotency key, body. */
 #include "native/native.h"
 
-#include "base/log.h"
 #include "base/text.h"
-#include "metrics/metrics.h"
 #include "native/body.h"
 #include "native/call.h"
 #include "native/gate.h"
@@ -20,25 +18,6 @@
 #define POLICY_BODY_ITEMS_MAX 65536
 #define OPEN_BODY_MAX KIB(16)
 #define IDEMPOTENCY_KEY_MAX 1024
-
-METRIC_COUNTER(requests, "space_api_requests_total", "Requests, by route and status.", "route",
-               "status");
-METRIC_HISTOGRAM(durations, "space_api_request_seconds",
-                 "How long requests took, a stream's whole life included.", "route");
-
-static void choose_request_id(struct call *call)
-{
-    const char *given = http_header(call->exchange, "x-request-id")
-                            ?: http_header(call->exchange, "x-correlation-id");
-    if (given && text_is_made_of(given, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._:-", REQUEST_ID_MAX)) {
-        text_copy(call->request_id, sizeof(call->request_id), given);
-    } else {
-        char uuid[UUID_SIZE];
-        uuid_generate(uuid);
-        text_format(call->request_id, sizeof(call->request_id), REQUEST_PREFIX "%s", uuid);
-    }
-    http_add_header(call->exchange, "x-request-id", call->request_id);
-}
 
 /* Each listener has its own routes; both say how they are. */
 static bool is_on_plane(const char *path, enum plane plane)
@@ -198,11 +177,7 @@ static int read_body(struct call *call, struct error *err)
         return ERR_INVALID;
     AUTO_BUF struct buf text = {0};
     size_t max_bytes = call->route->access == ACCESS_OPEN ? OPEN_BODY_MAX : call->route->body_max_bytes ?: BODY_MAX;
-    int r = http_read_all(call->exchange, max_bytes, &text, err);
-    if (r == ERR_TIMEOUT)
-        return error_reason(err, ERR_INVALID, REASON_STATUS(408), "the body came too slowly");
-    if (r == ERR_CLOSED)
-        return error_set(err, ERR_INVALID, "the connection ended within the body");
+    int r = request_read(call->exchange, max_bytes, &text, err);
     if (r < 0)
         return r;
 
@@ -241,20 +216,14 @@ static int serve(struct call *call, struct error *err)
 static struct call begin(struct http_exchange *exchange, const struct listener *listener)
 {
     struct call call = {.exchange = exchange, .listener = listener, .start_us = clock_us()};
-    choose_request_id(&call);
+    request_choose_id(exchange, call.request_id);
     return call;
 }
 
 static void finish(struct call *call)
 {
-    const char *route = call->route ? call->route->name : "none";
-    char status[8];
-    text_format(status, sizeof(status), "%d", http_status(call->exchange));
-    metric_add(&requests, 1, route, status);
-    metric_since(&durations, call->start_us, route);
-    log_debug("request", LOG_TEXT("request_id", call->request_id), LOG_TEXT("route", route),
-              LOG_TEXT("sandbox", call->sandbox_id), LOG_TEXT("status", status),
-              LOG_INT("took_us", clock_us() - call->start_us));
+    request_count(call->exchange, call->route ? call->route->name : "none", call->request_id,
+                  call->sandbox_id, call->start_us);
     json_decref(call->body);
 }
 

@@ -2,9 +2,9 @@
 #include "native/sessions.h"
 
 #include "base/text.h"
+#include "dialect/shape.h"
 #include "native/body.h"
 #include "native/routes/terminals.h"
-#include "native/shape.h"
 #include "settings/settings.h"
 
 #include <string.h>

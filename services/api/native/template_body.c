@@ -1,8 +1,8 @@
 #include "native/template_body.h"
 
 #include "core/template.h"
+#include "dialect/shape.h"
 #include "native/body.h"
-#include "native/shape.h"
 #include "settings/settings.h"
 
 #define SLOTS_MAX 1000

@@ -1,9 +1,9 @@
 #include "native/tenancy_body.h"
 
 #include "core/password.h"
+#include "dialect/instant.h"
+#include "dialect/shape.h"
 #include "native/ids.h"
-#include "native/instant.h"
-#include "native/shape.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 #include "native/volume_body.h"
 
 #include "base/text.h"
+#include "dialect/shape.h"
 #include "guest/drives.h"
 #include "native/body.h"
-#include "native/shape.h"
 #include "settings/settings.h"
 
 #include <string.h>

@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "native/cursor.h"
+#include "dialect/cursor.h"
+#include "dialect/shape.h"
 #include "native/file_name.h"
-#include "native/shape.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 #include "base/mem.h"
-#include "native/instant.h"
+#include "dialect/instant.h"
 #include "native/tenancy_body.h"
 
 #include <assert.h>

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "native/cursor.h"
+#include "dialect/cursor.h"
 
 #include <assert.h>
 #include <string.h>

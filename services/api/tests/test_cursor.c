@@ -1,4 +1,4 @@
-#include "native/cursor.h"
+#include "dialect/cursor.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,5 +1,5 @@
 #include "base/mem.h"
-#include "native/duration.h"
+#include "dialect/duration.h"
 #include "tests/random.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "base/mem.h"
 #include "base/text.h"
-#include "native/instant.h"
+#include "dialect/instant.h"
 #include "tests/random.h"
 
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "native/instant.h"
+#include "dialect/instant.h"
 
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "native/cursor.h"
+#include "dialect/cursor.h"
 
 #include "base/text.h"
 #include "crypto/base64.h"

@@ -1,7 +1,7 @@
 /* Checks that request bodies share. Each fails with ERR_INVALID, and none yields. */
 #pragma once
 
-#include "native/fault.h"
+#include "dialect/fault.h"
 
 /* JSON_TRUE stands for both booleans. */
 struct member {

@@ -1,4 +1,4 @@
-#include "native/duration.h"
+#include "dialect/duration.h"
 
 #include "base/mem.h"
 #include "base/text.h"

@@ -1,8 +1,8 @@
-#include "native/shape.h"
+#include "dialect/shape.h"
 
 #include "base/text.h"
 #include "core/idle.h"
-#include "native/duration.h"
+#include "dialect/duration.h"
 
 #include <inttypes.h>
 

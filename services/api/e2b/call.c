@@ -1,0 +1,146 @@
+#include "e2b/call.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "core/rate.h"
+#include "core/tenant.h"
+#include "dialect/cursor.h"
+
+#include <inttypes.h>
+
+#define PAGE_MAX 100
+
+struct actor e2b_actor(const struct e2b_call *call)
+{
+    return (struct actor){&call->principal, call->org_id, http_peer(call->exchange),
+                          call->request_id};
+}
+
+struct idempotency e2b_idempotency(void)
+{
+    struct idempotency idempotency;
+    secret_generate(idempotency.key);
+    text_copy(idempotency.request, sizeof(idempotency.request), idempotency.key);
+    return idempotency;
+}
+
+int e2b_authenticate(struct e2b_call *call, struct error *err)
+{
+    const char *key =
+        id_or_null(http_header(call->exchange, "x-api-key")) ?: request_bearer(call->exchange);
+    if (!key)
+        return error_set(err, ERR_UNAUTHORIZED,
+                         "send an API key as X-API-Key: `spaceport env` prints E2B_API_KEY");
+    const char *project = id_or_null(http_header(call->exchange, "x-space-project"));
+    if (project && !tenant_name_is_valid(project) && !uuid_is_valid(project))
+        return error_set(err, ERR_INVALID, "X-Space-Project must be a project's name or id");
+    /* Some clients insist on the prefix. */
+    int r = auth_check(text_after(key, "e2b_") ?: key, "ecw", project, &call->principal, err);
+    if (!*call->principal.org_id)
+        return r;
+    call->org_id = call->principal.org_id;
+    return rate_admit(call->org_id, call->principal.requests_per_second, false, err) ?: r;
+}
+
+int e2b_reply_with(struct e2b_call *call, int status, json_t *body)
+{
+    request_respond(call->exchange, status, body);
+    json_decref(body);
+    return 0;
+}
+
+int e2b_reply(struct e2b_call *call, json_t *body)
+{
+    return e2b_reply_with(call, call->route->status, body);
+}
+
+bool e2b_is_gone(const struct error *err)
+{
+    return text_equal(err->reason, E2B_REASON_GONE) ||
+           (err->code == ERR_CONFLICT && text_after(err->reason, REASON_STATE_PREFIX));
+}
+
+struct fault e2b_judge(const struct e2b_call *call, const struct error *err)
+{
+    if (text_equal(err->reason, E2B_REASON_GONE) || (call->target.row && e2b_is_gone(err)))
+        return (struct fault){.status = 502, .message = "The sandbox was not found"};
+    struct fault fault = fault_from(err, PLANE_MANAGEMENT);
+    if (text_equal(err->reason, "disk_full"))
+        fault.status = 507;
+    else if (fault.status == 422 || fault.status == 412)
+        fault.status = 400;
+    else if (err->code == ERR_TIMEOUT)
+        fault = (struct fault){.status = 504, .message = err->message};
+    if (fault.status == 500)
+        log_error("a request failed", LOG_TEXT("request_id", call->request_id),
+                  LOG_TEXT("route", call->route ? call->route->name : "none"), LOG_ERROR(err));
+    return fault;
+}
+
+void e2b_fail(struct e2b_call *call, const struct error *err)
+{
+    struct fault fault = e2b_judge(call, err);
+    if (fault.retry_after_s > 0)
+        http_add_header(call->exchange, "Retry-After", DB_INT(fault.retry_after_s));
+    json_t *body =
+        json_pack("{s:i, s:o}", "code", fault.status, "message", json_text(fault.message));
+    if (fault.status == 502 && *call->sandbox_id)
+        json_object_set_new(body, "sandboxId", e2b_id_json(call->sandbox_id));
+    e2b_reply_with(call, fault.status, body);
+}
+
+int e2b_param_number(const struct e2b_call *call, const char *key, int64_t min, int64_t max,
+                     int64_t *ret, struct error *err)
+{
+    const char *text = url_param(&call->query, key);
+    uint64_t number;
+    if (!text || !*text)
+        return 0;
+    if (!text_to_u64(text, (uint64_t)max, &number) || (int64_t)number < min)
+        return error_set(err, ERR_INVALID, "`%s` must be a number from %" PRId64 " to %" PRId64,
+                         key, min, max);
+    *ret = (int64_t)number;
+    return 0;
+}
+
+int e2b_page_open(struct e2b_page *page, const struct e2b_call *call, const char *collection,
+                  bool (*key_is_valid)(const char *key), struct error *err)
+{
+    *page = (struct e2b_page){.collection = collection, .items = json_array()};
+    int64_t limit = PAGE_MAX;
+    if (e2b_param_number(call, "limit", 1, INT32_MAX, &limit, err) < 0)
+        return ERR_INVALID;
+    const char *token = url_param(&call->query, "nextToken");
+    if (token && *token) {
+        page->after = cursor_decode(collection, token);
+        if (!page->after || !key_is_valid(page->after))
+            return error_set(err, ERR_INVALID, "`nextToken` is not one of a list of %s",
+                             collection);
+    }
+    page->range = (struct range){page->after, (int)MIN(limit, PAGE_MAX)};
+    return 0;
+}
+
+void e2b_page_add(struct e2b_page *page, const char *key, json_t *item)
+{
+    page->more = json_array_size(page->items) == (size_t)page->range.limit;
+    if (!page->more) {
+        json_array_append(page->items, item);
+        text_copy(page->last_key, sizeof(page->last_key), key);
+    }
+    json_decref(item);
+}
+
+int e2b_page_reply(struct e2b_page *page, struct e2b_call *call)
+{
+    AUTO_FREE char *token = page->more ? cursor_encode(page->collection, page->last_key) : NULL;
+    if (token)
+        http_add_header(call->exchange, "X-Next-Token", token);
+    return e2b_reply(call, take(&page->items));
+}
+
+void e2b_page_free(struct e2b_page *page)
+{
+    free(page->after);
+    json_decref(page->items);
+}

@@ -1,0 +1,4 @@
+/* The handlers that secrets.def names. */
+#pragma once
+
+#include "e2b/call.h"
