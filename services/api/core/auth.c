@@ -67,13 +67,9 @@ static struct principal principal_from(const PGresult *rows)
     return principal;
 }
 
-int auth_check(const char *secret, const char *surface, const char *project, struct principal *ret,
-               struct error *err)
+static int check_hash(const char *hash, const char *surface, const char *project,
+                      struct principal *ret, struct error *err)
 {
-    if (!digest_is_valid(secret))
-        return error_set(err, ERR_UNAUTHORIZED, "the token is not an API key or a login token");
-    char hash[DIGEST_SIZE];
-    secret_hash(secret, hash);
     AUTO_ROWS PGresult *rows = NULL;
     int r = core_query(
         "SELECT o.id AS org_id, t.user_id, t.key_id, coalesce(t.name, u.email) AS name, allowed, "
@@ -105,6 +101,27 @@ int auth_check(const char *secret, const char *surface, const char *project, str
     if (project && !*ret->project_id)
         return error_set(err, ERR_NOT_FOUND, "no such project");
     return 0;
+}
+
+int auth_check(const char *secret, const char *surface, const char *project, struct principal *ret,
+               struct error *err)
+{
+    if (!digest_is_valid(secret))
+        return error_set(err, ERR_UNAUTHORIZED, "the token is not an API key or a login token");
+    char hash[DIGEST_SIZE];
+    secret_hash(secret, hash);
+    return check_hash(hash, surface, project, ret, err);
+}
+
+int auth_check_key(const char *key_id, const char *surface, struct principal *ret,
+                   struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int r =
+        core_query("SELECT secret_hash FROM api_keys WHERE id = $1", DB_ARGS(key_id), &rows, err);
+    if (r == 0)
+        return error_set(err, ERR_UNAUTHORIZED, "the token is unknown, expired or revoked");
+    return r < 0 ? r : check_hash(db_text(rows, 0, "secret_hash"), surface, NULL, ret, err);
 }
 
 #define IS_OPEN " AND sees_project($2, project_id)"

@@ -52,6 +52,10 @@ int auth_bootstrap(const char *password, struct error *err);
 int auth_check(const char *secret, const char *surface, const char *project, struct principal *ret,
                struct error *err);
 
+/* The same for whoever has shown that they act for the key with this id. */
+int auth_check_key(const char *key_id, const char *surface, struct principal *ret,
+                   struct error *err);
+
 enum resource {
     RESOURCE_SANDBOX,
     RESOURCE_OPERATION,

@@ -36,8 +36,8 @@ const char *request_bearer(const struct http_exchange *exchange)
     return header + strspn(header, " ");
 }
 
-int request_read(struct http_exchange *exchange, size_t max_bytes, struct buf *out,
-                 struct error *err)
+int request_read_body(struct http_exchange *exchange, size_t max_bytes, struct buf *out,
+                      struct error *err)
 {
     int r = http_read_all(exchange, max_bytes, out, err);
     if (r == ERR_TIMEOUT)

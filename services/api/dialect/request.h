@@ -22,8 +22,8 @@ void request_choose_id(struct http_exchange *exchange, char out[REQUEST_ID_MAX +
 /* The token of an Authorization: Bearer header, or NULL. Does not yield. */
 const char *request_bearer(const struct http_exchange *exchange);
 /* http_read_all(), with errors that blame the client. */
-int request_read(struct http_exchange *exchange, size_t max_bytes, struct buf *out,
-                 struct error *err);
+int request_read_body(struct http_exchange *exchange, size_t max_bytes, struct buf *out,
+                      struct error *err);
 /* `body` may be NULL. */
 void request_respond(struct http_exchange *exchange, int status, const json_t *body);
 /* Counts and logs one that has been answered. Does not yield. */

@@ -3,11 +3,12 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "core/rate.h"
-#include "core/tenant.h"
 #include "dialect/cursor.h"
 
 #include <inttypes.h>
+#include <string.h>
 
+#define SURFACE "ecw"
 #define PAGE_MAX 100
 
 struct actor e2b_actor(const struct e2b_call *call)
@@ -24,6 +25,15 @@ struct idempotency e2b_idempotency(void)
     return idempotency;
 }
 
+/* A caller who is known counts against the rate even if refused. */
+static int admit(struct e2b_call *call, int checked, struct error *err)
+{
+    if (!*call->principal.org_id)
+        return checked;
+    call->org_id = call->principal.org_id;
+    return rate_admit(call->org_id, call->principal.requests_per_second, false, err) ?: checked;
+}
+
 int e2b_authenticate(struct e2b_call *call, struct error *err)
 {
     const char *key =
@@ -32,14 +42,16 @@ int e2b_authenticate(struct e2b_call *call, struct error *err)
         return error_set(err, ERR_UNAUTHORIZED,
                          "send an API key as X-API-Key: `spaceport env` prints E2B_API_KEY");
     const char *project = id_or_null(http_header(call->exchange, "x-space-project"));
-    if (project && !tenant_name_is_valid(project) && !uuid_is_valid(project))
+    if (project && !text_is_utf8(project, strlen(project)))
         return error_set(err, ERR_INVALID, "X-Space-Project must be a project's name or id");
     /* Some clients insist on the prefix. */
-    int r = auth_check(text_after(key, "e2b_") ?: key, "ecw", project, &call->principal, err);
-    if (!*call->principal.org_id)
-        return r;
-    call->org_id = call->principal.org_id;
-    return rate_admit(call->org_id, call->principal.requests_per_second, false, err) ?: r;
+    int r = auth_check(text_after(key, "e2b_") ?: key, SURFACE, project, &call->principal, err);
+    return admit(call, r, err);
+}
+
+int e2b_authenticate_as(struct e2b_call *call, const char *key_id, struct error *err)
+{
+    return admit(call, auth_check_key(key_id, SURFACE, &call->principal, err), err);
 }
 
 int e2b_reply_with(struct e2b_call *call, int status, json_t *body)

@@ -34,6 +34,8 @@ struct actor e2b_actor(const struct e2b_call *call);
 struct idempotency e2b_idempotency(void);
 /* Checks the API key, for an E2B_SELF route that may be given one. */
 int e2b_authenticate(struct e2b_call *call, struct error *err);
+/* The same for a token that acts for the API key with this id. */
+int e2b_authenticate_as(struct e2b_call *call, const char *key_id, struct error *err);
 
 /* Responds with the route's status. Takes `body`, which may be NULL. Returns 0. */
 int e2b_reply(struct e2b_call *call, json_t *body);

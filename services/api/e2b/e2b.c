@@ -108,7 +108,7 @@ static int admit_key(struct e2b_call *call, struct error *err)
 static int read_body(struct e2b_call *call, struct error *err)
 {
     AUTO_BUF struct buf text = {0};
-    int r = request_read(call->exchange, call->route->body_max_bytes ?: BODY_MAX, &text, err);
+    int r = request_read_body(call->exchange, call->route->body_max_bytes ?: BODY_MAX, &text, err);
     if (r < 0)
         return r;
     if (text.length == 0)

@@ -177,7 +177,7 @@ static int read_body(struct call *call, struct error *err)
         return ERR_INVALID;
     AUTO_BUF struct buf text = {0};
     size_t max_bytes = call->route->access == ACCESS_OPEN ? OPEN_BODY_MAX : call->route->body_max_bytes ?: BODY_MAX;
-    int r = request_read(call->exchange, max_bytes, &text, err);
+    int r = request_read_body(call->exchange, max_bytes, &text, err);
     if (r < 0)
         return r;
 
