@@ -12,12 +12,18 @@ from typing import Any
 import pytest
 
 from api_support import Tenant, tenant_with_cleanup
-from harness import BIN_DIR, UNITS, Stack, host
+from harness import BIN_DIR, UNITS, Stack, host, sdk_coverage
 from harness.origins import Authority, Origins
+
+pytest_plugins = ["harness.sdk"]
 
 LOG_TAIL_LINES = 15
 
 live_stacks: list[Stack] = []
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(sdk_coverage.Recorder(), "sdk-coverage")
 
 
 def pytest_sessionstart() -> None:

@@ -12,7 +12,7 @@ build_packages=(
 run_packages=(btrfs-progs curl postgresql qemu-system-x86 redis-server)
 test_packages=(
     clang clang-rt clang-tidy iproute2 libcmocka-dev nftables procps python3-venv runc shellcheck
-    git nghttp2-server tmux xfsprogs
+    git nghttp2-server npm tmux xfsprogs
     buildah busybox-static docker-registry skopeo umoci
 )
 
@@ -30,6 +30,7 @@ is_present() {
     postgresql) compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null ;;
     # Debian's package would displace Docker's, which has this program too.
     runc) command -v runc >/dev/null ;;
+    npm) command -v npm >/dev/null ;;
     *) is_installed "$1" ;;
     esac
 }

@@ -1,0 +1,61 @@
+"""Every public method of E2B's clients is called by a test that passes. This file runs last."""
+
+import pytest
+
+from harness import sdk_coverage
+
+
+@pytest.fixture(scope="module")
+def surface(sdks):
+    return sdk_coverage.surface()
+
+
+def test_the_clients_are_listed_in_depth(surface):
+    assert surface >= {
+        "python-old Commands.run",
+        "python-old AsyncPty.resize",
+        "python-old Sandbox.kill (static)",
+        "python-new AsyncVolume.list (static)",
+        "python-new TemplateBuilder.run_cmd",
+        "python-new interpreter.AsyncSandbox.run_code",
+        "npm Filesystem.watchDir",
+        "npm SandboxApi.kill (static)",
+        "npm interpreter.Sandbox.runCode",
+        "npm waitForPort",
+        "cli sandbox exec",
+        "cli sandbox snapshot create",
+    }
+
+
+def test_only_what_a_scenario_calls_is_covered(surface, py_one, js):
+    @py_one.run
+    async def _(sdk):
+        sdk.wait_for_port(80)
+
+    js.run("waitForPort(80)")
+    missing = sdk_coverage.uncovered(surface, js.calls)
+    assert {"python-new wait_for_port", "npm waitForPort"}.isdisjoint(missing)
+    assert {"python-old wait_for_port", "python-new wait_for_url", "npm waitForURL"} <= set(missing)
+
+
+def test_a_scenario_that_fails_says_where_and_covers_nothing(py_one, js):
+    async def scenario(sdk):
+        assert sdk.wait_for_port(80).get_cmd() == "something else"
+
+    with pytest.raises(pytest.fail.Exception, match=r"(?s)coverage.py\", line.*right: 'something"):
+        py_one.run(scenario)
+    with pytest.raises(pytest.fail.Exception, match=r"(?s)something else.*coverage.py:\d+"):
+        js.run("assert.equal(waitForPort(80).getCmd(), 'something else')")
+    assert not js.calls
+
+
+def test_every_public_method_is_called_or_left_out(surface, pytestconfig):
+    recorder = pytestconfig.pluginmanager.get_plugin("sdk-coverage")
+    missing = sdk_coverage.uncovered(surface, recorder.calls)
+    if missing and (gaps := recorder.gaps(pytestconfig)):
+        recorder.notice = (
+            f"THE COVERAGE OF E2B'S CLIENTS WAS NOT CHECKED: {', '.join(gaps)}. This run left"
+            f" {len(missing)} of {len(surface)} methods uncalled. Use tools/test --all."
+        )
+        pytest.skip(recorder.notice)
+    assert not missing, "no passing test calls:\n" + "\n".join(missing)
