@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -11,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from builds_support import as_tenant
 from cli_support import bare
-from harness import BIN_DIR, BUILD_DIR
+from harness import BUILD_DIR
 from harness.origins import allow
 from harness.waiting import SLOWNESS
 from images_support import (
@@ -30,15 +29,11 @@ from images_support import (
     tar,
 )
 from ports_support import session_door
+from stock_support import install_stock
 
 PATIENCE_S = 1800 * SLOWNESS
 BROWSER_TIMEOUT_MS = 300_000 * SLOWNESS
 BUSYBOX = Path("/bin/busybox")
-# Like mmdebstrap, it cannot do with descriptors that were left open.
-ASSEMBLE = """#!/bin/sh
-! ls -l /proc/$$/fd | grep -E ' ([3-9]|[0-9][0-9]) -> (socket|anon)' >&2 || exit 1
-exec cat "$STOCK/$1.tar.zst"
-"""
 
 
 @pytest.fixture(scope="module")
@@ -159,20 +154,7 @@ def test_a_debian_image_equals_umocis_and_trusts_the_gateway(
 
 @pytest.fixture
 def install(stack, tenant, cli, tmp_path):
-    """Tests have no network, so the command gets an `assemble` that was run beforehand."""
-
-    def call(name):
-        archive = BUILD_DIR / f"stock/{name}.tar.zst"
-        if not archive.exists():
-            pytest.skip(f"{name} was NOT run: sudo deploy/templates/assemble {name} >{archive}")
-        recipes = shutil.copytree(BUILD_DIR / "deploy/templates", tmp_path / "deploy/templates")
-        (recipes / "assemble").write_text(ASSEMBLE)
-        (tmp_path / "bin").mkdir()
-        program = shutil.copy(BIN_DIR / "spaceport", tmp_path / "bin")
-        env = {**stack.env, **as_tenant(tenant), "STOCK": str(archive.parent)}
-        run(program, "template", "install", name, env=env, timeout=PATIENCE_S)
-
-    return call
+    return lambda name: install_stock(stack, name, tmp_path, as_tenant(tenant))
 
 
 @pytest.mark.slow
