@@ -130,7 +130,8 @@ int account_parse(char *passwd, char *group, const char *name, struct account *r
 
     char root[] = "root:x:0:0::/root:/bin/sh";
     if (!find_user(passwd, user, ret) && !find_user(root, user, ret) && !make_up_user(user, ret))
-        return error_set(err, ERR_INVALID, "no user \"%s\" in the sandbox's /etc/passwd", user);
+        return error_reason(err, ERR_INVALID, "no_such_user",
+                            "no user \"%s\" in the sandbox's /etc/passwd", user);
     if (has_group)
         ret->groups[0] = gid;
     else
@@ -154,11 +155,38 @@ static char *read_plain_file(const char *path)
     return text;
 }
 
+void roster_read(struct roster *roster)
+{
+    *roster = (struct roster){read_plain_file("/etc/passwd"), read_plain_file("/etc/group")};
+}
+
+void roster_free(struct roster *roster)
+{
+    free(take(&roster->passwd));
+    free(take(&roster->group));
+}
+
+char *roster_name(const char *text, uint32_t id)
+{
+    char wanted[16];
+    text_format(wanted, sizeof(wanted), ":%u:", id);
+    for (const char *line = text; line && *line; line = strchrnul(line, '\n')) {
+        line += strspn(line, " \t\n");
+        size_t length = strcspn(line, ":\n");
+        if (*line == '#' || line[length] != ':' || length > ROSTER_NAME_MAX_BYTES)
+            continue;
+        const char *password = line + length + 1;
+        if (text_after(password + strcspn(password, ":\n"), wanted))
+            return xstrndup(line, length);
+    }
+    return xstrdup("");
+}
+
 int account_find(const char *name, struct account *ret, struct error *err)
 {
-    AUTO_FREE char *passwd = read_plain_file("/etc/passwd");
-    AUTO_FREE char *group = read_plain_file("/etc/group");
-    return account_parse(passwd, group, name, ret, err);
+    AUTO(roster_free) struct roster roster;
+    roster_read(&roster);
+    return account_parse(roster.passwd, roster.group, name, ret, err);
 }
 
 void account_free(struct account *account)

@@ -24,3 +24,15 @@ int account_parse(char *passwd, char *group, const char *name, struct account *r
                   struct error *err);
 
 void account_free(struct account *account);
+
+#define ROSTER_NAME_MAX_BYTES 256
+
+/* The two files' texts. Either may be NULL. */
+struct roster {
+    char *passwd, *group;
+};
+
+void roster_read(struct roster *roster);
+void roster_free(struct roster *roster);
+/* The id's name in one of the texts, or "". The caller frees it. */
+char *roster_name(const char *text, uint32_t id);

@@ -130,6 +130,10 @@ static Guest__Process describe(const struct process *process)
     entry.n_argv = process->argc;
     entry.cwd = process->cwd;
     entry.user = process->user;
+    entry.tag = process->tag;
+    entry.note = process->note;
+    entry.next_seq = output_log_end(&process->log);
+    entry.console = &process->console->settings;
     if (process->state == PROCESS_FINISHED)
         entry.exit = (Guest__Exit *)&process->exit;
     return entry;
@@ -153,6 +157,9 @@ static int list_processes(int fd, const Guest__ListProcesses *call, struct error
         const struct process *process = process_next_running(call->after_id);
         for (; process && list.n_processes < limit; process = process_next_running(process->id)) {
             Guest__Process entry = describe(process);
+            if ((call->pid && call->pid != entry.pid) ||
+                (*call->tag && !text_equal(call->tag, entry.tag)))
+                continue;
             size_bytes += guest__process__get_packed_size(&entry);
             if (size_bytes > LIST_MAX_BYTES && list.n_processes > 0)
                 break;

@@ -123,7 +123,8 @@ int launch_prepare(const Guest__Command *command, struct launch *ret, struct err
     launch.programs = list_programs(command->argv[0], text_after(launch.env[0], "PATH="));
 
     const char *workdir = defaults_get()->workdir;
-    const char *base = *workdir ? workdir : launch.account.home;
+    bool is_from_home = !*workdir || (command->cwd_from_home && !launch.cwd_is_default);
+    const char *base = is_from_home ? launch.account.home : workdir;
     if (launch.cwd_is_default)
         launch.cwd = xstrdup(base);
     else if (*command->cwd == '/')

@@ -66,6 +66,8 @@ static void destroy(struct process *process)
     free(process->id);
     free(process->cwd);
     free(process->user);
+    free(process->tag);
+    free(process->note);
     free(process);
 }
 
@@ -352,7 +354,10 @@ static int start(const char *id, const Guest__Command *command, struct process *
     process->argc = command->n_argv;
     process->cwd = take(&launch.cwd);
     process->user = take(&launch.account.name);
-    process->description_bytes = sizeof(*process) + strlen(process->cwd);
+    process->tag = xstrdup(command->tag);
+    process->note = xstrdup(command->note);
+    process->description_bytes =
+        sizeof(*process) + strlen(process->cwd) + strlen(process->tag) + strlen(process->note);
     for (size_t i = 0; i < process->argc; i++)
         process->description_bytes += strlen(process->argv[i]) + 4 * sizeof(char *);
     table.size_bytes += process->description_bytes;

@@ -24,6 +24,7 @@ struct process {
     size_t argc;
     char *cwd;
     char *user;
+    char *tag, *note;
     struct child child;
     struct console *console;
     enum process_state state;

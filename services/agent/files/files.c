@@ -17,6 +17,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
@@ -39,6 +40,11 @@ struct run {
     bool has_ended, is_abandoned;
 };
 
+struct outcome {
+    struct tally tally;
+    char *home; /* or NULL */
+};
+
 static struct {
     bool is_enabled;
     char *root; /* or NULL */
@@ -57,24 +63,44 @@ void files_confine(const char *root)
     files.root = xstrdup(root);
 }
 
-static int enter_root(struct account *account, struct error *err)
+static int enter_root(struct job *job, struct error *err)
 {
-    if (!files.root)
+    const char *root = files.root ?: job->call->root;
+    if (!*root)
         return 0;
-    if (unshare(CLONE_FS) < 0 || chroot(files.root) < 0 || chdir("/") < 0)
-        return error_errno(err, errno, "enter %s", files.root);
-    free(account->home);
-    account->home = xstrdup("/");
+    struct statx status;
+    if (unshare(CLONE_FS) < 0 || chroot(root) < 0 || chdir("/") < 0 ||
+        statx(AT_FDCWD, "/", 0, STATX_TYPE, &status) < 0)
+        return error_set(err, ERR_PRECONDITION, "cannot enter %.256s: %s", root, strerror(errno));
+    if (!files.root && !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+        return error_set(err, ERR_PRECONDITION, "nothing is mounted at %.256s", root);
+    free(job->account.home);
+    job->account.home = xstrdup("/");
+    job->is_confined = true;
     return 0;
+}
+
+/* Not the right to the blocks that are reserved for root. */
+static int regain_file_rights(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return -1;
+    sets[0].effective |= CAP_TO_MASK(CAP_CHOWN) | CAP_TO_MASK(CAP_DAC_OVERRIDE) |
+                         CAP_TO_MASK(CAP_DAC_READ_SEARCH) | CAP_TO_MASK(CAP_FOWNER);
+    return (int)syscall(SYS_capset, &header, sets);
 }
 
 /* libc's wrappers would change every thread. The real uid stays root's, so that the user can send
  * the agent no signal. */
-static int become(const struct account *account, struct error *err)
+static int become(const struct job *job, struct error *err)
 {
+    const struct account *account = &job->account;
     if (syscall(SYS_setgroups, account->group_count, account->groups) < 0 ||
         syscall(SYS_setresgid, -1, account->groups[0], -1) < 0 ||
-        syscall(SYS_setresuid, -1, account->uid, -1) < 0)
+        syscall(SYS_setresuid, -1, account->uid, -1) < 0 ||
+        (job->call->is_privileged && regain_file_rights() < 0))
         return error_errno(err, errno, "become \"%s\"", account->name);
     return 0;
 }
@@ -83,9 +109,11 @@ static void *work(void *arg)
 {
     struct run *run = arg;
     struct job *job = &run->job;
-    const char *user = defaults_user(job->call->user);
-    run->result = account_find(user, &job->account, &run->err)
-                      ?: enter_root(&job->account, &run->err) ?: become(&job->account, &run->err) ?: job_run(job, &run->err);
+    struct error *err = &run->err;
+    if (job->call->is_detailed)
+        roster_read(job->roster = xmalloc(sizeof(*job->roster)));
+    run->result = account_find(defaults_user(job->call->user), &job->account, err)
+                      ?: enter_root(job, err) ?: become(job, err) ?: job_run(job, err);
     loop_post(&run->post);
     return NULL;
 }
@@ -127,12 +155,14 @@ static Guest__FileCall *copy_call(const Guest__FileCall *call)
 }
 
 static int run_on_thread(int fd, const Guest__FileCall *call, struct ledger_entry *record,
-                         struct tally *tally, struct error *err)
+                         struct outcome *outcome, struct error *err)
 {
     struct run *run = xmalloc(sizeof(*run));
     *run = (struct run){
         .post.run = on_ended,
-        .job = {.call = copy_call(call), .wire.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0), .tally = *tally},
+        .job = {.call = copy_call(call),
+                .wire.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0),
+                .tally = outcome->tally},
         .record = record,
     };
     /* A download wakes the guest less often with more in flight. That much of the page cache stays
@@ -156,7 +186,8 @@ static int run_on_thread(int fd, const Guest__FileCall *call, struct ledger_entr
 
     int result = run->result;
     *err = run->err;
-    *tally = run->job.tally;
+    outcome->tally = run->job.tally;
+    outcome->home = take(&run->job.account.home);
     /* The host would take an error for more of the file. */
     if (run->job.wire.is_torn)
         shutdown(fd, SHUT_RDWR);
@@ -180,7 +211,8 @@ static int wait_for_turn(const char *key, struct error *err)
     return 0;
 }
 
-static int carry_out(int fd, const Guest__FileCall *call, struct tally *tally, struct error *err)
+static int carry_out(int fd, const Guest__FileCall *call, struct outcome *outcome,
+                     struct error *err)
 {
     if (wait_for_turn(call->key, err) < 0)
         return err->code;
@@ -189,11 +221,11 @@ static int carry_out(int fd, const Guest__FileCall *call, struct tally *tally, s
         bool replays = call->verb_case == GUEST__FILE_CALL__VERB_WRITE ||
                        call->verb_case == GUEST__FILE_CALL__VERB_RENAME;
         int result = ledger_begin(&files.ledger, call->key, call->request, replays, clock_ms(),
-                                  &record, tally, err);
+                                  &record, &outcome->tally, err);
         if (result < 0 || !record)
             return result;
     }
-    return run_on_thread(fd, call, record, tally, err);
+    return run_on_thread(fd, call, record, outcome, err);
 }
 
 /* Closing with input unread would reset the connection, and the answer could be lost. */
@@ -211,16 +243,18 @@ int files_answer(int fd, const Guest__FileCall *call, struct error *err)
     if (!files.is_enabled)
         return error_set(err, ERR_UNSUPPORTED, "the agent serves no files here");
 
-    struct tally tally = {0};
-    int result = carry_out(fd, call, &tally, err);
+    struct outcome outcome = {0};
+    int result = carry_out(fd, call, &outcome, err);
+    AUTO_FREE char *home = outcome.home;
     if (result == ERR_CANCELED)
         return result;
     if (result < 0) {
         call_refuse(fd, err);
     } else {
         Guest__FileDone done = GUEST__FILE_DONE__INIT;
-        done.entries = tally.entries;
-        done.bytes = tally.bytes;
+        done.entries = outcome.tally.entries;
+        done.bytes = outcome.tally.bytes;
+        done.home = call->is_detailed && home ? home : "";
         Guest__FileReply file = GUEST__FILE_REPLY__INIT;
         file.kind_case = GUEST__FILE_REPLY__KIND_DONE;
         file.done = &done;

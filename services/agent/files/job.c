@@ -1,5 +1,7 @@
 #include "files/job.h"
 
+#include "defaults.h"
+
 #include "base/message.h"
 #include "base/text.h"
 #include "files/path.h"
@@ -70,12 +72,47 @@ static int rename_path(const char *old_path, const char *new_path, struct error 
     return error_failure(err->code);
 }
 
+static int create_directory(struct job *job, const char *path, struct error *err)
+{
+    struct stat info;
+    if (stat(path, &info) == 0 && S_ISDIR(info.st_mode))
+        return error_reason(err, ERR_CONFLICT, "directory_exists",
+                            "the directory \"%.300s\" exists", path);
+    int result = path_make_dirs(path, err);
+    if (result == ERR_CONFLICT)
+        return error_set(err, ERR_INVALID, "%s, and is not a directory", err->message);
+    return result ?: job_describe(job, path, false, err);
+}
+
+static int move_path(struct job *job, const char *path, struct error *err)
+{
+    struct stat info;
+    if (lstat(path, &info) < 0)
+        return path_error(err, errno, "rename", path);
+    AUTO_FREE char *new_path = path_absolute(job->account.home, job->call->move->new_path);
+    AUTO_FREE char *parent = path_parent(new_path);
+    return path_make_dirs(parent, err)
+               ?: rename_path(path, new_path, err) ?: job_describe(job, new_path, false, err);
+}
+
+static int change_path(struct job *job, const char *path, struct error *err)
+{
+    const Guest__FileChange *change = job->call->change;
+    if ((change->sets_uid || change->sets_gid) &&
+        chown(path, change->sets_uid ? change->uid : (uid_t)-1,
+              change->sets_gid ? change->gid : (gid_t)-1) < 0)
+        return path_error(err, errno, "set the owner of", path);
+    if (change->sets_mode && chmod(path, change->mode & ALLPERMS) < 0)
+        return path_error(err, errno, "set the mode of", path);
+    return job_describe(job, path, true, err);
+}
+
 static int run_verb(struct job *job, const char *path, struct error *err)
 {
     const Guest__FileCall *call = job->call;
     switch (call->verb_case) {
     case GUEST__FILE_CALL__VERB_STAT:
-        return job_stat(job, path, err);
+        return job_describe(job, path, call->stat->follow, err);
     case GUEST__FILE_CALL__VERB_LIST:
         return job_list(job, path, err);
     case GUEST__FILE_CALL__VERB_READ:
@@ -94,6 +131,12 @@ static int run_verb(struct job *job, const char *path, struct error *err)
         AUTO_FREE char *new_path = path_absolute(job->account.home, call->rename->new_path);
         return rename_path(path, new_path, err);
     }
+    case GUEST__FILE_CALL__VERB_CHANGE:
+        return change_path(job, path, err);
+    case GUEST__FILE_CALL__VERB_CREATE:
+        return create_directory(job, path, err);
+    case GUEST__FILE_CALL__VERB_MOVE:
+        return move_path(job, path, err);
     default:
         return error_set(err, ERR_UNSUPPORTED, "the sandbox's agent does not know this call");
     }
@@ -101,7 +144,10 @@ static int run_verb(struct job *job, const char *path, struct error *err)
 
 int job_run(struct job *job, struct error *err)
 {
-    AUTO_FREE char *path = path_absolute(job->account.home, job->call->path);
+    const char *asked = job->call->path;
+    if (!*asked && !job->is_confined)
+        asked = defaults_get()->workdir;
+    AUTO_FREE char *path = path_absolute(job->account.home, asked);
     int result = run_verb(job, path, err);
     struct error ignored;
     int flushed = wire_flush(&job->wire, result < 0 ? &ignored : err);
@@ -112,5 +158,8 @@ void job_free(struct job *job)
 {
     message_free(take(&job->call));
     account_free(&job->account);
+    if (job->roster)
+        roster_free(job->roster);
+    free(take(&job->roster));
     wire_free(&job->wire);
 }

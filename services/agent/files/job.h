@@ -14,6 +14,8 @@
 struct job {
     Guest__FileCall *call;
     struct account account;
+    struct roster *roster; /* for a call that is detailed, else NULL */
+    bool is_confined;      /* to a root of its own */
     struct wire wire;
     struct tally tally; /* a write skips the entries that it counts at the start */
 };
@@ -24,7 +26,7 @@ int job_run(struct job *job, struct error *err);
 void job_free(struct job *job);
 
 /* The verbs that have files of their own. `path` is the call's, made absolute. */
-int job_stat(struct job *job, const char *path, struct error *err);
+int job_describe(struct job *job, const char *path, bool follows, struct error *err);
 int job_list(struct job *job, const char *path, struct error *err);
 int job_read(struct job *job, const char *path, struct error *err);
 int job_pack(struct job *job, const char *path, struct error *err);

@@ -1,6 +1,7 @@
 #include "files/receive.h"
 
 #include "base/message.h"
+#include "files/labels.h"
 #include "files/path.h"
 
 #include <errno.h>
@@ -77,6 +78,26 @@ static int follow_symlinks(char **path, struct error *err)
     return path_error(err, ELOOP, "write", *path);
 }
 
+/* A new file that is linked into place shows to a watcher only as created. Setting its time alone
+ * counts as a write. */
+static int receive_privileged(struct job *job, struct draft *draft, const char *path,
+                              struct error *err)
+{
+    const Guest__FileWrite *call = job->call->write;
+    const struct account *account = &job->account;
+    bool is_in_place = draft->copy_to_fd >= 0;
+    if (!is_in_place && fchown(draft->fd, account->uid, account->groups[0]) < 0 && errno == EDQUOT)
+        return path_error(err, errno, "write", path);
+    if (labels_write(is_in_place ? draft->copy_to_fd : draft->fd, call->labels, call->n_labels,
+                     path, err) < 0 ||
+        receive_file(job, draft, err) < 0)
+        return err->code;
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_nsec = UTIME_NOW}};
+    if (!draft->entry->modified)
+        utimensat(draft->dir_fd, draft->name, times, AT_SYMLINK_NOFOLLOW);
+    return 0;
+}
+
 static int write_file(struct job *job, Guest__FileEntry *entry, UNUSED void *arg, struct error *err)
 {
     AUTO_FREE char *path = path_absolute(job->account.home, entry->path);
@@ -90,7 +111,10 @@ static int write_file(struct job *job, Guest__FileEntry *entry, UNUSED void *arg
         return path_error(err, errno, "write in", parent);
 
     AUTO(draft_close) struct draft draft = DRAFT_INIT;
-    return draft_open(&draft, dir_fd, name, entry, true, err) ?: receive_file(job, &draft, err);
+    if (draft_open(&draft, dir_fd, name, entry, true, err) < 0)
+        return err->code;
+    return job->call->is_privileged ? receive_privileged(job, &draft, path, err)
+                                    : receive_file(job, &draft, err);
 }
 
 int job_write(struct job *job, struct error *err)

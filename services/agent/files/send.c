@@ -1,5 +1,6 @@
 /* The verbs that send entries: stat, read, and the two that walk a tree. */
 #include "base/text.h"
+#include "files/describe.h"
 #include "files/job.h"
 #include "files/path.h"
 
@@ -15,44 +16,14 @@
 #define LINKS_MAX_BYTES MIB(2)
 #define PAGE_BYTES 4096
 
-/* An entry, with room for what it points to. */
-struct described {
-    Guest__FileEntry entry;
-    Guest__FileTime modified;
-    char target[PATH_MAX];
-};
-
-static Guest__FileEntry *describe(struct described *out, int dir_fd, const char *name,
-                                  const struct stat *info, const char *path)
-{
-    guest__file_time__init(&out->modified);
-    out->modified.seconds = info->st_mtim.tv_sec;
-    out->modified.nanoseconds = (uint32_t)info->st_mtim.tv_nsec;
-    ssize_t length =
-        S_ISLNK(info->st_mode) ? readlinkat(dir_fd, name, out->target, PATH_MAX - 1) : 0;
-    out->target[MAX(length, 0)] = '\0';
-
-    Guest__FileEntry *entry = &out->entry;
-    guest__file_entry__init(entry);
-    entry->path = (char *)path;
-    entry->mode = info->st_mode;
-    entry->size_bytes = (uint64_t)info->st_size;
-    entry->modified = &out->modified;
-    entry->uid = info->st_uid;
-    entry->gid = info->st_gid;
-    entry->link_count = info->st_nlink;
-    entry->inode = info->st_ino;
-    entry->symlink_target = out->target;
-    return entry;
-}
-
-int job_stat(struct job *job, const char *path, struct error *err)
+int job_describe(struct job *job, const char *path, bool follows, struct error *err)
 {
     struct stat info;
-    struct described described;
-    if (fstatat(AT_FDCWD, path, &info, job->call->stat->follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
+    if (fstatat(AT_FDCWD, path, &info, follows ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
         return path_error(err, errno, "stat", path);
-    return wire_send(&job->wire, describe(&described, AT_FDCWD, path, &info, path), -1, err);
+    AUTO(described_free) struct described described = {0};
+    return wire_send(&job->wire, describe(&described, AT_FDCWD, path, &info, path, job->roster), -1,
+                     err);
 }
 
 /* The files of /proc and /sys claim a size of nothing or of one page, whatever they hold. Returns a
@@ -104,8 +75,8 @@ int job_read(struct job *job, const char *path, struct error *err)
         return fd;
 
     const Guest__FileRead *range = job->call->read;
-    struct described described;
-    Guest__FileEntry *entry = describe(&described, AT_FDCWD, path, &info, path);
+    AUTO(described_free) struct described described = {0};
+    Guest__FileEntry *entry = describe(&described, AT_FDCWD, path, &info, path, job->roster);
     uint64_t size = entry->size_bytes;
     entry->offset = range->from_end ? size - MIN(range->length, size) : MIN(range->offset, size);
     entry->data_bytes = MIN(range->length, size - entry->offset);
@@ -133,6 +104,7 @@ struct walk {
 static void walk_free(struct walk *walk)
 {
     buf_free(&walk->path);
+    described_free(&walk->described);
     tdestroy(walk->links, free);
 }
 
@@ -177,7 +149,8 @@ static int send_entry(struct walk *walk, int dir_fd, const char *name, int flags
             return fd;
         earlier = earlier_name(walk, info);
     }
-    Guest__FileEntry *entry = describe(&walk->described, dir_fd, name, info, walk->path.data);
+    Guest__FileEntry *entry =
+        describe(&walk->described, dir_fd, name, info, walk->path.data, walk->job->roster);
     if (earlier)
         entry->hardlink_target = earlier;
     else if (fd >= 0)

@@ -2,6 +2,7 @@
 
 #include "process.h"
 #include "server.h"
+#include "watches/kept.h"
 #include "watches/tracker.h"
 
 #include <signal.h>
@@ -41,6 +42,7 @@ static int run(void *arg)
     rig.body(arg);
     coro_stop(server);
     tracker_stop();
+    kept_stop();
     process_table_close();
     return 0;
 }

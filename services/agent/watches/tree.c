@@ -79,7 +79,7 @@ static void report(struct tree *tree, const char *path, Guest__ChangeKind kind, 
         return;
     if (!batch->changes)
         batch->changes = xcalloc(BATCH_COUNT_MAX, sizeof(*batch->changes));
-    batch->changes[batch->count++] = (struct tree_change){xstrdup(path), kind, is_directory};
+    batch->changes[batch->count++] = (struct tree_change){xstrdup(path), kind, is_directory, false};
     batch->path_bytes += strlen(path);
 }
 
@@ -305,6 +305,8 @@ static void take_event(struct tree *tree, const struct inotify_event *event)
         bool is_directory = event->mask & IN_ISDIR;
         bool is_replaced = event->cookie && event->cookie == tree->upload_cookie;
         report(tree, path, kind_of(is_replaced ? IN_MODIFY : event->mask), is_directory);
+        tree->batch->changes[tree->batch->count - 1].has_arrived =
+            !is_replaced && (event->mask & IN_MOVED_TO);
         if (is_directory && (event->mask & IN_MOVED_FROM))
             unwatch_beneath(tree, path);
         /* An exchange of two directories leaves one at the name that the other has moved from. */

@@ -23,6 +23,7 @@ struct tree_change {
     char *path;
     Guest__ChangeKind kind;
     bool is_directory;
+    bool has_arrived; /* it was renamed to this path, not from it */
 };
 
 /* Zeroed is empty. A batch fits a frame. */

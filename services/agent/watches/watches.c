@@ -3,15 +3,15 @@
 #include "watches/watches.h"
 
 #include "watches/common.h"
+#include "watches/directory.h"
+#include "watches/kept.h"
 #include "watches/tracker.h"
-#include "watches/tree.h"
 
 #include "base/mem.h"
 #include "loop/loop.h"
 
-#include <string.h>
-
-/* With the tracker's roots, this leaves root most of the kernel's 128 inotify instances. */
+/* With the tracker's roots and the kept watches, this leaves root some of the kernel's 128 inotify
+ * instances. */
 #define WATCHES_MAX 32
 /* Between batches, in which the kernel merges the events of a busy writer. */
 #define GATHER_MS 10
@@ -32,32 +32,10 @@ static void await_hangup(void *arg)
         coro_cancel(watch->sender);
 }
 
-static int send_batch(int fd, const struct tree_batch *batch, struct error *err)
-{
-    AUTO_FREE Guest__WatchEvent *items = xcalloc(batch->count + 1, sizeof(*items));
-    AUTO_FREE Guest__WatchEvent **pointers = xcalloc(batch->count + 1, sizeof(Guest__WatchEvent *));
-    for (size_t i = 0; i < batch->count; i++) {
-        char *path = batch->changes[i].path;
-        guest__watch_event__init(&items[i]);
-        items[i].path = (ProtobufCBinaryData){strlen(path), (uint8_t *)path};
-        items[i].kind = batch->changes[i].kind;
-        pointers[i] = &items[i];
-    }
-    Guest__WatchEvents events = GUEST__WATCH_EVENTS__INIT;
-    events.events = pointers;
-    events.n_events = batch->count;
-    events.lost = batch->lost;
-    events.gone = batch->gone;
-    Guest__WatchReply reply = GUEST__WATCH_REPLY__INIT;
-    reply.kind_case = GUEST__WATCH_REPLY__KIND_EVENTS;
-    reply.events = &events;
-    return watches_send(fd, &reply, NO_DEADLINE, err);
-}
-
-static int send_changes(int fd, struct tree *tree, struct error *err)
+static int send_changes(int fd, struct tree *tree, const struct view *view, struct error *err)
 {
     AUTO(tree_batch_free) struct tree_batch batch = {0};
-    if (send_batch(fd, &batch, err) < 0)
+    if (view_send(fd, view, &batch, false, err) < 0)
         return err->code;
     for (int more = 0; !batch.gone;) {
         if (!more && coro_sleep(GATHER_MS) == 0)
@@ -65,7 +43,8 @@ static int send_changes(int fd, struct tree *tree, struct error *err)
         if (coro_is_canceled())
             return wait_error(err, ERR_CANCELED, "wait for changes");
         more = tree_read(tree, &batch, err);
-        if ((batch.count > 0 || batch.lost || batch.gone) && send_batch(fd, &batch, err) < 0)
+        if ((batch.count > 0 || batch.lost || batch.gone) &&
+            view_send(fd, view, &batch, false, err) < 0)
             return err->code;
         if (more < 0)
             return more;
@@ -73,27 +52,41 @@ static int send_changes(int fd, struct tree *tree, struct error *err)
     return 0;
 }
 
-static int watch_path(int fd, const char *user, const Guest__WatchPath *call, struct error *err)
+static int watch_root(int fd, const struct view *view, bool recursive, struct error *err)
 {
-    AUTO_FREE char *root = NULL;
-    if (watches_resolve(user, call->path, &root, err) < 0)
-        return err->code;
     if (watch_count == WATCHES_MAX)
         return error_set(err, ERR_LIMIT, "the sandbox has %d open watches already", WATCHES_MAX);
 
     watch_count++;
     struct tree *tree = NULL;
     int result =
-        tree_open(&(struct tree_spec){.root = root, .recursive = call->recursive}, &tree, err);
+        tree_open(&(struct tree_spec){.root = view->root, .recursive = recursive}, &tree, err);
     if (result == 0) {
         struct watch watch = {fd, coro_self()};
         struct coro *lookout = coro_start(await_hangup, &watch);
-        result = send_changes(fd, tree, err);
+        result = send_changes(fd, tree, view, err);
         coro_stop(lookout);
         tree_close(tree);
     }
     watch_count--;
     return result;
+}
+
+static int watch_path(int fd, const char *user, const Guest__WatchPath *call, struct error *err)
+{
+    AUTO(view_free) struct view view = {0};
+    return watches_resolve(user, call->path, &view.root, err)
+               ?: watch_root(fd, &view, call->recursive, err);
+}
+
+static int watch_directory(int fd, const char *user, const Guest__WatchDirectory *call,
+                           struct error *err)
+{
+    AUTO(view_free) struct view view = {.is_relative = true, .has_entries = call->with_entries};
+    if (directory_resolve(user, call, &view.root, err) < 0)
+        return err->code;
+    return *call->keep_as ? kept_open(fd, call->keep_as, &view, call->recursive, err)
+                          : watch_root(fd, &view, call->recursive, err);
 }
 
 int watches_answer(int fd, const Guest__WatchCall *call, struct error *err)
@@ -107,6 +100,12 @@ int watches_answer(int fd, const Guest__WatchCall *call, struct error *err)
         return tracker_disable(fd, err);
     case GUEST__WATCH_CALL__VERB_LIST:
         return tracker_list(fd, call->list, err);
+    case GUEST__WATCH_CALL__VERB_DIRECTORY:
+        return watch_directory(fd, call->user, call->directory, err);
+    case GUEST__WATCH_CALL__VERB_DRAIN:
+        return kept_drain(fd, call->drain, err);
+    case GUEST__WATCH_CALL__VERB_FORGET:
+        return kept_forget(fd, call->forget, err);
     default:
         return error_set(err, ERR_UNSUPPORTED, "the sandbox's agent does not know this call");
     }

@@ -243,5 +243,6 @@ int transfer_finish(struct transfer *transfer, Guest__FileDone *ret, struct erro
     guest__file_done__init(ret);
     ret->entries = MIN(transfer->reply->file->done->entries, (uint64_t)INT64_MAX);
     ret->bytes = MIN(transfer->reply->file->done->bytes, (uint64_t)INT64_MAX);
-    return 0;
+    ret->home = transfer->reply->file->done->home;
+    return strlen(ret->home) > FILE_PATH_MAX ? nonsense(err) : 0;
 }

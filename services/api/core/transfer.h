@@ -10,6 +10,10 @@
 #define FILE_PATH_MAX 4095
 #define TRANSFER_PIECE_BYTES KIB(128)
 
+/* Sets the call's verb, and its arguments: file_verb(call, STAT, stat, &arguments). */
+#define file_verb(call, VERB, member, arguments) \
+    ((call)->verb_case = GUEST__FILE_CALL__VERB_##VERB, (call)->member = (arguments))
+
 struct transfer;
 
 /* Waits and fails as channel_open() does. */
@@ -39,5 +43,6 @@ int transfer_commit(struct transfer *transfer, struct error *err);
 /* Sends what has been gathered. */
 int transfer_flush(struct transfer *transfer, struct error *err);
 
-/* Ends an upload, or a call that gives no entries, and waits for its result. `ret` may be NULL. */
+/* Ends an upload, or a call that gives no entries, and waits for its result, which lives as long as
+ * the transfer. `ret` may be NULL. */
 int transfer_finish(struct transfer *transfer, Guest__FileDone *ret, struct error *err);

@@ -7,7 +7,7 @@ int upload_blob(struct call *call, struct error *err)
 {
     struct actor actor = call_actor(call);
     json_t *blob = NULL;
-    if (file_check_encoding(call, err) < 0 ||
+    if (file_check_encoding(call->exchange, err) < 0 ||
         blob_store(&actor, http_request_head(call->exchange)->content_length, file_read_body,
                    call->exchange, &blob, err) < 0)
         return error_failure(err->code);

@@ -2,13 +2,11 @@
 #pragma once
 
 #include "base/text.h"
-#include "core/transfer.h"
+#include "dialect/file_body.h"
 #include "native/call.h"
 
-/* Sets the call's verb, and its arguments: file_verb(call, STAT, stat, &arguments). */
-#define file_verb(call, VERB, member, arguments) \
-    ((call)->verb_case = GUEST__FILE_CALL__VERB_##VERB, (call)->member = (arguments))
-
+/* Sets the call's user, which may be NULL. */
+int file_set_user(Guest__FileCall *file, const char *user, struct error *err);
 /* Opens a transfer as `user`, which may be NULL. */
 int file_open(struct call *call, const char *user, Guest__FileCall *file, struct transfer **ret,
               struct error *err);
@@ -19,12 +17,3 @@ static inline int file_result(int result, struct error *err)
         text_copy(err->reason, sizeof(err->reason), REASON_NO_PATH);
     return result;
 }
-
-/* Responds with the bytes of the entry that was received last. A failure cuts that short. */
-void file_send(struct call *call, int status, struct transfer *transfer,
-               const Guest__FileEntry *entry);
-
-/* For a body that is bytes as they are. */
-int file_check_encoding(const struct call *call, struct error *err);
-/* http_read() with patience, and errors for the client. It is a tar_source and a blob_source. */
-ssize_t file_read_body(void *exchange, struct buf *out, struct error *err);

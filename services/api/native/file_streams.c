@@ -3,18 +3,16 @@
 
 #include "base/text.h"
 #include "core/tar.h"
+#include "dialect/file_options.h"
 #include "http/outflow.h"
 #include "native/file_call.h"
 #include "native/file_name.h"
-#include "native/file_options.h"
 #include "settings/settings.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 
-#define ETAG_SIZE 80
 #define TAR_PADDING_MAX_BYTES MIB(16)
 
 static const char *param(const struct call *call, const char *name)
@@ -42,79 +40,16 @@ static int open_at_path(struct call *call, Guest__FileCall file, struct transfer
     return file_open(call, param(call, "user"), &file, ret, err);
 }
 
-static void make_etag(const Guest__FileEntry *entry, char out[ETAG_SIZE])
-{
-    text_format(out, ETAG_SIZE, "\"%" PRIx64 "-%" PRIx64 "-%" PRIx64 ".%" PRIx32 "\"", entry->inode,
-                entry->size_bytes, (uint64_t)entry->modified->seconds,
-                entry->modified->nanoseconds);
-}
-
-static void add_file_headers(struct http_exchange *exchange, const Guest__FileEntry *entry)
-{
-    char text[ETAG_SIZE];
-    http_add_header(exchange, "Accept-Ranges", "bytes");
-    make_etag(entry, text);
-    http_add_header(exchange, "ETag", text);
-    text_format(text, sizeof(text), "%04o", entry->mode & ALLPERMS);
-    http_add_header(exchange, "X-File-Mode", text);
-    file_format_time(entry->modified, text);
-    http_add_header(exchange, "X-File-Mtime", text);
-    struct tm date;
-    gmtime_r(&(time_t){file_time_ms(entry->modified) / 1000}, &date);
-    strftime(text, sizeof(text), "%a, %d %b %Y %H:%M:%S GMT", &date);
-    http_add_header(exchange, "Last-Modified", text);
-}
-
-/* Without a range, the whole file. */
-static int open_range(struct call *call, Guest__FileRead *range, struct transfer **transfer,
-                      const Guest__FileEntry **ret, struct error *err)
-{
-    Guest__FileRead whole = GUEST__FILE_READ__INIT;
-    whole.length = INT64_MAX;
-    Guest__FileCall file = GUEST__FILE_CALL__INIT;
-    file_verb(&file, READ, read, range ?: &whole);
-    transfer_close(transfer);
-    return open_at_path(call, file, transfer, err) ?: transfer_first(*transfer, ret, err);
-}
-
-/* A date is never taken for a match: a file can change twice in its second. */
-static bool is_range_stale(const struct call *call, const Guest__FileEntry *entry)
-{
-    char etag[ETAG_SIZE];
-    make_etag(entry, etag);
-    return !text_equal(http_header(call->exchange, "if-range") ?: etag, etag);
-}
-
 int download_file(struct call *call, struct error *err)
 {
-    Guest__FileRead range = GUEST__FILE_READ__INIT;
-    bool is_part = file_parse_range(http_header(call->exchange, "range") ?: "", &range);
-    AUTO_TRANSFER struct transfer *transfer = NULL;
-    const Guest__FileEntry *entry;
-    int r = open_range(call, is_part ? &range : NULL, &transfer, &entry, err);
-    if (r == 0 && is_part && is_range_stale(call, entry)) {
-        is_part = false;
-        r = open_range(call, NULL, &transfer, &entry, err);
-    }
-    if (r != 0)
-        return file_result(r, err);
-
-    char text[ETAG_SIZE];
-    if (is_part && entry->data_bytes == 0) {
-        text_format(text, sizeof(text), "bytes */%" PRIu64, entry->size_bytes);
-        http_add_header(call->exchange, "Content-Range", text);
-        return error_reason(err, ERR_INVALID, REASON_STATUS(416),
-                            "the range is outside the file, which has %" PRIu64 " bytes",
-                            entry->size_bytes);
-    }
-    if (is_part) {
-        text_format(text, sizeof(text), "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, entry->offset,
-                    entry->offset + entry->data_bytes - 1, entry->size_bytes);
-        http_add_header(call->exchange, "Content-Range", text);
-    }
-    add_file_headers(call->exchange, entry);
-    file_send(call, is_part ? 206 : 200, transfer, entry);
-    return 0;
+    AUTO_FREE char *path = NULL;
+    Guest__FileCall file = GUEST__FILE_CALL__INIT;
+    if (file_name_from_query(http_url(call->exchange), "path", &path, err) < 0 ||
+        file_set_user(&file, param(call, "user"), err) < 0)
+        return ERR_INVALID;
+    file.path = path;
+    return file_result(file_download(call->exchange, call->org_id, call->sandbox_id, &file, err),
+                       err);
 }
 
 static int read_placement(const struct call *call, Guest__FileEntry *entry, struct error *err)
@@ -152,18 +87,6 @@ static int read_attributes(const struct call *call, Guest__FileEntry *entry,
     return 0;
 }
 
-static int send_body(struct http_exchange *exchange, struct transfer *transfer, struct error *err)
-{
-    AUTO_BUF struct buf piece = {0};
-    for (;; buf_clear(&piece)) {
-        ssize_t got = file_read_body(exchange, &piece, err);
-        if (got <= 0)
-            return (int)got;
-        if (transfer_write(transfer, piece.data, piece.length, err) < 0)
-            return error_failure(err->code);
-    }
-}
-
 int upload_file(struct call *call, struct error *err)
 {
     Guest__FileWrite arguments = GUEST__FILE_WRITE__INIT;
@@ -172,8 +95,8 @@ int upload_file(struct call *call, struct error *err)
     AUTO_FREE char *path = NULL;
     if (file_name_from_query(http_url(call->exchange), "path", &path, err) < 0 ||
         read_flag(call, "parents", &arguments.parents, err) < 0 ||
-        file_check_encoding(call, err) < 0 || read_attributes(call, &entry, &modified, err) < 0 ||
-        read_placement(call, &entry, err) < 0)
+        file_check_encoding(call->exchange, err) < 0 ||
+        read_attributes(call, &entry, &modified, err) < 0 || read_placement(call, &entry, err) < 0)
         return ERR_INVALID;
     entry.path = path;
 
@@ -186,7 +109,7 @@ int upload_file(struct call *call, struct error *err)
     if (r == 0 && (entry.size_bytes == 0 || entry.size_bytes > TRANSFER_PIECE_BYTES))
         r = transfer_flush(transfer, err);
     Guest__FileDone done = GUEST__FILE_DONE__INIT;
-    r = r ?: send_body(call->exchange, transfer, err) ?: transfer_commit(transfer, err)
+    r = r ?: file_copy_in(file_read_body, call->exchange, transfer, err) ?: transfer_commit(transfer, err)
           ?: transfer_finish(transfer, &done, err);
     return file_result(r, err)
                ?: call_reply(call, json_pack("{s:I}", "bytes_written", (json_int_t)done.bytes));
@@ -306,7 +229,7 @@ int upload_tar(struct call *call, struct error *err)
     file_verb(&file, UNPACK, unpack, &arguments);
     AUTO_TRANSFER struct transfer *transfer = NULL;
     Guest__FileDone done = GUEST__FILE_DONE__INIT;
-    int r = read_flag(call, "parents", &arguments.parents, err) ?: file_check_encoding(call, err)
+    int r = read_flag(call, "parents", &arguments.parents, err) ?: file_check_encoding(call->exchange, err)
             ?: open_at_path(call, file, &transfer, err) ?: unpack(call->exchange, transfer, err)
             ?: transfer_finish(transfer, &done, err);
     return file_result(r, err)

@@ -4,10 +4,10 @@
 #include "base/text.h"
 #include "crypto/base64.h"
 #include "crypto/sha256.h"
+#include "dialect/file_options.h"
 #include "dialect/shape.h"
 #include "native/file_call.h"
 #include "native/file_name.h"
-#include "native/file_options.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -259,7 +259,7 @@ int read_file(struct call *call, struct error *err)
     if (r == 0 && entry->data_bytes > range.length)
         r = error_set(err, ERR_PROTOCOL, "the sandbox sent more than was asked for");
     if (r == 0)
-        file_send(call, 200, request.transfer, entry);
+        file_send(call->exchange, 200, request.transfer, entry);
     return file_result(r, err);
 }
 

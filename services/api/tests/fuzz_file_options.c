@@ -1,6 +1,6 @@
 #include "base/mem.h"
+#include "dialect/file_options.h"
 #include "native/file_name.h"
-#include "native/file_options.h"
 
 #include <assert.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "native/file_options.h"
+#include "dialect/file_options.h"
 
 #include "base/mem.h"
 #include "base/text.h"
