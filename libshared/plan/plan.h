@@ -7,6 +7,13 @@
  *    "order": [index]}    the stages that are needed, each after those it uses; the last is the
  * result
  *
+ * With "default_user", steps follow the user instead of Docker's rules. A stage starts as its
+ * template's user, or else as that one, and without an image's user and directory. Until a workdir,
+ * steps are in the user's home, and copies belong to the user.
+ *
+ * A stage or a step may have a "mark", by which a client knows it. A step with "force" is not taken
+ * from the cache.
+ *
  * An origin has one of:
  *
  *   "stage": index         "template": reference       "image": reference
@@ -30,7 +37,9 @@
  *                        "sources": [word], in the stage "from", or else in the tar "blob"
  *                        "file": name, for a "blob" that is one file
  *                        "inline": [{"name", and "base64", or "text" and "expands"}]
- *                      "cache_key"? stands for the blob in the step cache. */
+ *                      "cache_key"? stands for the blob in the step cache. With "picked"?, the tar
+ *                      holds just what a client found for the sources: a symlink among them is
+ *                      copied as one, and several files make "dest" a directory. */
 #pragma once
 
 #include "base/error.h"
@@ -50,6 +59,15 @@ int plan_from_dockerfile(const char *text, json_t *arguments, const char *target
 /* Takes the `origin` and `steps` of a recipe; the latter may be NULL. Fails likewise, naming the
  * field. */
 int plan_from_recipe(json_t *origin, json_t *steps, json_t **ret, struct error *err);
+
+/* Takes a build as E2B's clients send it: `fromImage` or `fromTemplate`, as the core names them,
+ * and `steps`, which may be NULL. Its marks are "base" and each step's number, from 1. Steps that
+ * copy have their "cache_key", and still lack their "blob". Fails likewise. */
+int plan_from_e2b(const char *image, const char *template, const json_t *steps, json_t **ret,
+                  struct error *err);
+/* An argv that runs the text as those builds run a command: in a login shell, bash if there is one.
+ */
+json_t *plan_login_argv(const char *command);
 
 /* The steps of all needed stages, in order, as a new array of the plan's own objects. Each stage
  * is there too, ahead of its steps, since its origin counts as one. */

@@ -7,7 +7,6 @@
 #include <limits.h>
 #include <string.h>
 
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 /* The kernel's limit on one argument. */
 #define ARGUMENT_MAX_BYTES (KIB(128) - 1)
 
@@ -37,7 +36,11 @@ struct stage stage_begin(const json_t *plan, const json_t *config, const json_t 
     };
     json_t *env = member_object(stage.config, "env");
     if (!json_object_get(env, "PATH"))
-        json_object_set_new(env, "PATH", json_string(DEFAULT_PATH));
+        json_object_set_new(env, "PATH", json_string(STAGE_DEFAULT_PATH));
+    json_t *user = json_object_get(plan, "default_user");
+    stage.follows_user = user;
+    if (user && !json_object_get(stage.config, "user"))
+        json_object_set(stage.config, "user", user);
     return stage;
 }
 
@@ -48,11 +51,22 @@ void stage_free(struct stage *stage)
     json_decref(take(&stage->directories));
 }
 
+/* Only the guest knows for sure, so it is taken to be in the usual place. The caller frees it. */
+static char *home_of(const struct stage *stage)
+{
+    const char *user = json_get_text(stage->config, "user") ?: "root";
+    AUTO_FREE char *name = xstrndup(user, strcspn(user, ":"));
+    return text_equal(name, "root") || text_equal(name, "0") ? xstrdup("/root")
+                                                             : xasprintf("/home/%s", name);
+}
+
 static int expand_as(struct work *w, const json_t *word, bool is_document, struct buf *out)
 {
+    AUTO_FREE char *home = w->stage->follows_user ? home_of(w->stage) : NULL;
+    AUTO_JSON json_t *account = home ? json_pack("{s:o}", "HOME", json_text(home)) : NULL;
     struct word_context context = {
         .escape = w->stage->escape,
-        .variables = {json_object_get(w->stage->config, "env"), w->stage->arguments},
+        .variables = {json_object_get(w->stage->config, "env"), account ?: w->stage->arguments},
         .is_document = is_document,
     };
     if (word_expand(&context, json_string_value(word) ?: "", out, w->err) < 0)
@@ -69,15 +83,18 @@ static int expand(struct work *w, const json_t *word, struct buf *out)
     return expand_as(w, word, false, out);
 }
 
+/* NULL for the user's home. */
 static const char *workdir_of(const struct stage *stage)
 {
-    return json_get_text(stage->config, "workdir") ?: "/";
+    return json_get_text(stage->config, "workdir") ?: stage->follows_user ? NULL : "/";
 }
 
 /* Absolute, with no "." or "..", and no slash at its end. The caller frees it. */
 static char *absolute_path(const struct stage *stage, const char *path)
 {
-    AUTO_FREE char *joined = xasprintf("%s/%s", *path == '/' ? "" : workdir_of(stage), path);
+    AUTO_FREE char *home = home_of(stage);
+    AUTO_FREE char *joined =
+        xasprintf("%s/%s", *path == '/' ? "" : workdir_of(stage) ?: home, path);
     struct buf clean = {0};
     for (char *rest = joined, *part; (part = strsep(&rest, "/"));) {
         if (text_equal(part, "..") && clean.length > 0) {
@@ -229,7 +246,7 @@ static int apply_run(struct work *w)
                              "a command has under 128 KiB: put it in a file, or begin it with #!");
     json_object_update(env, json_object_get(stage->config, "env"));
     const char *user = json_get_text(w->step, "user") ?: json_get_text(stage->config, "user");
-    w->action = json_pack("{s:{s:O, s:O*, s:O*, s:O, s:s, s:s}}", "run", "mounts", mounts, "argv",
+    w->action = json_pack("{s:{s:O, s:O*, s:O*, s:O, s:s, s:s*}}", "run", "mounts", mounts, "argv",
                           argv, "script", json_object_get(w->step, "script"), "env", env, "user",
                           user ?: "root", "cwd", workdir_of(stage));
     return 0;
@@ -273,16 +290,18 @@ static int apply_copy(struct work *w)
     if (expand(w, json_object_get(w->step, "dest"), &dest) < 0 ||
         expand(w, json_object_get(w->step, "owner"), &owner) < 0)
         return error_failure(w->err->code);
+    if (owner.length == 0 && w->stage->follows_user)
+        buf_puts(&owner, json_get_text(w->stage->config, "user") ?: "");
     const char *given = buf_text(&dest),
                *last = strrchr(given, '/') ? strrchr(given, '/') + 1 : given;
     AUTO_FREE char *path = absolute_path(w->stage, given);
 
-    AUTO_JSON json_t *copy =
-        json_pack("{s:o, s:b, s:[], s:[], s:s*, s:O*, s:O*, s:b}", "dest", json_text(path), "into",
-                  !*last || text_equal(last, ".") || text_equal(last, ".."), "sources", "inline",
-                  "owner", owner.length > 0 ? owner.data : NULL, "extract",
-                  json_object_get(w->step, "extract"), "file", json_object_get(w->step, "file"),
-                  "packed", json_object_get(w->step, "from") != NULL);
+    AUTO_JSON json_t *copy = json_pack(
+        "{s:o, s:b, s:[], s:[], s:s*, s:O*, s:O*, s:O*, s:b}", "dest", json_text(path), "into",
+        !*last || text_equal(last, ".") || text_equal(last, ".."), "sources", "inline", "owner",
+        owner.length > 0 ? owner.data : NULL, "extract", json_object_get(w->step, "extract"),
+        "file", json_object_get(w->step, "file"), "picked", json_object_get(w->step, "picked"),
+        "packed", json_object_get(w->step, "from") != NULL);
     if (set_number(w, w->step, "mode", copy) < 0 || add_sources(w, copy) < 0)
         return error_failure(w->err->code);
     w->action = json_pack("{s:O}", "copy", copy);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "json/json.h"
 
+#define STAGE_DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define STAGE_VARIABLES_MAX 256
 #define STAGE_SETTINGS_MAX_BYTES KIB(128)
 
@@ -18,6 +19,7 @@ struct stage {
     json_t *arguments;
     json_t *directories; /* of WORKDIRs, which wait for the next action so as to need no VM each */
     bool has_own_cmd;
+    bool follows_user; /* the plan has a "default_user" */
 };
 
 /* Copies the settings of its origin, and the arguments if that is a stage. Both may be NULL. */

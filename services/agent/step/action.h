@@ -4,13 +4,15 @@
  *
  * An action is JSON: "directories"?: [{"path", "user"?}], which are made first, and perhaps one of
  *
- *   "run"   {"argv" or "script", "env": {}, "user", "cwd", "mounts": [{"path", "uid"?, "gid"?,
+ *   "run"   {"argv" or "script", "env": {}, "user", "cwd"?, "mounts": [{"path", "uid"?, "gid"?,
  *            "mode"?}]}
  *   "copy"  {"dest", "into", "sources": [pattern], "inline": [{"name", "base64"}], "owner"?,
- * "mode"?, "extract"?, "file"?, "packed"} "pack"  {"sources": [pattern]}
+ *            "mode"?, "extract"?, "file"?, "picked"?, "packed"}
+ *   "pack"  {"sources": [pattern]}
  *
  * A copy's input is the one "file" of that name; or else a tar, in which it looks for the sources.
- * With "packed" that tar is from a pack, which has found them already.
+ * With "packed" that tar is from a pack, which has found them already. For "picked", see
+ * plan/plan.h. A run with no "cwd" starts in the user's home.
  *
  * `root` stands for / in every path and symlink, and is "" or has no slash at its end. */
 #pragma once

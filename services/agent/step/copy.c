@@ -36,6 +36,11 @@ static bool is_directory(const char *path)
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+static bool is_picked(const json_t *copy)
+{
+    return json_is_true(json_object_get(copy, "picked"));
+}
+
 /* A change of owner drops a file's capabilities and its setuid bit, so none is made in vain. */
 static int set_attributes(const struct copier *c, const char *path, const struct stat *source)
 {
@@ -135,7 +140,7 @@ static int place_match(const struct copier *c, const json_t *copy, const json_t 
     struct stat source;
     if (tree_resolve(c->root, dest, &to, c->err) < 0)
         return c->err->code;
-    if (stat(from, &source) < 0)
+    if ((is_picked(copy) ? lstat : stat)(from, &source) < 0)
         return fail(c, to);
     if (S_ISDIR(source.st_mode))
         return tree_make_directory(to, c->owner, c->err) ?: place_contents(c, from, to);
@@ -143,7 +148,8 @@ static int place_match(const struct copier *c, const json_t *copy, const json_t 
         tar_is_archive(from))
         return extract(c, copy, from, to);
 
-    bool goes_into = json_is_true(json_object_get(copy, "into")) || is_directory(to);
+    bool goes_into = json_is_true(json_object_get(copy, "into")) || is_directory(to) ||
+                     (is_picked(copy) && !is_alone);
     if (!goes_into && !is_alone)
         return error_set(c->err, ERR_INVALID, "several files go to %s, so it must end with a slash",
                          dest);
@@ -190,12 +196,12 @@ static int write_inline_file(const struct copier *c, const json_t *file, json_t 
     return fd < 0 ? fd : fs_write_all(fd, bytes, (size_t)length, c->err);
 }
 
-static int match_all(const char *root, const json_t *patterns, const char *place_name,
+static int match_all(const char *root, const json_t *patterns, const char *place_name, bool follows,
                      json_t *matches, struct error *err)
 {
     for (size_t i = 0; i < json_array_size(patterns); i++)
-        if (tree_match(root, json_string_value(json_array_get(patterns, i)), place_name, matches,
-                       err) < 0)
+        if (tree_match(root, json_string_value(json_array_get(patterns, i)), place_name, follows,
+                       matches, err) < 0)
             return err->code;
     return 0;
 }
@@ -208,9 +214,10 @@ static int receive_tree(const struct copier *c, const json_t *copy, int input_fd
     if (tar_unpack(input_fd, tree, c->err) < 0)
         return c->err->code;
     if (json_is_true(json_object_get(copy, "packed")))
-        return tree_match(tree, "*/*", "", matches, c->err);
+        return tree_match(tree, "*/*", "", true, matches, c->err);
     return match_all(tree, json_object_get(copy, "sources"),
-                     "the build's context, or .dockerignore leaves it out", matches, c->err);
+                     "the build's context, or .dockerignore leaves it out", !is_picked(copy),
+                     matches, c->err);
 }
 
 static int copy_all(struct copier *c, const json_t *copy, int input_fd)
@@ -254,6 +261,6 @@ int action_pack(const char *root, const json_t *pack, int output_fd, struct erro
 {
     AUTO_JSON json_t *matches = json_array();
     return match_all(root, json_object_get(pack, "sources"), "the stage that it is copied from",
-                     matches, err)
+                     true, matches, err)
                ?: tar_pack(matches, output_fd, err);
 }

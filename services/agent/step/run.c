@@ -56,9 +56,11 @@ static int become_command(const json_t *run, struct error *err)
     const char *script = text_of(run, "script"), *cwd = text_of(run, "cwd"),
                *user = text_of(run, "user");
     AUTO(account_free) struct account account = {0};
-    if (tree_find_account("", user, &account, err) < 0 || make_directory("", cwd, user, err) < 0 ||
+    if (tree_find_account("", user, &account, err) < 0 ||
+        (cwd && make_directory("", cwd, user, err) < 0) ||
         (script && fs_replace(AT_FDCWD, SCRIPT, script, strlen(script), 0755, FS_CACHED, err) < 0))
         return err->code;
+    cwd = cwd ?: access(account.home, F_OK) == 0 ? account.home : "/";
     if (chdir(cwd) < 0)
         return error_errno(err, errno, "enter %s", cwd);
     /* Else only root could open /dev/stdout and /dev/stderr. */

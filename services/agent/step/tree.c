@@ -64,33 +64,39 @@ int tree_make_directory(const char *path, struct owner owner, struct error *err)
     return 0;
 }
 
-static int add_if_present(const char *root, const char *path, json_t *matches, struct error *err)
+static int add_if_present(const char *root, const char *path, bool follows, json_t *matches,
+                          struct error *err)
 {
-    AUTO_FREE char *real = NULL;
-    if (tree_resolve(root, path, &real, err) < 0)
+    const char *name = strrchr(path, '/');
+    bool keeps_name = !follows && !text_equal(name, "/.") && !text_equal(name, "/..");
+    AUTO_FREE char *start = xstrndup(path, keeps_name ? (size_t)(name - path) : strlen(path));
+    AUTO_FREE char *resolved = NULL;
+    if (tree_resolve(root, start, &resolved, err) < 0)
         return err->code;
-    if (access(real, F_OK) == 0) {
+    AUTO_FREE char *real = xasprintf("%s%s", resolved, keeps_name ? name : "");
+    struct stat info;
+    if (lstat(real, &info) == 0) {
         /* Names need not be UTF-8. */
         json_t *match = json_array();
         json_array_append_new(match, json_string_nocheck(real));
-        json_array_append_new(match, json_string_nocheck(strrchr(path, '/') + 1));
+        json_array_append_new(match, json_string_nocheck(name + 1));
         json_array_append_new(matches, match);
     }
     return 0;
 }
 
 /* `path` is what has matched so far. */
-static int match_below(const char *root, const char *path, const char *pattern, json_t *matches,
-                       struct error *err)
+static int match_below(const char *root, const char *path, const char *pattern, bool follows,
+                       json_t *matches, struct error *err)
 {
     pattern += strspn(pattern, "/");
     if (!*pattern)
-        return add_if_present(root, *path ? path : "/", matches, err);
+        return add_if_present(root, *path ? path : "/", follows, matches, err);
     AUTO_FREE char *part = xstrndup(pattern, strcspn(pattern, "/")), *real = NULL;
     pattern += strlen(part);
     if (!strpbrk(part, WILDCARDS)) {
         AUTO_FREE char *next = xasprintf("%s/%s", path, part);
-        return match_below(root, next, pattern, matches, err);
+        return match_below(root, next, pattern, follows, matches, err);
     }
 
     AUTO(fs_names_free) struct fs_names list = {0};
@@ -101,19 +107,19 @@ static int match_below(const char *root, const char *path, const char *pattern, 
     for (size_t i = 0; i < list.count; i++) {
         AUTO_FREE char *next = xasprintf("%s/%s", path, list.names[i]);
         if (fnmatch(part, list.names[i], 0) == 0 &&
-            match_below(root, next, pattern, matches, err) < 0)
+            match_below(root, next, pattern, follows, matches, err) < 0)
             return err->code;
     }
     return 0;
 }
 
-int tree_match(const char *root, const char *pattern, const char *place, json_t *matches,
-               struct error *err)
+int tree_match(const char *root, const char *pattern, const char *place, bool follows,
+               json_t *matches, struct error *err)
 {
     size_t before = json_array_size(matches);
     if (strlen(pattern) >= PATH_MAX)
         return error_errno(err, ENAMETOOLONG, "find a source");
-    if (match_below(root, "", pattern, matches, err) < 0)
+    if (match_below(root, "", pattern, follows, matches, err) < 0)
         return err->code;
     if (json_array_size(matches) == before && !strpbrk(pattern, WILDCARDS))
         return error_set(err, ERR_NOT_FOUND, "%s is not in %s", pattern, place);

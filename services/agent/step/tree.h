@@ -18,9 +18,10 @@ int tree_resolve(const char *root, const char *path, char **ret, struct error *e
 int tree_make_directory(const char *path, struct owner owner, struct error *err);
 
 /* Appends [real path, name] to `matches` for all that the pattern stands for, sorted. One with no
- * wildcard must exist; `place` names the tree in that message. */
-int tree_match(const char *root, const char *pattern, const char *place, json_t *matches,
-               struct error *err);
+ * wildcard must exist; `place` names the tree in that message. Unless it `follows`, a match that is
+ * a symlink stays one. */
+int tree_match(const char *root, const char *pattern, const char *place, bool follows,
+               json_t *matches, struct error *err);
 
 /* Of USER[:GROUP], each a name or a number. A user that is only a number has the group 0. */
 int tree_find_account(const char *root, const char *name, struct account *ret, struct error *err);

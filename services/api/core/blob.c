@@ -196,6 +196,25 @@ int blob_use(const char *org_id, const char *sha256, json_t **ret, struct error 
     return reply_with(count, rows, ret, err);
 }
 
+int blob_set_key(const char *org_id, const char *key, const char *sha256, struct error *err)
+{
+    int count = core_query("INSERT INTO blob_keys SELECT org_id, $2, id FROM blobs "
+                           "WHERE org_id = $1 AND sha256 = $3 ON CONFLICT (org_id, key) "
+                           "DO UPDATE SET blob_id = excluded.blob_id RETURNING 1",
+                           DB_ARGS(org_id, key, sha256), NULL, err);
+    return count > 0 ? 0 : reply_with(count, NULL, NULL, err);
+}
+
+int blob_use_key(const char *org_id, const char *key, json_t **ret, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int count = core_query("SELECT " COLUMNS " FROM use_blob($1, ("
+                           "  SELECT sha256 FROM blob_keys k JOIN blobs b ON b.id = blob_id "
+                           "  WHERE k.org_id = $1 AND key = $2))",
+                           DB_ARGS(org_id, key, DB_INT(settings.blob_keep_s)), &rows, err);
+    return reply_with(count, rows, ret, err);
+}
+
 int blob_delete(const struct actor *actor, const char *sha256, struct error *err)
 {
     return blob_check_sight(actor->principal, err)

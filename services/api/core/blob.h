@@ -24,5 +24,10 @@ int blob_get(const char *org_id, const char *sha256, json_t **ret, struct error 
 int blob_use(const char *org_id, const char *sha256, json_t **ret, struct error *err);
 int blob_delete(const struct actor *actor, const char *sha256, struct error *err);
 
+/* A key is any text of a client's that stands for a blob within its organization, for as long as
+ * that is kept. blob_use_key() is as blob_use(). */
+int blob_set_key(const char *org_id, const char *key, const char *sha256, struct error *err);
+int blob_use_key(const char *org_id, const char *key, json_t **ret, struct error *err);
+
 /* Closes the channel to the store, after all calls have returned. */
 void blobs_close(void);

@@ -6,6 +6,7 @@
 #include "core/blob.h"
 #include "core/network.h"
 #include "core/quota.h"
+#include "core/template.h"
 #include "plan/plan.h"
 #include "queue/queue.h"
 #include "rpc/rpc.h"
@@ -22,6 +23,10 @@
     "  'content_hash', content_hash, 'release_id', release_id, 'error', error, "            \
     "  'error_reason', error_reason, 'created_at', rfc3339(created_at), "                   \
     "  'started_at', rfc3339(started_at), 'completed_at', rfc3339(completed_at))"
+
+#define LINE_JSON                                                                             \
+    "json_build_object('sequence', sequence, 'at', rfc3339(at), 'step', step, 'kind', kind, " \
+    "  'text', text)"
 
 void build_spec_free(struct build_spec *spec)
 {
@@ -81,6 +86,8 @@ static json_t *options_of(const struct build_spec *spec)
                   (json_int_t)settings.default_disk_mib, "egress_profiles",
                   json_incref(spec->egress_profiles) ?: json_array(), "default_quota",
                   json_loads(quota_defaults(), 0, NULL));
+    if (spec->min_free_mib > 0)
+        json_object_set_new(options, "min_free_mib", json_integer(spec->min_free_mib));
     json_t *policy = json_incref(spec->network_policy);
     if (!policy) {
         AUTO_JSON json_t *open = json_pack("{s:{s:s}}", "egress", "default_action", "allow");
@@ -124,7 +131,10 @@ int build_create(const struct actor *actor, const char *template_name,
                  char ret_id[UUID_SIZE], struct error *err)
 {
     char id[UUID_SIZE];
-    uuid_generate(id);
+    if (spec->reserved_id)
+        text_copy(id, UUID_SIZE, spec->reserved_id);
+    else
+        uuid_generate(id);
     const char *user_id = id_or_null(actor->principal->user_id);
     struct secret_holder holder = {.org_id = actor->org_id, .project_id = id, .user_id = user_id};
     AUTO_JSON json_t *steps = plan_steps(spec->plan);
@@ -143,6 +153,30 @@ int build_create(const struct actor *actor, const char *template_name,
     if (r == 0)
         queue_push(core.queue, QUEUE_BUILDS);
     return r;
+}
+
+int build_reserve(const struct actor *actor, const char *template_name, const json_t *wanted,
+                  char ret_id[UUID_SIZE], struct error *err)
+{
+    uuid_generate(ret_id);
+    AUTO_FREE char *text = json_format(wanted);
+    int r =
+        audit_change(actor, (struct audit_event){.action = "build.reserve", .target_id = ret_id},
+                     "SELECT json_build_object('template', $2::text) "
+                     "FROM reserve_build($1, $2, $3::jsonb || jsonb_build_object('id', $4::uuid))",
+                     DB_ARGS(actor->org_id, template_name, text, ret_id), "build", NULL, err);
+    return template_show_limit(r, err);
+}
+
+int build_get_reservation(const char *org_id, const char *template_name, const char *id,
+                          json_t **ret, struct error *err)
+{
+    return core_query_json("SELECT json_build_object('tags', tags, 'default_size', default_size, "
+                           "  'min_free_mib', min_free_mib) "
+                           "FROM build_reservations v JOIN templates t ON t.id = template_id "
+                           "WHERE org_id = $1 AND name = $2 AND v.id = $3",
+                           DB_ARGS(org_id, template_name, id), "build that waits to be started",
+                           ret, err);
 }
 
 int build_get(const char *org_id, const char *template_name, const char *id, json_t **ret,
@@ -179,8 +213,7 @@ int build_cancel(const struct actor *actor, const char *template_name, const cha
 static int peek_lines(const struct feed *feed, int limit, PGresult **ret, struct error *err)
 {
     return core_query(
-        "SELECT sequence AS position, json_build_object('sequence', sequence, 'at', rfc3339(at), "
-        "    'step', step, 'kind', kind, 'text', text) AS event "
+        "SELECT sequence AS position, " LINE_JSON " AS event "
         "FROM build_logs WHERE build_id = $1 AND sequence > $2 ORDER BY sequence LIMIT $3",
         DB_ARGS(feed->sandbox_id, DB_INT(feed->after), DB_INT(limit + 1)), ret, err);
 }
@@ -197,6 +230,19 @@ int build_open_log(const char *org_id, const char *id, int64_t after, struct fee
     *ret = (struct feed){.org_id = org_id, .after = after, .peek = peek_lines, .is_live = is_open};
     text_copy(ret->sandbox_id, UUID_SIZE, id);
     return 0;
+}
+
+/* Sequences have no gaps, so the index finds an offset among all lines. */
+int build_read_log(const char *id, bool only_errors, int64_t offset, int64_t limit, json_t **ret,
+                   struct error *err)
+{
+    return core_query_json(
+        "SELECT coalesce(json_agg(" LINE_JSON " ORDER BY sequence), '[]') FROM ("
+        "  SELECT * FROM build_logs WHERE build_id = $1 AND sequence > $2 "
+        "    AND (kind = 'error' OR NOT $3) ORDER BY sequence OFFSET $4 LIMIT $5) page",
+        DB_ARGS(id, DB_INT(only_errors ? 0 : offset), only_errors ? "t" : "f",
+                DB_INT(only_errors ? offset : 0), DB_INT(limit)),
+        "log", ret, err);
 }
 
 int build_drop_cache(const struct actor *actor, json_t **ret, struct error *err)

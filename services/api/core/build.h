@@ -2,7 +2,7 @@
  * the organization's templates.
  *
  * A build is given as {job_id, template_name, shared, state, tags, step_count, step: {number, text,
- * line} or null, content_hash, release_id, error, error_reason, created_at, started_at,
+ * line, mark} or null, content_hash, release_id, error, error_reason, created_at, started_at,
  * completed_at}, which the caller owns. */
 #pragma once
 
@@ -10,6 +10,9 @@
 #include "core/operation.h"
 
 #define BUILD_LOGINS_MAX 16
+#define BUILD_TAGS_MAX 32
+#define BUILD_COMMAND_MAX_BYTES 32768
+#define BUILD_DISK_MAX_MIB 131072
 
 struct build_spec {
     /* These are owned. All but the plan and the tags may be NULL. */
@@ -20,11 +23,13 @@ struct build_spec {
     json_t *egress_profiles;
 
     /* These are borrowed, and may be NULL. */
-    const json_t *logins; /* [{registry?, username, password}] */
+    const json_t *logins; /* [{registry?, username, password, aws_region?}] */
     const char *description;
+    const char *reserved_id; /* from build_reserve() */
 
     bool is_shared, is_forced;
     int64_t vcpus, memory_mib, disk_mib; /* of its steps; 0 for the default */
+    int64_t min_free_mib;                /* on the release's disk */
 };
 
 /* Accepts a zeroed one. Does not yield. */
@@ -35,6 +40,14 @@ void build_spec_free(struct build_spec *spec);
 int build_create(const struct actor *actor, const char *template_name,
                  const struct build_spec *spec, const struct idempotency *idempotency,
                  char ret_id[UUID_SIZE], struct error *err);
+
+/* Gives a build its id ahead of its steps, and makes the organization's template if need be.
+ * `wanted` is {tags, default_size, min_free_mib}, as the table `build_reservations` has them. */
+int build_reserve(const struct actor *actor, const char *template_name, const json_t *wanted,
+                  char ret_id[UUID_SIZE], struct error *err);
+/* Gives `wanted` back. Fails with ERR_NOT_FOUND once build_create() has taken the id. */
+int build_get_reservation(const char *org_id, const char *template_name, const char *id,
+                          json_t **ret, struct error *err);
 
 int build_get(const char *org_id, const char *template_name, const char *id, json_t **ret,
               struct error *err);
@@ -48,6 +61,10 @@ int build_cancel(const struct actor *actor, const char *template_name, const cha
 /* Its rows have `event`, as JSON: {sequence, at, step, kind, text}. It ends when the build has.
  * Check the id with build_get() first. */
 int build_open_log(const char *org_id, const char *id, int64_t after, struct feed *ret,
+                   struct error *err);
+
+/* Up to `limit` of those events as an array, but for the first `offset`. */
+int build_read_log(const char *id, bool only_errors, int64_t offset, int64_t limit, json_t **ret,
                    struct error *err);
 
 /* Forgets the organization's cached steps and imports, and gives {removed}. */

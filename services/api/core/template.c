@@ -33,13 +33,16 @@ int template_owner(const struct principal *principal, bool shared, const char **
     return 0;
 }
 
-/* The limits that the database enforces are for the client to read. */
+int template_show_limit(int r, struct error *err)
+{
+    const char *refusal = r == ERR_INVALID ? text_after(err->message, "PostgreSQL: ") : NULL;
+    return refusal ? error_set(err, ERR_INVALID, "%s", refusal) : r;
+}
+
 static int query(struct change *change, const char *sql, struct db_args args, PGresult **ret,
                  struct error *err)
 {
-    int r = core_query_in(change->transaction, sql, args, ret, err);
-    const char *refusal = r == ERR_INVALID ? text_after(err->message, "PostgreSQL: ") : NULL;
-    return refusal ? error_set(err, ERR_INVALID, "%s", refusal) : r;
+    return template_show_limit(core_query_in(change->transaction, sql, args, ret, err), err);
 }
 
 static int explain_missing(struct change *change, struct template_target target, struct error *err)
@@ -250,4 +253,58 @@ int template_untag(const struct actor *actor, struct template_target target, con
     if (r <= 0)
         return r ?: error_set(err, ERR_NOT_FOUND, "no such tag");
     return commit(actor, target, "template.untag", tag, db_text(row, 0, "digest"), &change, err);
+}
+
+static int commit_tags(const struct actor *actor, struct template_target target, const char *action,
+                       const json_t *tags, const char *digest, struct change *change,
+                       struct error *err)
+{
+    AUTO_BUF struct buf list = {0};
+    for (size_t i = 0; i < json_array_size(tags); i++)
+        buf_printf(&list, "%s%s", i > 0 ? "," : "", json_string_value(json_array_get(tags, i)));
+    return commit(actor, target, action, buf_text(&list), digest, change, err);
+}
+
+#define THE_TAGS "template_id = $1 AND tag IN (SELECT jsonb_array_elements_text($2))"
+
+int template_tag_build(const struct actor *actor, struct template_target target, const json_t *tags,
+                       const char *source, char ret_build_id[UUID_SIZE], struct error *err)
+{
+    AUTO_CHANGE struct change change = {0};
+    AUTO_ROWS PGresult *row = NULL;
+    AUTO_FREE char *list = json_format(tags);
+    int r =
+        begin(actor, target, false, &change, err)
+            ?: query(&change,
+                     "SELECT r.id, r.digest, coalesce((SELECT build_id::text FROM tagged_builds "
+                     "    WHERE template_id = $1 AND tag = $3), $3) AS build_id "
+                     "FROM find_release($2, $4 || ':' || $3) r WHERE r.template_id = $1",
+                     DB_ARGS(change.template_id, actor->org_id, source, target.name), &row, err);
+    if (r <= 0)
+        return r
+                   ?: error_set(err, ERR_NOT_FOUND, "%s has no such tag, or ready build",
+                                target.name);
+    text_copy(ret_build_id, UUID_SIZE, db_text(row, 0, "build_id"));
+    if (query(&change,
+              "SELECT move_tag(r, tag) FROM template_releases r, jsonb_array_elements_text($2) tag "
+              "WHERE r.id = $1",
+              DB_ARGS(db_text(row, 0, "id"), list), NULL, err) < 0 ||
+        query(&change,
+              "UPDATE template_tags SET build_id = $3, assigned_at = now() WHERE " THE_TAGS,
+              DB_ARGS(change.template_id, list, ret_build_id), NULL, err) < 0)
+        return error_failure(err->code);
+    return commit_tags(actor, target, "template.tag", tags, db_text(row, 0, "digest"), &change,
+                       err);
+}
+
+int template_untag_all(const struct actor *actor, struct template_target target, const json_t *tags,
+                       struct error *err)
+{
+    AUTO_CHANGE struct change change = {0};
+    AUTO_FREE char *list = json_format(tags);
+    if (begin(actor, target, false, &change, err) < 0 ||
+        query(&change, "DELETE FROM template_tags WHERE " THE_TAGS,
+              DB_ARGS(change.template_id, list), NULL, err) < 0)
+        return error_failure(err->code);
+    return commit_tags(actor, target, "template.untag", tags, NULL, &change, err);
 }

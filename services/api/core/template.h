@@ -13,6 +13,10 @@
 int template_owner(const struct principal *principal, bool shared, const char **ret_org_id,
                    struct error *err);
 
+/* Passes on the result of a statement that changes templates. If a limit that the database enforces
+ * has failed it, the error is made fit for the client. Does not yield. */
+int template_show_limit(int r, struct error *err);
+
 struct template_target {
     const char *org_id; /* from template_owner() */
     const char *name;
@@ -42,3 +46,11 @@ int template_tag_release(const struct actor *actor, const char *release_id, cons
                          json_t **ret, struct error *err);
 int template_untag(const struct actor *actor, struct template_target target, const char *tag,
                    struct error *err);
+
+/* These change an array of tags at once, in a template that exists. The first points them at the
+ * build that a tag or a build's id stands for, and gives that build's id. The second passes over
+ * those that are missing. */
+int template_tag_build(const struct actor *actor, struct template_target target, const json_t *tags,
+                       const char *source, char ret_build_id[UUID_SIZE], struct error *err);
+int template_untag_all(const struct actor *actor, struct template_target target, const json_t *tags,
+                       struct error *err);

@@ -221,3 +221,46 @@ int volume_open_files(const struct principal *viewer, const char *id, bool write
     return await_operation(viewer->org_id, create_id, err) < 0 ? error_wrap(err, "open the volume")
                                                                : 0;
 }
+
+int volume_locate_files(const struct principal *viewer, const char *id, bool writes,
+                        struct volume_place *ret, struct error *err)
+{
+    AUTO_ROWS PGresult *row = NULL;
+    int count = core_query(
+        "SELECT s.id, path FROM volume_mounts m JOIN sandboxes s ON s.id = m.sandbox_id "
+        "WHERE volume_id = $3 AND org_id = $1 AND sees_project($2, project_id) AND NOT read_only "
+        "  AND helper_of IS NULL AND NOT is_leaving(s)",
+        DB_ARGS(viewer->org_id, id_or_null(viewer->viewer), id), &row, err);
+    *ret = (struct volume_place){0};
+    if (count <= 0)
+        return count ?: volume_open_files(viewer, id, writes, ret->sandbox_id, err);
+    text_copy(ret->sandbox_id, UUID_SIZE, db_text(row, 0, "id"));
+    text_copy(ret->root, sizeof(ret->root), db_text(row, 0, "path"));
+    return 0;
+}
+
+int volume_find(const struct principal *viewer, const char *name, char ret_id[UUID_SIZE],
+                struct error *err)
+{
+    AUTO_ROWS PGresult *row = NULL;
+    int count =
+        core_query("SELECT id FROM volumes WHERE org_id = $1 AND sees_project($2, project_id) "
+                   "  AND (project_id = coalesce($3, $1) AND name = $4 OR id = $5)",
+                   DB_ARGS(viewer->org_id, id_or_null(viewer->viewer),
+                           id_or_null(viewer->project_id), name, uuid_is_valid(name) ? name : NULL),
+                   &row, err);
+    if (count <= 0)
+        return count ?: error_set(err, ERR_NOT_FOUND, "the project has no volume named %s", name);
+    text_copy(ret_id, UUID_SIZE, db_text(row, 0, "id"));
+    return 0;
+}
+
+int volume_name_mounts(const char *org_id, const char *mounts, json_t **ret, struct error *err)
+{
+    return core_query_json(
+        "SELECT coalesce(json_agg(json_build_object('path', mount->>'path', "
+        "  'name', coalesce(name, mount->>'volume_id', '')) ORDER BY n), '[]') "
+        "FROM jsonb_array_elements($2) WITH ORDINALITY m (mount, n) "
+        "  LEFT JOIN volumes ON org_id = $1 AND id = (mount->>'volume_id')::uuid",
+        DB_ARGS(org_id, mounts), "mounts", ret, err);
+}

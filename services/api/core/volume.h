@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/audit.h"
+#include "core/volume_name.h"
 
 /* Exactly one of the size, `source_id` and `snapshot_id` is given. */
 struct volume_spec {
@@ -51,3 +52,19 @@ int volume_snapshot_delete(const struct actor *actor, const char *id, struct err
  * is none. It goes by itself once it is idle. */
 int volume_open_files(const struct principal *viewer, const char *id, bool writes,
                       char ret_sandbox_id[UUID_SIZE], struct error *err);
+
+/* Where a volume's files are to be found. */
+struct volume_place {
+    char sandbox_id[UUID_SIZE];
+    char root[VOLUME_MOUNT_MAX_BYTES + 1]; /* its mount there; empty in a sandbox of the above */
+};
+
+/* The same, but if a sandbox has the volume mounted for writing it gives that one, in any state. */
+int volume_locate_files(const struct principal *viewer, const char *id, bool writes,
+                        struct volume_place *ret, struct error *err);
+
+/* Takes a name in the project that the caller's new sandboxes go to, or an id. */
+int volume_find(const struct principal *viewer, const char *name, char ret_id[UUID_SIZE],
+                struct error *err);
+/* From a sandbox's mounts, as JSON, to an array of {name, path}. One with no name has its id. */
+int volume_name_mounts(const char *org_id, const char *mounts, json_t **ret, struct error *err);

@@ -9,11 +9,8 @@
 
 #include <string.h>
 
-#define TAGS_MAX 32
 #define ARGUMENTS_MAX 256
 #define ARGUMENT_MAX_BYTES 8192
-#define COMMAND_MAX_BYTES 32768
-#define DISK_MAX_MIB 131072
 
 /* The members that only a Dockerfile has. */
 struct dockerfile {
@@ -41,8 +38,8 @@ static int parse_size(json_t *config, struct build_spec *spec, struct error *err
             0 ||
         shape_check_range(memory, REASON_FIELD("build_config.memory_bytes"), MIB(128),
                           (int64_t)MIB(settings.max_memory_mib), err) < 0 ||
-        shape_check_range(disk, REASON_FIELD("build_config.disk_bytes"), MIB(1), MIB(DISK_MAX_MIB),
-                          err) < 0)
+        shape_check_range(disk, REASON_FIELD("build_config.disk_bytes"), MIB(1),
+                          MIB(BUILD_DISK_MAX_MIB), err) < 0)
         return ERR_INVALID;
     const int64_t mib = MIB(1);
     spec->vcpus = json_integer_value(vcpus);
@@ -122,13 +119,14 @@ static int parse_dockerfile(const struct dockerfile *given, struct build_spec *s
 
 static int parse_tags(const json_t *tags, struct build_spec *spec, struct error *err)
 {
-    bool is_valid = json_array_size(tags) <= TAGS_MAX;
+    bool is_valid = json_array_size(tags) <= BUILD_TAGS_MAX;
     for (size_t i = 0; i < json_array_size(tags); i++)
         is_valid &= template_tag_is_valid(json_string_value(json_array_get(tags, i)) ?: "");
     if (!is_valid)
         return error_reason(
             err, ERR_INVALID, REASON_FIELD("publish_tags"),
-            "`publish_tags` is at most %d tags, of letters, digits, `.`, `_` and `-`", TAGS_MAX);
+            "`publish_tags` is at most %d tags, of letters, digits, `.`, `_` and `-`",
+            BUILD_TAGS_MAX);
     spec->tags = json_array_size(tags) > 0 ? json_deep_copy(tags) : json_pack("[s]", "latest");
     return 0;
 }
@@ -164,10 +162,10 @@ static int parse_command(const json_t *body, const char *reason, const char *key
     bool is_valid = json_string_length(command) > 0 || json_array_size(command) > 0;
     for (size_t i = 0; i < json_array_size(command); i++)
         is_valid &= json_is_string(json_array_get(command, i));
-    if (!is_valid || json_dumpb(command, NULL, 0, JSON_ENCODE_ANY) > COMMAND_MAX_BYTES)
+    if (!is_valid || json_dumpb(command, NULL, 0, JSON_ENCODE_ANY) > BUILD_COMMAND_MAX_BYTES)
         return error_reason(err, ERR_INVALID, reason,
                             "`%s` is text or an array of strings, of 1 to %d bytes", field,
-                            COMMAND_MAX_BYTES);
+                            BUILD_COMMAND_MAX_BYTES);
     json_object_set_new(out, key,
                         json_is_array(command) ? json_incref(command)
                                                : json_pack("[s, s, O]", "/bin/sh", "-c", command));

@@ -3,30 +3,16 @@
 #include "base/text.h"
 #include "dialect/shape.h"
 #include "guest/drives.h"
-#include "native/body.h"
 #include "settings/settings.h"
 
-#include <string.h>
-
-#define NAME_MAX_BYTES 128
-#define MOUNT_MAX_BYTES 1024
 #define MOUNTS_FIELD REASON_FIELD("volume_mounts")
-
-bool volume_name_is_valid(const char *name)
-{
-    return text_is_made_of(name, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-", NAME_MAX_BYTES) &&
-           !strchr(".-", *name) && !uuid_is_valid(name);
-}
 
 static int check_name(const char *name, const char *reason, struct error *err)
 {
     if (!name || volume_name_is_valid(name))
         return 0;
-    return error_reason(
-        err, ERR_INVALID, reason,
-        "`%s` must have 1 to %d letters, digits, '.', '_' and '-'; it may not begin "
-        "with '.' or '-', nor be a UUID",
-        text_after(reason, REASON_FIELD("")), NAME_MAX_BYTES);
+    return error_reason(err, ERR_INVALID, reason, "`%s` must have " VOLUME_NAME_FORM,
+                        text_after(reason, REASON_FIELD("")));
 }
 
 static int check_id(const char *id, const char *reason, struct error *err)
@@ -90,38 +76,6 @@ int body_volume_snapshot(json_t *body, const char **ret_label, struct error *err
     return 0;
 }
 
-static bool is_at_or_below(const char *path, const char *directory)
-{
-    const char *rest = text_after(path, directory);
-    return rest && (!*rest || *rest == '/');
-}
-
-/* Drops repeated and final slashes, so that paths can be compared as text. */
-static int clean_path(const char *given, struct buf *out, struct error *err)
-{
-    if (*given != '/' || !is_printable(given, MOUNT_MAX_BYTES))
-        return error_reason(err, ERR_INVALID, MOUNTS_FIELD,
-                            "`mount` must be an absolute path of up to %d bytes, without control "
-                            "characters",
-                            MOUNT_MAX_BYTES);
-    AUTO_FREE char *copy = xstrdup(given);
-    for (char *rest = copy, *part; (part = strsep(&rest, "/"));) {
-        if (text_equal(part, ".") || text_equal(part, ".."))
-            return error_reason(err, ERR_INVALID, MOUNTS_FIELD,
-                                "`mount` may have no . or .. in it");
-        if (*part)
-            buf_printf(out, "/%s", part);
-    }
-    const char *path = buf_text(out);
-    if (!*path || text_equal(path, "/run") || is_at_or_below(path, "/run/spaceport") ||
-        is_at_or_below(path, "/proc") || is_at_or_below(path, "/sys") ||
-        is_at_or_below(path, "/dev"))
-        return error_reason(err, ERR_INVALID, MOUNTS_FIELD,
-                            "`mount` may not be / or /run, nor in /proc, /sys, /dev or "
-                            "/run/spaceport");
-    return 0;
-}
-
 static int add_mount(json_t *mounts, const json_t *item, struct error *err)
 {
     json_t *id = NULL, *mount = NULL, *permissions = NULL;
@@ -138,8 +92,8 @@ static int add_mount(json_t *mounts, const json_t *item, struct error *err)
     if (permissions && !read_only && !text_equal(json_string_value(permissions), "read_write"))
         return error_reason(err, ERR_INVALID, MOUNTS_FIELD,
                             "`permissions` must be \"read_write\" or \"read_only\"");
-    if (clean_path(json_string_value(mount) ?: "", &path, err) < 0)
-        return ERR_INVALID;
+    if (volume_clean_mount(json_string_value(mount) ?: "", &path, err) < 0)
+        return error_reason(err, ERR_INVALID, MOUNTS_FIELD, "`mount` %s", err->message);
     json_array_append_new(mounts, json_pack("{s:O, s:s, s:b}", "volume_id", id, "path",
                                             buf_text(&path), "read_only", read_only));
     return 0;

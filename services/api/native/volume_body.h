@@ -3,8 +3,6 @@
 
 #include "core/volume.h"
 
-bool volume_name_is_valid(const char *name);
-
 int body_volume(json_t *body, struct volume_spec *ret, struct error *err);
 /* *ret_label may be NULL. */
 int body_volume_snapshot(json_t *body, const char **ret_label, struct error *err);

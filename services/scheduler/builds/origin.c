@@ -94,6 +94,7 @@ static int add_logins(const struct build *build, struct source *source, struct e
         login->registry = (char *)(json_get_text(given, "registry") ?: "");
         login->username = (char *)(json_get_text(given, "username") ?: "");
         login->password = (char *)(json_get_text(given, "password") ?: "");
+        login->aws_region = (char *)(json_get_text(given, "aws_region") ?: "");
     }
     return 0;
 }

@@ -7,6 +7,10 @@
 #include "scheduler.h"
 #include "task.h"
 
+#define DISK_MAX_MIB 131072
+/* ext4's tables, journal and reserve take less than this share of what it stores. */
+#define OVERHEAD_SHARE 10
+
 METRIC_COUNTER(step_count, "space_build_steps_total",
                "Steps of builds that change files, by whether they ran or were cached.", "outcome");
 
@@ -85,7 +89,8 @@ static int perform(const struct walk *w, json_t *action, const json_t *step, str
                         (json_int_t)workshop_disk_mib(build, layer), action,
                         from ? identity_of(from) : NULL, json_get_text(step, "cache_key") ?: blob),
               key);
-    bool is_forced = json_is_true(json_object_get(build->options, "force"));
+    bool is_forced = json_is_true(json_object_get(build->options, "force")) ||
+                     json_is_true(json_object_get(step, "force"));
     int found = cache_find(build, key, is_forced, layer, NULL, w->err);
     if (found < 0)
         return found;
@@ -99,9 +104,9 @@ static int perform(const struct walk *w, json_t *action, const json_t *step, str
 static int show_step(const struct walk *w)
 {
     struct build *build = w->build;
-    AUTO_JSON json_t *place =
-        json_pack("{s:i, s:O, s:O*}", "number", build->step, "text",
-                  json_object_get(w->step, "text"), "line", json_object_get(w->step, "line"));
+    AUTO_JSON json_t *place = json_pack(
+        "{s:i, s:O, s:O*, s:O*}", "number", build->step, "text", json_object_get(w->step, "text"),
+        "line", json_object_get(w->step, "line"), "mark", json_object_get(w->step, "mark"));
     AUTO_FREE char *text = json_format(place);
     return execute(scheduler.db, "UPDATE builds SET step = $3 WHERE id = $1 AND attempts = $2",
                    DB_ARGS(build->id, DB_INT(build->attempt), text), w->err);
@@ -133,6 +138,10 @@ static int open_stage(const struct walk *w, const json_t *origin, struct result 
     if (json_object_get(config, "triggers") && json_object_get(w->step, "line"))
         return error_set(w->err, ERR_UNSUPPORTED, "the image has ONBUILD, which is not supported");
     json_object_del(config, "triggers");
+    if (json_object_get(w->build->plan, "default_user") && json_object_get(origin, "image")) {
+        json_object_del(config, "user");
+        json_object_del(config, "workdir");
+    }
     result->stage = stage_begin(w->build->plan, config, NULL);
     return 0;
 }
@@ -154,6 +163,28 @@ static int run_stage(struct walk *w, const json_t *stage, bool is_last, struct r
                                  ?: is_last && !result->layer.capture_id[0] ? json_object()
                                                                             : NULL;
     return rest ? perform(w, rest, NULL, &result->layer) : 0;
+}
+
+/* A sandbox's disk is no smaller than its release's, and an action grows that to the build's. */
+static int leave_room(const struct walk *w, struct layer *layer)
+{
+    json_t *options = w->build->options;
+    int64_t free_mib = json_integer_value(json_object_get(options, "min_free_mib"));
+    if (free_mib == 0)
+        return 0;
+    AUTO_ROWS PGresult *row = NULL;
+    int count = db_query(scheduler.db, "SELECT size_bytes >> 20 AS mib FROM captures WHERE id = $1",
+                         DB_ARGS(layer->capture_id), &row, w->err);
+    if (count <= 0)
+        return count;
+    int64_t needed_mib = db_int(row, 0, "mib") + free_mib;
+    needed_mib = MIN(needed_mib + needed_mib / OVERHEAD_SHARE, DISK_MAX_MIB);
+    if (needed_mib <= layer->disk_mib)
+        return 0;
+    build_say(w->build, "info", "growing the disk to %d MiB", (int)needed_mib);
+    json_object_set_new(options, "disk_mib", json_integer(needed_mib));
+    AUTO_JSON json_t *nothing = json_object();
+    return perform(w, nothing, NULL, layer);
 }
 
 static int blame_step(const struct walk *w)
@@ -181,6 +212,8 @@ int stages_run(struct build *build, struct layer *ret, json_t **ret_config, stru
         index = (size_t)json_integer_value(json_array_get(order, i));
         result = run_stage(&walk, json_array_get(stages, index), i + 1 == count, &results[index]);
     }
+    if (result == 0)
+        result = leave_room(&walk, &results[index].layer);
     if (result == 0) {
         *ret = results[index].layer;
         *ret_config = take(&results[index].stage.config);

@@ -34,6 +34,7 @@ struct registry {
     struct policy *policy;
     struct web *web;
     char *authorization;
+    char *ecr_token; /* USER:PASSWORD in base64 */
 };
 
 /* Where a body goes: into `text`, or else into a file. */
@@ -106,6 +107,7 @@ void registry_close(struct registry *registry)
     web_free(registry->web);
     policy_free(registry->policy);
     forget(&registry->authorization);
+    forget(&registry->ecr_token);
     free(registry->base_url);
     free(registry);
 }
@@ -215,8 +217,47 @@ static int refusal(const struct registry *registry, const struct web_reply *repl
                      said ?: "");
 }
 
-static char *basic_authorization(const Images__Login *login)
+/* ACCOUNT.dkr.ecr.REGION.DOMAIN has its API at api.ecr.REGION.DOMAIN. */
+static int fetch_ecr_token(struct registry *registry, struct error *err)
 {
+    const Images__Login *login = registry->login;
+    const char *rest = strstr(registry->reference.registry, ".dkr.ecr");
+    if (!rest)
+        return error_set(err, ERR_INVALID,
+                         "an AWS key is for a registry named ACCOUNT.dkr.ecr.REGION.DOMAIN");
+    rest += strlen(".dkr.");
+    AUTO_FREE char *url = xasprintf("https://%s%s/", text_after(rest, "ecr.") ? "api." : "", rest);
+    struct aws_call call = {.region = login->aws_region,
+                            .service = "ecr",
+                            .target = "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken",
+                            .key_id = login->username,
+                            .secret = login->password};
+    AUTO_BUF struct buf text = {0};
+    AUTO(web_reply_free) struct web_reply reply = {0};
+    struct sink sink = {.max_bytes = TOKEN_REPLY_MAX_BYTES, .text = &text};
+    if (get_patiently(registry, (struct web_request){.url = url, .aws = &call}, &sink, &reply,
+                      err) < 0)
+        return error_wrap(err, "ask ECR for a login");
+
+    const struct buf *said = reply.status == 200 ? &text : &reply.problem;
+    AUTO_JSON json_t *body = NULL;
+    json_parse(buf_text(said), said->length, &body, err);
+    if (reply.status != 200)
+        return error_set(err, ERR_FORBIDDEN, "ECR refuses the AWS key (status %ld: %.100s)",
+                         reply.status, json_get_text(body, "__type") ?: "no reason");
+    const json_t *data = json_array_get(json_object_get(body, "authorizationData"), 0);
+    const char *token = json_get_text(data, "authorizationToken") ?: "";
+    if (!text_is_made_of(token, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "+/=", TOKEN_MAX))
+        return error_set(err, ERR_INVALID, "ECR gave no usable login");
+    registry->ecr_token = xstrdup(token);
+    return 0;
+}
+
+static char *basic_authorization(const struct registry *registry)
+{
+    if (registry->ecr_token)
+        return xasprintf("Basic %s", registry->ecr_token);
+    const Images__Login *login = registry->login;
     AUTO(forget) char *pair = xasprintf("%s:%s", login->username, login->password);
     struct buf header = {0};
     buf_reserve(&header, 2 * strlen(pair) + 16);
@@ -242,7 +283,7 @@ static int fetch_token(struct registry *registry, const struct challenge *challe
                        struct error *err)
 {
     AUTO_FREE char *url = token_url(registry, challenge);
-    AUTO(forget) char *login = registry->login ? basic_authorization(registry->login) : NULL;
+    AUTO(forget) char *login = registry->login ? basic_authorization(registry) : NULL;
     AUTO_BUF struct buf text = {0};
     AUTO(web_reply_free) struct web_reply reply = {0};
     struct sink sink = {.max_bytes = TOKEN_REPLY_MAX_BYTES, .text = &text};
@@ -281,8 +322,11 @@ static int get(struct registry *registry, const char *kind, const char *name, st
             !(reply.challenge.realm || (reply.challenge.is_basic && registry->login)))
             return refusal(registry, &reply, err);
         forget(&registry->authorization);
+        if (registry->login && *registry->login->aws_region && !registry->ecr_token &&
+            fetch_ecr_token(registry, err) < 0)
+            return err->code;
         if (!reply.challenge.realm)
-            registry->authorization = basic_authorization(registry->login);
+            registry->authorization = basic_authorization(registry);
         else if (fetch_token(registry, &reply.challenge, err) < 0)
             return err->code;
     }

@@ -183,6 +183,17 @@ static void add_line(struct curl_slist **list, const char *start, const char *re
         abort();
 }
 
+static void sign_for_aws(CURL *curl, const struct aws_call *call, struct curl_slist **headers)
+{
+    AUTO_FREE char *signing = xasprintf("aws:amz:%s:%s", call->region, call->service);
+    curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, signing);
+    curl_easy_setopt(curl, CURLOPT_USERNAME, call->key_id);
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, call->secret);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, "{}");
+    add_line(headers, "Content-Type: ", "application/x-amz-json-1.1");
+    add_line(headers, "X-Amz-Target: ", call->target);
+}
+
 /* `address` is NULL if the upstream proxy resolves the name. */
 static CURLcode perform(struct hop *hop, const struct ip *address)
 {
@@ -202,6 +213,8 @@ static CURLcode perform(struct hop *hop, const struct ip *address)
 
     curl_easy_reset(curl);
     set_route(curl);
+    if (hop->request->aws)
+        sign_for_aws(curl, hop->request->aws, &headers);
     curl_easy_setopt(curl, CURLOPT_URL, hop->url);
     curl_easy_setopt(curl, CURLOPT_CONNECT_TO, target);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
@@ -314,7 +327,7 @@ int web_get(struct web *web, const struct web_request *request, struct web_reply
         curl_easy_getinfo(web->curl, CURLINFO_REDIRECT_URL, &next);
         if (out->status == 401 && hop.is_first_origin)
             read_challenges(web->curl, &out->challenge);
-        if (out->status / 100 != 3 || !next)
+        if (out->status / 100 != 3 || !next || request->aws)
             return 0;
         free(url);
         url = xstrdup(next);
