@@ -117,7 +117,7 @@ bool release_is_stock(const char *reference)
 {
     AUTO_FREE char *name = xstrndup(reference, strcspn(reference, ":@"));
     return text_equal(name, "base") || text_equal(name, "code-runtime") ||
-           text_equal(name, "browser");
+           text_equal(name, "browser") || text_equal(name, "code-interpreter-v1");
 }
 
 int release_missing(const char *reference, bool name_has_releases, struct error *err)

@@ -77,6 +77,15 @@ int lineup_builds(const char *org_id, const char *name, const json_t *states, co
                            "template", ret, err);
 }
 
+int lineup_build(const char *org_id, const char *name, const char *id, json_t **ret,
+                 struct error *err)
+{
+    AUTO_FREE char *sizes = default_sizes();
+    return core_query_json("SELECT to_json(build) FROM find_template($1, $3) t, "
+                           "LATERAL (" BUILDS ") build WHERE build.id = $4",
+                           DB_ARGS(org_id, sizes, name, id), "build", ret, err);
+}
+
 int lineup_tags(const char *org_id, const char *name, json_t **ret, struct error *err)
 {
     return core_query_json(

@@ -24,6 +24,9 @@ int lineup_get(const char *org_id, const char *name, json_t **ret, struct error 
 /* Newest first. `states` and `tags` are arrays of strings, and if empty let all through. */
 int lineup_builds(const char *org_id, const char *name, const json_t *states, const json_t *tags,
                   struct range range, json_t **ret, struct error *err);
+/* Fails with ERR_NOT_FOUND. */
+int lineup_build(const char *org_id, const char *name, const char *id, json_t **ret,
+                 struct error *err);
 /* An array of {tag, build_id, assigned_at}. */
 int lineup_tags(const char *org_id, const char *name, json_t **ret, struct error *err);
 

@@ -264,3 +264,18 @@ int volume_name_mounts(const char *org_id, const char *mounts, json_t **ret, str
         "  LEFT JOIN volumes ON org_id = $1 AND id = (mount->>'volume_id')::uuid",
         DB_ARGS(org_id, mounts), "mounts", ret, err);
 }
+
+int volume_await_leavers(const struct principal *viewer, const char *id, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int count = core_query(
+        "SELECT o.id FROM volume_mounts m JOIN sandboxes s ON s.id = m.sandbox_id "
+        "  JOIN operations o ON o.sandbox_id = s.id AND verb = 'delete' AND completed_at IS NULL "
+        "WHERE m.volume_id = $3 AND s.org_id = $1 AND sees_project($2, s.project_id) "
+        "  AND helper_of IS NULL AND is_leaving(s)",
+        DB_ARGS(viewer->org_id, id_or_null(viewer->viewer), id), &rows, err);
+    for (int i = 0; i < count; i++)
+        if (await_operation(viewer->org_id, db_text(rows, i, "id"), err) < 0)
+            return error_wrap(err, "wait for its sandbox to be deleted");
+    return MIN(count, 0);
+}

@@ -68,3 +68,6 @@ int volume_find(const struct principal *viewer, const char *name, char ret_id[UU
                 struct error *err);
 /* From a sandbox's mounts, as JSON, to an array of {name, path}. One with no name has its id. */
 int volume_name_mounts(const char *org_id, const char *mounts, json_t **ret, struct error *err);
+
+/* Waits until the sandboxes that are being deleted have let go of the volume. */
+int volume_await_leavers(const struct principal *viewer, const char *id, struct error *err);

@@ -44,6 +44,17 @@ int e2b_tags(const json_t *given, json_t **ret, struct error *err)
     return 0;
 }
 
+json_t *e2b_tags_render(const json_t *tags)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < json_array_size(tags); i++) {
+        if (text_equal(json_string_value(json_array_get(tags, i)), "latest"))
+            json_array_append_new(names, json_string("default"));
+        json_array_append(names, json_array_get(tags, i));
+    }
+    return names;
+}
+
 static int check_most(const json_t *release, const char *key, const char *field, int64_t asked,
                       struct error *err)
 {

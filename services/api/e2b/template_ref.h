@@ -13,6 +13,9 @@ const char *e2b_tag(const char *tag);
  */
 int e2b_tags(const json_t *given, json_t **ret, struct error *err);
 
+/* Back again, as a new array: `latest` gives both of its names. Does not yield. */
+json_t *e2b_tags_render(const json_t *tags);
+
 /* Holds a sandbox to the most that its template's build has allowed. A size may be 0 for the
  * default; if both are, this asks nothing. */
 int e2b_template_check_size(const char *org_id, const char *reference, int64_t vcpus,
