@@ -28,15 +28,31 @@ void credentials_release(struct credentials **pointer)
 
 static bool is_for(const struct credential_rule *rule, const char *host, uint16_t port)
 {
-    return rule->port == port && text_equal(rule->host, host);
+    if (rule->port != port || rule->host[0] != '*')
+        return rule->port == port && text_equal(rule->host, host);
+    size_t length = strlen(host), tail = strlen(rule->host + 1);
+    return length > tail && text_equal(host + length - tail, rule->host + 1);
+}
+
+/* The rules' host that fits best, or NULL. */
+static const char *best_host(const struct credentials *credentials, const char *host, uint16_t port)
+{
+    const char *best = NULL;
+    for (size_t i = 0; credentials && i < credentials->count; i++) {
+        const struct credential_rule *rule = &credentials->rules[i];
+        if (!is_for(rule, host, port))
+            continue;
+        if (rule->host[0] != '*')
+            return rule->host;
+        if (!best || strlen(rule->host) > strlen(best))
+            best = rule->host;
+    }
+    return best;
 }
 
 bool credentials_cover(const struct credentials *credentials, const char *host, uint16_t port)
 {
-    for (size_t i = 0; credentials && i < credentials->count; i++)
-        if (is_for(&credentials->rules[i], host, port))
-            return true;
-    return false;
+    return best_host(credentials, host, port) != NULL;
 }
 
 bool credentials_have_rule(const struct credentials *credentials,
@@ -77,16 +93,17 @@ size_t credentials_match(const struct credentials *credentials, const char *host
 {
     AUTO_BUF struct buf normal = {0};
     size_t count = 0;
-    for (size_t i = 0; credentials && i < credentials->count; i++) {
+    const char *best = best_host(credentials, host, port);
+    for (size_t i = 0; best && i < credentials->count; i++) {
         const struct credential_rule *rule = &credentials->rules[i];
-        if (!is_for(rule, host, port) || !covers_method(rule, method) ||
+        if (rule->port != port || !text_equal(rule->host, best) || !covers_method(rule, method) ||
             !covers_path(rule, *path && *path != '?' ? path : "/", &normal))
             continue;
         for (size_t k = 0; k < rule->header_count; k++) {
             size_t at = 0;
             while (at < count && !text_equal(ret[at]->name, rule->headers[k].name))
                 at++;
-            if (at == count)
+            if (at == count || (rule->headers[k].continues && ret[at]->rule == rule))
                 ret[count++] = &rule->headers[k];
         }
     }

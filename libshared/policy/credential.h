@@ -6,7 +6,11 @@
 #include "json/json.h"
 
 #define CREDENTIAL_RULES_MAX 128
-#define CREDENTIAL_HEADERS_MAX 8 /* different ones, for one host and port */
+#define CREDENTIAL_HEADERS_MAX 8 /* different ones and their further parts, for one host and port \
+                                  */
+/* Starts the name of a secret that holds a header rule's own value. No user can give such a name.
+ */
+#define RULE_SECRET_PREFIX "header:"
 
 enum credential_format {
     CREDENTIAL_RAW, /* after `prefix`, if there is one */
@@ -20,11 +24,15 @@ struct credential_header {
     const char *name;                       /* in lower case */
     const char *reference_id, *secret_name; /* one of them */
     enum credential_format format;
-    const char *prefix, *username;
+    const char *prefix, *suffix, *username;
+    bool continues; /* it is appended to the value of the binding before it */
+    /* A SHA-256 digest. Unless the guest sent the header with that value, it is only removed. */
+    const char *if_sent;
 };
 
 struct credential_rule {
-    const char *id, *host;
+    const char *id;
+    const char *host; /* a name, or "*." and what the names end with */
     uint16_t port;
     char *normal_prefix;
     const json_t *methods; /* NULL stands for all but TRACE */
@@ -58,8 +66,10 @@ bool credentials_cover(const struct credentials *credentials, const char *host, 
 bool credentials_have_rule(const struct credentials *credentials,
                            const struct credential_rule *rule);
 
-/* The headers that a request gets, each from the first rule that matches. `path` is as it is sent,
- * and may have a query. A NULL method stands for any. Returns their number. */
+/* The headers that a request gets, each from the first rule that matches, and each followed by its
+ * further parts. Of the rules for the port, only those count whose host fits best: the name itself,
+ * else the longest wildcard. `path` is as it is sent, and may have a query. A NULL method stands
+ * for any. Returns their number. */
 size_t credentials_match(const struct credentials *credentials, const char *host, uint16_t port,
                          const char *method, const char *path,
                          const struct credential_header *ret[CREDENTIAL_HEADERS_MAX]);

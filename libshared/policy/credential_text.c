@@ -110,8 +110,11 @@ static int read_secret(const json_t *input, json_t *canonical, struct credential
         return error_set(err, ERR_INVALID,
                          "expected exactly one of credential_reference_id and secret_name");
     if (member_of(input, "secret_name"))
-        return read_text(input, "secret_name", WORD ".-", "letters, digits, '.', '_' and '-'",
-                         canonical, &header->secret_name, err);
+        return read_text(input, "secret_name",
+                         text_after(json_get_text(input, "secret_name") ?: "", RULE_SECRET_PREFIX)
+                             ? WORD ":-"
+                             : WORD ".-",
+                         "letters, digits, '.', '_' and '-'", canonical, &header->secret_name, err);
     AUTO_FREE char *id = xstrdup(json_get_text(input, "credential_reference_id") ?: "");
     for (char *at = id; *at; at++)
         *at = (char)tolower((unsigned char)*at);
@@ -136,28 +139,63 @@ static int read_format(const json_t *input, json_t *canonical, struct credential
 
     if (read_text(input, "prefix", PRINTABLE ":", "printable ASCII characters", canonical,
                   &header->prefix, err) < 0 ||
+        read_text(input, "suffix", PRINTABLE ":", "printable ASCII characters", canonical,
+                  &header->suffix, err) < 0 ||
         read_text(input, "username", PRINTABLE, "printable ASCII characters other than ':'",
                   canonical, &header->username, err) < 0)
         return ERR_INVALID;
     if (header->prefix && header->format != CREDENTIAL_RAW)
         return error_set(err, ERR_INVALID, "prefix: only the format \"raw\" takes one");
-    if (header->prefix && header->prefix[0] == ' ')
+    if (header->suffix && header->format != CREDENTIAL_RAW)
+        return error_set(err, ERR_INVALID, "suffix: only the format \"raw\" takes one");
+    if (header->suffix && header->suffix[strlen(header->suffix) - 1] == ' ')
+        return error_set(err, ERR_INVALID, "suffix: a header's value cannot end with a space");
+    if (header->prefix && header->prefix[0] == ' ' && !header->continues)
         return error_set(err, ERR_INVALID, "prefix: a header's value cannot start with a space");
     if (header->username && header->format != CREDENTIAL_BASIC)
         return error_set(err, ERR_INVALID, "username: only the format \"basic\" takes one");
     return 0;
 }
 
+static int read_conditions(const json_t *input, json_t *canonical, struct credential_header *header,
+                           struct error *err)
+{
+    const json_t *continues = member_of(input, "continues");
+    if (continues && !json_is_boolean(continues))
+        return error_set(err, ERR_INVALID, "continues: expected true or false");
+    header->continues = json_is_true(continues);
+    if (header->continues)
+        json_object_set_new(canonical, "continues", json_true());
+
+    if (!member_of(input, "if_sent_sha256"))
+        return 0;
+    const char *digest = json_get_text(input, "if_sent_sha256") ?: "";
+    if (!digest_is_valid(digest) || header->continues)
+        return error_set(err, ERR_INVALID,
+                         "if_sent_sha256: expected 64 hex digits, in a header's first binding");
+    header->if_sent = keep(canonical, "if_sent_sha256", digest);
+    return 0;
+}
+
 static int read_header(const json_t *input, json_t *canonical, struct credential_header *header,
                        struct error *err)
 {
-    static const char *const known[] = {
-        "header_name", "credential_reference_id", "secret_name", "format", "prefix",
-        "username",    "placeholder_env",         NULL};
+    static const char *const known[] = {"header_name",
+                                        "credential_reference_id",
+                                        "secret_name",
+                                        "format",
+                                        "prefix",
+                                        "suffix",
+                                        "username",
+                                        "continues",
+                                        "if_sent_sha256",
+                                        "placeholder_env",
+                                        NULL};
     const char *variable = NULL;
     if (check_members(input, "", known, err) < 0 ||
         read_header_name(input, canonical, header, err) < 0 ||
         read_secret(input, canonical, header, err) < 0 ||
+        read_conditions(input, canonical, header, err) < 0 ||
         read_format(input, canonical, header, err) < 0 ||
         read_text(input, "placeholder_env", WORD, "letters, digits and '_'", canonical, &variable,
                   err) < 0)
@@ -167,16 +205,16 @@ static int read_header(const json_t *input, json_t *canonical, struct credential
     return 0;
 }
 
-static int read_headers(const json_t *input, json_t *canonical, struct credential_rule *rule,
-                        struct error *err)
+static int read_headers(const json_t *input, bool may_be_empty, json_t *canonical,
+                        struct credential_rule *rule, struct error *err)
 {
     size_t count = json_array_size(input);
-    if (count < 1 || count > CREDENTIAL_HEADERS_MAX)
+    if (!json_is_array(input) || (count < 1 && !may_be_empty) || count > CREDENTIAL_HEADERS_MAX)
         return error_set(err, ERR_INVALID, BINDINGS ": expected an array of 1 to %d",
                          CREDENTIAL_HEADERS_MAX);
     json_t *list = json_array();
     json_object_set_new(canonical, BINDINGS, list);
-    rule->headers = xcalloc(count, sizeof(*rule->headers));
+    rule->headers = xcalloc(count + 1, sizeof(*rule->headers));
     rule->header_count = count;
     for (size_t i = 0; i < count; i++) {
         struct credential_header *header = &rule->headers[i];
@@ -184,7 +222,11 @@ static int read_headers(const json_t *input, json_t *canonical, struct credentia
         json_array_append_new(list, json_object());
         if (read_header(json_array_get(input, i), json_array_get(list, i), header, err) < 0)
             return within(err, BINDINGS, i);
-        for (size_t k = 0; k < i; k++)
+        if (header->continues && (i == 0 || !text_equal(header[-1].name, header->name)))
+            return error_set(err, ERR_INVALID,
+                             BINDINGS "[%zu].continues: the binding before it must be for %s", i,
+                             header->name);
+        for (size_t k = 0; k < i && !header->continues; k++)
             if (text_equal(rule->headers[k].name, header->name))
                 return error_set(err, ERR_INVALID, BINDINGS "[%zu].header_name: %s is repeated", i,
                                  header->name);
@@ -192,19 +234,37 @@ static int read_headers(const json_t *input, json_t *canonical, struct credentia
     return 0;
 }
 
-static int read_destination(const json_t *input, json_t *canonical, struct credential_rule *rule,
-                            struct error *err)
+static int read_host(const json_t *input, json_t *canonical, struct credential_rule *rule,
+                     struct error *err)
 {
-    static const char *const known[] = {"exact_host", "port", "path_prefix", NULL};
-    if (check_members(input, "destination", known, err) < 0)
-        return ERR_INVALID;
-    const char *host = json_get_text(input, "exact_host");
     char name[NAME_SIZE];
+    if (member_of(input, "wildcard_host")) {
+        const char *rest = text_after(json_get_text(input, "wildcard_host") ?: "", "*.");
+        if (!rest || member_of(input, "exact_host") ||
+            name_canonicalize(rest, strlen(rest), name, err) < 0)
+            return error_set(err, ERR_INVALID,
+                             "destination.wildcard_host: expected a form such as *.example.test, "
+                             "in place of exact_host");
+        AUTO_FREE char *wildcard = xasprintf("*.%s", name);
+        rule->host = keep(canonical, "wildcard_host", wildcard);
+        return 0;
+    }
+    const char *host = json_get_text(input, "exact_host");
     if (!host || name_canonicalize(host, strlen(host), name, err) < 0 || !strchr(name, '.'))
         return error_set(err, ERR_INVALID,
                          "destination.exact_host: expected a name such as api.example.test, with "
                          "no scheme, port or wildcard");
     rule->host = keep(canonical, "exact_host", name);
+    return 0;
+}
+
+static int read_destination(const json_t *input, json_t *canonical, struct credential_rule *rule,
+                            struct error *err)
+{
+    static const char *const known[] = {"exact_host", "wildcard_host", "port", "path_prefix", NULL};
+    if (check_members(input, "destination", known, err) < 0 ||
+        read_host(input, canonical, rule, err) < 0)
+        return ERR_INVALID;
 
     uint32_t port = 443;
     if (member_of(input, "port") &&
@@ -245,8 +305,17 @@ static int read_methods(const json_t *input, json_t *canonical, struct credentia
     return 0;
 }
 
-static int read_rule(const json_t *input, json_t *canonical, struct credential_rule *rule,
-                     struct error *err)
+/* A rule with no headers serves only to keep a wildcard's from its host. */
+static bool has_wildcard(const json_t *rules)
+{
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        if (member_of(member_of(json_array_get(rules, i), "destination"), "wildcard_host"))
+            return true;
+    return false;
+}
+
+static int read_rule(const json_t *input, bool may_be_empty, json_t *canonical,
+                     struct credential_rule *rule, struct error *err)
 {
     static const char *const known[] = {"rule_id", "destination", BINDINGS, METHODS, NULL};
     rule->canonical = canonical;
@@ -260,7 +329,7 @@ static int read_rule(const json_t *input, json_t *canonical, struct credential_r
     json_t *destination = json_object();
     json_object_set_new(canonical, "destination", destination);
     return read_destination(member_of(input, "destination"), destination, rule, err)
-               ?: read_headers(member_of(input, BINDINGS), canonical, rule, err)
+               ?: read_headers(member_of(input, BINDINGS), may_be_empty, canonical, rule, err)
                ?: read_methods(member_of(input, METHODS), canonical, rule, err);
 }
 
@@ -268,15 +337,18 @@ static int check_against_earlier(const struct credential_rule *first,
                                  const struct credential_rule *rule, struct error *err)
 {
     AUTO_JSON json_t *names = json_object();
+    size_t further_parts = 0;
     for (const struct credential_rule *other = first; other <= rule; other++) {
         if (other != rule && text_equal(other->id, rule->id))
             return error_set(err, ERR_INVALID, "rule_id: %s is repeated", rule->id);
         if (other->port != rule->port || !text_equal(other->host, rule->host))
             continue;
-        for (size_t i = 0; i < other->header_count; i++)
+        for (size_t i = 0; i < other->header_count; i++) {
             json_object_set_new(names, other->headers[i].name, json_true());
+            further_parts += other->headers[i].continues;
+        }
     }
-    if (json_object_size(names) > CREDENTIAL_HEADERS_MAX)
+    if (json_object_size(names) + further_parts > CREDENTIAL_HEADERS_MAX)
         return error_set(err, ERR_INVALID, BINDINGS ": %s gets more than %d different headers",
                          rule->host, CREDENTIAL_HEADERS_MAX);
     return 0;
@@ -337,7 +409,8 @@ int credentials_read(const json_t *policy, struct credentials **ret, struct erro
     for (size_t i = 0; i < count; i++) {
         struct credential_rule *rule = &credentials->rules[i];
         json_array_append_new(list, json_object());
-        if (read_rule(json_array_get(rules, i), json_array_get(list, i), rule, err) < 0 ||
+        if (read_rule(json_array_get(rules, i), has_wildcard(rules), json_array_get(list, i), rule,
+                      err) < 0 ||
             check_against_earlier(credentials->rules, rule, err) < 0)
             return within(err, RULES, i);
     }

@@ -4,6 +4,7 @@
 #include "policy/index.h"
 
 #define EXEMPTIONS "tls_interception_exemptions"
+#define NOTES_MAX_BYTES KIB(4)
 
 static bool is_word(const json_t *value, const char *word)
 {
@@ -12,7 +13,7 @@ static bool is_word(const json_t *value, const char *word)
 
 static int read_egress(const json_t *egress, struct document *document, struct error *err)
 {
-    static const char *const known[] = {"default_action", "allow", "deny", NULL};
+    static const char *const known[] = {"default_action", "precedence", "allow", "deny", NULL};
     if (!egress)
         return error_set(err, ERR_INVALID, "egress: required");
     if (check_members(egress, "egress", known, err) < 0)
@@ -22,6 +23,10 @@ static int read_egress(const json_t *egress, struct document *document, struct e
     document->default_allow = is_word(action, "allow");
     if (!document->default_allow && !is_word(action, "deny"))
         return error_set(err, ERR_INVALID, "egress.default_action: expected \"allow\" or \"deny\"");
+    const json_t *precedence = member_of(egress, "precedence");
+    document->allow_wins = is_word(precedence, "allow");
+    if (precedence && !document->allow_wins && !is_word(precedence, "deny"))
+        return error_set(err, ERR_INVALID, "egress.precedence: expected \"allow\" or \"deny\"");
     if (rules_from_json(member_of(egress, "allow"), "egress.allow", RULES_PATHS, &document->allow,
                         err) < 0)
         return ERR_INVALID;
@@ -68,6 +73,7 @@ int document_read(const json_t *input, struct document *document, struct error *
                                         EXEMPTIONS,
                                         "network_credential_rules",
                                         "credential_rate_limit",
+                                        "notes",
                                         NULL};
     if (check_members(input, "", known, err) < 0)
         return ERR_INVALID;
@@ -77,6 +83,12 @@ int document_read(const json_t *input, struct document *document, struct error *
         return error_set(err, ERR_INVALID, "version: expected \"v1\"");
     if (read_egress(member_of(input, "egress"), document, err) < 0)
         return ERR_INVALID;
+
+    document->notes = member_of(input, "notes");
+    if (document->notes && (!json_is_object(document->notes) ||
+                            json_dumpb(document->notes, NULL, 0, JSON_COMPACT) > NOTES_MAX_BYTES))
+        return error_set(err, ERR_INVALID, "notes: expected an object of at most %zu bytes",
+                         NOTES_MAX_BYTES);
 
     const json_t *interception = member_of(input, "tls_interception");
     if (is_word(interception, "on"))
@@ -111,6 +123,10 @@ int policy_normalize(const json_t *input, json_t **ret, struct error *err)
         json_pack("{ss s{ss so so}}", "version", "v1", "egress", "default_action",
                   document.default_allow ? "allow" : "deny", "allow",
                   rules_to_json(&document.allow), "deny", rules_to_json(&document.deny));
+    if (document.allow_wins)
+        json_object_set_new(json_object_get(policy, "egress"), "precedence", json_string("allow"));
+    if (document.notes)
+        json_object_set_new(policy, "notes", json_deep_copy(document.notes));
     if (document.interception != INTERCEPT_NAME_RULES)
         json_object_set_new(policy, "tls_interception",
                             json_string(document.interception == INTERCEPT_ON ? "on" : "off"));

@@ -12,6 +12,8 @@ enum interception {
 /* Zeroed, it denies all. */
 struct document {
     bool default_allow;
+    bool allow_wins;     /* its allows override its denies */
+    const json_t *notes; /* borrowed from the input, or NULL */
     enum interception interception;
     struct rules allow, deny, exemptions;
     struct credentials *credentials; /* or NULL */

@@ -61,6 +61,15 @@ int name_canonicalize(const char *text, size_t length, char ret[NAME_SIZE], stru
     return 0;
 }
 
+int sandbox_domain_parse(const char *text, char ret[NAME_SIZE], struct error *err)
+{
+    const char *colon = strchr(text, ':');
+    uint64_t port = 1;
+    if (colon && (strlen(colon + 1) > 5 || !text_to_u64(colon + 1, UINT16_MAX, &port) || port == 0))
+        return error_set(err, ERR_INVALID, "expected NAME or NAME:PORT, with no scheme");
+    return name_canonicalize(text, strcspn(text, ":"), ret, err);
+}
+
 bool ip_parse(const char *text, struct ip *ret)
 {
     struct ip ip = V4(0, 0, 0, 0);

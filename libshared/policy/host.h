@@ -15,6 +15,13 @@ struct ip {
  * digits, '-' and '_', and for what a resolver could read as a number. */
 int name_canonicalize(const char *text, size_t length, char ret[NAME_SIZE], struct error *err);
 
+/* Where sandboxes' ports are unless SPACE_E2B_DOMAIN says otherwise. Clients take no wildcard
+ * certificate for a single label. */
+#define LOCAL_SANDBOX_DOMAIN "sandbox.localhost"
+
+/* Gives the canonical name in "NAME[:PORT]", or fails with ERR_INVALID. */
+int sandbox_domain_parse(const char *text, char ret[NAME_SIZE], struct error *err);
+
 /* Only four decimal numbers with no leading zeros, or IPv6 with no zone. */
 bool ip_parse(const char *text, struct ip *ret);
 void ip_format(const struct ip *ip, char ret[IP_TEXT_SIZE]);

@@ -18,7 +18,7 @@ struct grantor {
 
 struct policy {
     const struct platform *platform;
-    bool default_allow;
+    bool default_allow, allow_wins;
     enum interception interception;
     struct index *tenant_deny, *deny, *allow, *allow_paths, *exemptions;
     struct credentials *credentials;
@@ -57,6 +57,7 @@ int policy_compile(const struct platform *platform, const char *text, struct pol
         xcalloc(1, sizeof(*policy) + (1 + json_array_size(profiles)) * sizeof(struct grantor));
     policy->platform = platform;
     policy->default_allow = document.default_allow;
+    policy->allow_wins = document.allow_wins;
     policy->interception = document.interception;
     policy->tenant_deny = index_new(&tenant_deny, "tenant_deny");
     policy->deny = index_new(&document.deny, "egress.deny");
@@ -149,13 +150,20 @@ static const struct match *find_allow(const struct policy *policy, struct query 
     return first;
 }
 
+static bool overrides_denies(const struct policy *policy, struct query *query)
+{
+    return policy->allow_wins &&
+           ((query->transport == TRANSPORT_TCP && index_find_name(policy->allow, query)) ||
+            index_find_address(policy->allow, query));
+}
+
 static void decide(const struct policy *policy, struct query *query, struct verdict *ret)
 {
     static const struct match allow = {.description = "egress.default_action allow"};
     if (refuse_address(policy->platform, query, ret) ||
         refuse_by_rule(policy->platform->deny, "platform_denied", query, ret) ||
         refuse_by_rule(policy->tenant_deny, "tenant_denied", query, ret) ||
-        refuse_by_rule(policy->deny, "denied", query, ret))
+        (!overrides_denies(policy, query) && refuse_by_rule(policy->deny, "denied", query, ret)))
         return;
 
     const struct match *match;

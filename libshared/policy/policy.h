@@ -5,7 +5,7 @@
  *
  *     addresses that are never dialled, or are private and not listed by the operator
  *     the platform's denies, then the tenant's
- *     the policy's denies
+ *     the policy's denies; with `precedence: allow`, only where none of its own allows matches
  *     the policy's allows, then its profiles'
  *     the policy's allows that have a path
  *     the policy's default

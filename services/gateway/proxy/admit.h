@@ -10,6 +10,8 @@ struct request {
     /* Gives the name of each of `fields` in turn, then NULL. *cursor starts as NULL. */
     const char *(*next_name)(const void *fields, const void **cursor);
     const void *fields;
+    /* The first value of a field whose name is given in lower case, or NULL. */
+    const char *(*value_of)(const void *fields, const char *name);
 };
 
 /* Decides, reports the decision, and dials the origin for a connection's first request. On success

@@ -93,7 +93,9 @@ nghttp2_nv *fields_list(const struct fields *fields, const char *authority,
             list[count++] = field;
     }
     for (size_t i = 0; i < added.count; i++)
-        list[count++] = pair(added.items[i].name, added.items[i].value, NGHTTP2_NV_FLAG_NO_INDEX);
+        if (added.items[i].value)
+            list[count++] =
+                pair(added.items[i].name, added.items[i].value, NGHTTP2_NV_FLAG_NO_INDEX);
     *ret_count = count;
     return list;
 }

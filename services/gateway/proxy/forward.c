@@ -134,7 +134,8 @@ void forward_request_head(const struct http_head *head, const char *path, const 
             forward_field(field->name, field->value, out);
     }
     for (size_t i = 0; i < added.count; i++)
-        forward_field(added.items[i].name, added.items[i].value, out);
+        if (added.items[i].value)
+            forward_field(added.items[i].name, added.items[i].value, out);
 
     if (head->chunked)
         forward_field("Transfer-Encoding", "chunked", out);

@@ -15,7 +15,7 @@ int forward_split_target(const struct http_head *head, struct target *ret, struc
 /* No other upgrade is passed on: h2c, for one, would carry requests that nobody checks. */
 bool forward_wants_websocket(const struct http_head *head);
 
-/* The fields that come with secrets; usually none. */
+/* The fields that come with secrets; usually none. One with no value only displaces. */
 struct added_fields {
     const struct http_field *items;
     size_t count;

@@ -168,6 +168,11 @@ static const char *next_name(const void *fields, const void **cursor)
     return field < head->fields + head->field_count ? field->name : NULL;
 }
 
+static const char *value_of(const void *fields, const char *name)
+{
+    return http_head_get(fields, name);
+}
+
 static int send_head(struct exchange *exchange)
 {
     const struct http_head *head = http_parser_head(exchange->parser);
@@ -179,8 +184,8 @@ static int send_head(struct exchange *exchange)
     AUTO_FREE char *absolute = target.authority;
     exchange->line = (struct request_line){head->method, target.path};
 
-    struct request request = {exchange->line, http_head_get(head, "host"), absolute, next_name,
-                              head};
+    struct request request = {
+        exchange->line, http_head_get(head, "host"), absolute, next_name, head, value_of};
     char authority[AUTHORITY_TEXT_SIZE];
     struct refusal refusal;
     AUTO_BUF struct buf normal = {0};

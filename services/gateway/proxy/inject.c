@@ -1,6 +1,7 @@
 #include "proxy/inject.h"
 
 #include "base/text.h"
+#include "crypto/sha256.h"
 #include "metrics/metrics.h"
 #include "proxy/admit.h"
 #include "proxy/forward.h"
@@ -53,6 +54,52 @@ static int check_request(const struct request *request, bool is_trace, struct re
     return 0;
 }
 
+static bool was_sent(const struct request *request, const struct credential_header *header)
+{
+    const char *value = request->value_of(request->fields, header->name) ?: "";
+    char digest[DIGEST_SIZE];
+    sha256_hex(value, strlen(value), digest);
+    return text_equal(digest, header->if_sent);
+}
+
+/* Takes the headers whose condition fails out of the use. Their fields are only removed. */
+static void drop_unasked(struct injection *injection, const struct request *request)
+{
+    struct use *use = &injection->use;
+    size_t kept = 0;
+    bool is_dropped = false;
+    for (size_t i = 0; i < use->count; i++) {
+        const struct credential_header *header = take(&use->headers[i]);
+        if (!header->continues)
+            is_dropped = header->if_sent && !was_sent(request, header);
+        if (!is_dropped)
+            use->headers[kept++] = header;
+        else if (!header->continues)
+            injection->fields[injection->field_count++] = (struct http_field){header->name, NULL};
+    }
+    use->count = kept;
+}
+
+static void free_joined(char *value)
+{
+    if (value)
+        explicit_bzero(value, strlen(value));
+    free(value);
+}
+
+static void add_field(struct injection *injection, const struct credential_header *header,
+                      const char *value)
+{
+    if (!header->continues) {
+        injection->fields[injection->field_count++] = (struct http_field){header->name, value};
+        return;
+    }
+    size_t last = injection->field_count - 1;
+    char *joined = xasprintf("%s%s", injection->fields[last].value, value);
+    free_joined(injection->joined[last]);
+    injection->fields[last].value = injection->joined[last] = joined;
+}
+
 static int obtain(struct injection *injection, const struct request *request, const char *path,
                   bool is_trace, struct refusal *refusal)
 {
@@ -70,6 +117,7 @@ static int obtain(struct injection *injection, const struct request *request, co
         for (size_t k = 0; k < secret->needle_count; k++)
             mask_add(&injection->mask, secret->needles[k]);
         injection->held_bytes += secret->footprint_bytes;
+        add_field(injection, injection->use.headers[i], secret->field);
     }
     injection->session->held_bytes += injection->held_bytes;
     return 0;
@@ -89,6 +137,7 @@ int injection_begin(struct session *session, const struct request *request, cons
     if (use.count == 0)
         return 0;
     memcpy(use.sandbox_id, flow_sandbox_id(flow), UUID_SIZE);
+    text_copy(use.host, sizeof(use.host), session->name);
     text_copy(use.method, sizeof(use.method), method);
 
     /* It is listed before it waits, so that a change of policy meanwhile finds it. */
@@ -98,8 +147,13 @@ int injection_begin(struct session *session, const struct request *request, cons
     injection->start = clock_ms();
     LIST_INSERT_HEAD(&injections.all, injection, link);
     waitq_wake_all(&injections.added);
+    drop_unasked(injection, request);
+    if (injection->use.count == 0) {
+        *ret = take(&injection);
+        return 0;
+    }
     if (obtain(injection, request, path, is_trace, refusal) < 0) {
-        name_rule(use.headers[0]->rule, refusal->rule);
+        name_rule(injection->use.headers[0]->rule, refusal->rule);
         metric_add(&outcomes, 1,
                    refusal->status == 403   ? "403"
                    : refusal->status == 429 ? "429"
@@ -121,6 +175,8 @@ void injection_end(struct injection **pointer)
     mask_free(&injection->mask);
     for (size_t i = 0; i < injection->use.count; i++)
         secret_release(&injection->secrets[i]);
+    for (size_t i = 0; i < injection->field_count; i++)
+        free_joined(injection->joined[i]);
     use_free(&injection->use);
     free(injection);
 }
@@ -128,10 +184,8 @@ void injection_end(struct injection **pointer)
 size_t injection_fields(const struct injection *injection,
                         struct http_field ret[INJECTION_FIELDS_MAX])
 {
-    size_t count = 0;
-    for (; count < injection->use.count; count++)
-        ret[count] = (struct http_field){injection->use.headers[count]->name,
-                                         injection->secrets[count]->field};
+    size_t count = injection->field_count;
+    memcpy(ret, injection->fields, count * sizeof(*ret));
     ret[count++] = (struct http_field){"accept-encoding", "identity"};
     return count;
 }

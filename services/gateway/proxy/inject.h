@@ -9,12 +9,15 @@
 #include "proxy/grants.h"
 
 struct injection {
-    struct use use;
+    struct use use; /* it has no headers if fields are only removed */
     struct secret *secrets[CREDENTIAL_HEADERS_MAX]; /* for use.headers */
     struct mask mask;                               /* for the reply */
 
     /* Private. */
     struct session *session;
+    struct http_field fields[CREDENTIAL_HEADERS_MAX];
+    size_t field_count;
+    char *joined[CREDENTIAL_HEADERS_MAX]; /* for each field, its value if that has several parts */
     size_t held_bytes;
     int64_t start;
     uint64_t round; /* of the last check that asked about it, and its place there */

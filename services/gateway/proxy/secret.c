@@ -1,6 +1,8 @@
 #include "proxy/secret.h"
 
+#include "base/text.h"
 #include "crypto/base64.h"
+#include "proxy/forward.h"
 
 #include <string.h>
 
@@ -43,6 +45,16 @@ static void write_basic(struct secret *secret, const char *username, const char 
         look_for_last_part(secret, value, length, ':');
 }
 
+/* Header rules also set values that are no secret, and that replies are full of. */
+static bool is_commonplace(const struct credential_header *header, size_t length)
+{
+    static const char *const plain[] = {"accept",       "accept-language", "cache-control",
+                                        "content-type", "origin",          "referer",
+                                        "user-agent"};
+    return text_after(header->secret_name ?: "", RULE_SECRET_PREFIX) &&
+           (length < PART_MIN || field_is_among(header->name, plain, ARRAY_LEN(plain)));
+}
+
 int secret_new(const struct credential_header *header, const char *value, size_t length,
                struct secret **ret, struct error *err)
 {
@@ -58,14 +70,18 @@ int secret_new(const struct credential_header *header, const char *value, size_t
 
     struct secret *secret = xcalloc(1, sizeof(*secret));
     secret->references = 1;
-    look_for(secret, value, length);
+    bool is_masked = !is_commonplace(header, length);
+    if (is_masked)
+        look_for(secret, value, length);
     AUTO_BUF struct buf field = {0};
     if (header->format == CREDENTIAL_BASIC) {
         write_basic(secret, header->username, value, length, &field);
     } else {
         buf_puts(&field, header->format == CREDENTIAL_BEARER ? "Bearer " : header->prefix ?: "");
         buf_append(&field, value, length);
-        look_for_last_part(secret, value, length, ' ');
+        buf_puts(&field, header->suffix ?: "");
+        if (is_masked)
+            look_for_last_part(secret, value, length, ' ');
     }
     secret->footprint_bytes += field.length;
     secret->field = buf_take(&field);

@@ -215,6 +215,11 @@ static void report_malformed(struct streams *streams, const char *why)
     session_report_refused(streams->session, NULL, NULL, &refusal);
 }
 
+static const char *value_of(const void *fields, const char *name)
+{
+    return fields_get(fields, name);
+}
+
 static void pass_request(struct streams *streams, struct stream *stream)
 {
     struct half *half = &stream->halves[GUEST];
@@ -225,6 +230,7 @@ static void pass_request(struct streams *streams, struct stream *stream)
         .authority = fields_get(fields, ":authority"),
         .next_name = fields_next_name,
         .fields = fields,
+        .value_of = value_of,
     };
     /* Only for these two has nghttp2 checked that the path is one, and not a URL. */
     const char *scheme = fields_get(fields, ":scheme");

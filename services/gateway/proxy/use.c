@@ -17,7 +17,7 @@ void use_free(struct use *use)
 
 int use_compare(const struct use *a, const struct use *b)
 {
-    return memcmp(a->headers, b->headers, sizeof(a->headers)) ?: strcmp(a->method, b->method);
+    return memcmp(a->headers, b->headers, sizeof(a->headers)) ?: strcmp(a->method, b->method) ?: strcmp(a->host, b->host);
 }
 
 Broker__Use *use_describe(const struct use *use, const char *path, struct use_message *message)
@@ -36,7 +36,7 @@ Broker__Use *use_describe(const struct use *use, const char *path, struct use_me
     message->use.sandbox_id = (char *)use->sandbox_id;
     message->use.secrets = message->pointers;
     message->use.n_secrets = use->count;
-    message->use.host = (char *)rule->host;
+    message->use.host = (char *)use->host;
     message->use.port = rule->port;
     message->use.method = (char *)use->method;
     message->use.path = message->path;

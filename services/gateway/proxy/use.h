@@ -14,6 +14,7 @@ struct use {
     struct credentials *credentials; /* shared; they own the headers */
     const struct credential_header *headers[CREDENTIAL_HEADERS_MAX];
     size_t count; /* at least 1 */
+    char host[NAME_SIZE];
     char sandbox_id[UUID_SIZE];
     char method[USE_METHOD_SIZE];
 };
