@@ -26,6 +26,8 @@ struct connection {
     struct http_server *server;
     struct coro *coro;
     int fd;
+    struct ssl_st *ssl;   /* or NULL */
+    bool read_needs_room; /* TLS must send before it can read on */
     char peer[INET6_ADDRSTRLEN];
     struct buf input; /* read, not yet parsed */
     bool broken;      /* nothing more can be sent */
@@ -48,6 +50,18 @@ struct http_exchange {
     struct coro *minder;     /* of http_cancel_on_close() */
     bool is_endless;         /* http_server_drain() does not wait for it */
 };
+
+void tls_begin(struct connection *connection, const struct http_tls *tls);
+/* These two accept a connection without TLS. The first tells the client that no more will come. */
+void tls_say_goodbye(struct connection *connection);
+void tls_end(struct connection *connection);
+
+/* As read() and sendmsg(), through TLS if there is that. After EAGAIN, a send must be repeated with
+ * at least the same bytes. */
+ssize_t connection_receive(struct connection *connection, void *data, size_t size);
+ssize_t connection_send(struct connection *connection, const struct iovec *pieces, size_t count);
+/* Waits until connection_receive() is worth trying, or for the events in `also`. */
+int connection_wait(struct connection *connection, int also, int64_t deadline);
 
 /* While a connection is marked as waiting for its client, a newcomer may take its place. Returns
  * the previous value, to be restored. */

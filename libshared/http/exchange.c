@@ -46,6 +46,16 @@ const char *http_peer(const struct http_exchange *exchange)
     return exchange->connection->peer;
 }
 
+bool http_is_secure(const struct http_exchange *exchange)
+{
+    return exchange->connection->ssl != NULL;
+}
+
+void http_override_header(struct http_exchange *exchange, const char *name, const char *value)
+{
+    http_parser_override(exchange->parser, name, value);
+}
+
 int http_status(const struct http_exchange *exchange)
 {
     return exchange->status;

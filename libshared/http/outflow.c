@@ -3,10 +3,12 @@
 #include "base/text.h"
 #include "http/connection.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
 #define WRITES_PER_TURN 16
+#define UPGRADED_READ_SIZE KIB(64)
 
 struct outflow {
     struct buf head; /* until it is sent */
@@ -114,4 +116,40 @@ int http_upgrade(struct http_exchange *exchange, struct buf *early, struct error
         buf_append(early, connection->input.data, connection->input.length);
     buf_free(&connection->input);
     return connection->fd;
+}
+
+ssize_t http_upgraded_read(struct http_exchange *exchange, struct buf *out, struct error *err)
+{
+    for (;;) {
+        int r = connection_wait(exchange->connection, 0, NO_DEADLINE);
+        if (r < 0)
+            return wait_error(err, r, "read from the client");
+        ssize_t count = connection_receive(
+            exchange->connection, buf_reserve(out, UPGRADED_READ_SIZE), UPGRADED_READ_SIZE);
+        if (count >= 0) {
+            buf_commit(out, (size_t)count);
+            return count;
+        }
+        if (errno != EAGAIN && errno != EINTR)
+            return error_set(err, ERR_CLOSED, "the client has gone");
+    }
+}
+
+int http_upgraded_write(struct http_exchange *exchange, const void *data, size_t length,
+                        struct error *err)
+{
+    struct connection *connection = exchange->connection;
+    for (size_t sent = 0; sent < length;) {
+        ssize_t count =
+            connection_send(connection, &(struct iovec){(char *)data + sent, length - sent}, 1);
+        if (count < 0 && errno != EAGAIN && errno != EINTR)
+            return error_set(err, ERR_CLOSED, "the client has gone");
+        int r = count < 0 ? coro_wait_fd(connection->fd, WAIT_WRITE, NO_DEADLINE) : 0;
+        if (r < 0) {
+            connection->broken = true;
+            return wait_error(err, r, "send to the client");
+        }
+        sent += (size_t)MAX(count, 0);
+    }
+    return 0;
 }

@@ -26,7 +26,14 @@ void http_abort(struct http_exchange *exchange);
  * its side. It reads nothing, and costs a descriptor. */
 void http_cancel_on_close(struct http_exchange *exchange);
 
-/* Sends 101 with the added headers and "Connection: Upgrade", and returns the non-blocking socket,
- * which is closed when the handler returns. What the client has sent already is appended to *early.
- * Yields. */
+/* Sends 101 with the added headers and "Connection: Upgrade", and returns the socket, for its
+ * options. It is closed when the handler returns. What the client has sent already is appended to
+ * *early. Yields. */
 int http_upgrade(struct http_exchange *exchange, struct buf *early, struct error *err);
+
+/* The bytes after an upgrade, with no deadline. One coroutine may read while another writes. The
+ * first appends to *out, which needs no room while it waits, and returns the count, or 0 at the
+ * end. */
+ssize_t http_upgraded_read(struct http_exchange *exchange, struct buf *out, struct error *err);
+int http_upgraded_write(struct http_exchange *exchange, const void *data, size_t length,
+                        struct error *err);

@@ -370,6 +370,20 @@ bool http_parser_is_done(const struct http_parser *parser)
     return parser->done;
 }
 
+void http_parser_override(struct http_parser *parser, const char *name, const char *value)
+{
+    struct http_head *head = &parser->head;
+    size_t kept = 0;
+    for (size_t i = 0; i < head->field_count; i++) {
+        struct http_field field = head->fields[i];
+        if (strcasecmp(field.name, name) == 0)
+            field.value = value;
+        if (field.value)
+            head->fields[kept++] = field;
+    }
+    head->field_count = kept;
+}
+
 const char *http_head_get(const struct http_head *head, const char *name)
 {
     for (size_t i = 0; i < head->field_count; i++)

@@ -51,6 +51,9 @@ ssize_t http_parse_body(struct http_parser *parser, const char *data, size_t len
                         struct buf *out, struct error *err);
 bool http_parser_is_done(const struct http_parser *parser);
 
+/* As http_override_header() in http/server.h. */
+void http_parser_override(struct http_parser *parser, const char *name, const char *value);
+
 /* The first field of this name, in any case, or NULL. */
 const char *http_head_get(const struct http_head *head, const char *name);
 size_t http_head_count(const struct http_head *head, const char *name);

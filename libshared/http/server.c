@@ -39,12 +39,12 @@ int connection_read_up_to(struct connection *connection, size_t size, int64_t de
     for (;;) {
         /* Waiting first gives the others a turn however fast this client sends, and spares an idle
          * connection its buffer. */
-        int r = coro_wait_fd(connection->fd, WAIT_READ, deadline);
+        int r = connection_wait(connection, 0, deadline);
         if (r == 0 && clock_ms() > deadline)
             r = ERR_TIMEOUT;
         if (r < 0)
             return wait_error(err, r, "read the request");
-        ssize_t count = read(connection->fd, buf_reserve(&connection->input, size), size);
+        ssize_t count = connection_receive(connection, buf_reserve(&connection->input, size), size);
         if (count > 0) {
             buf_commit(&connection->input, (size_t)count);
             return 0;
@@ -84,8 +84,7 @@ int connection_write_pieces(struct connection *connection, struct iovec *pieces,
             return 0;
         *pieces = (struct iovec){(char *)pieces->iov_base + sent, pieces->iov_len - sent};
 
-        struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
-        ssize_t result = sendmsg(connection->fd, &message, MSG_NOSIGNAL);
+        ssize_t result = connection_send(connection, pieces, count);
         sent = (size_t)MAX(result, 0);
         if (result >= 0 || errno == EINTR)
             continue;
@@ -201,6 +200,7 @@ static bool serve_request(struct connection *connection)
  * read. So say that we are done, and discard input until it is done too. */
 static void linger(struct connection *connection)
 {
+    tls_say_goodbye(connection);
     if (connection->broken || shutdown(connection->fd, SHUT_WR) < 0)
         return;
     connection_set_waiting(connection, true);
@@ -216,6 +216,8 @@ static void serve_connection(void *arg)
     struct connection *connection = arg;
     const struct http_options *options = &connection->server->options;
     connection->coro = coro_self();
+    if (options->tls)
+        tls_begin(connection, options->tls);
     for (int64_t timeout_ms = options->read_timeout_ms;; timeout_ms = options->idle_timeout_ms) {
         struct error err;
         if (connection->input.length > 0)
@@ -232,6 +234,7 @@ static void serve_connection(void *arg)
         }
     }
     connection_set_waiting(connection, false);
+    tls_end(connection);
     close_fd(&connection->fd);
     buf_free(&connection->input);
     free(connection);

@@ -26,6 +26,7 @@ struct http_options {
      * the same, with its path left undecoded and no parameters: for proxies. */
     bool (*is_opaque)(const struct http_exchange *exchange, void *arg);
     void *arg;
+    const struct http_tls *tls; /* of http/tls.h, or NULL for cleartext */
 
     size_t max_connections;   /* 64 */
     int64_t idle_timeout_ms;  /* between requests; 120 s */
@@ -57,6 +58,12 @@ const struct http_head *http_request_head(const struct http_exchange *exchange);
 bool http_header_lists(const struct http_exchange *exchange, const char *name, const char *item);
 /* The client's IP address; "" on a unix socket. */
 const char *http_peer(const struct http_exchange *exchange);
+
+/* Whether the request came in TLS. */
+bool http_is_secure(const struct http_exchange *exchange);
+/* Gives the request's headers of this name another value, which must last as long as the exchange,
+ * or removes them if that is NULL. */
+void http_override_header(struct http_exchange *exchange, const char *name, const char *value);
 
 /* Appends the next piece of the body to *out, and returns its length, or 0 at the end. Yields.
  * Fails with ERR_INVALID, ERR_TIMEOUT, ERR_CLOSED or ERR_CANCELED. */

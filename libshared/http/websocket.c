@@ -71,8 +71,8 @@ static ssize_t send_some(struct websocket *ws, struct error *err)
     struct connection *connection = ws->connection;
     struct buf *output = ws_codec_output(ws->codec);
     if (!connection->broken && ws->sent < output->length) {
-        ssize_t count =
-            send(connection->fd, output->data + ws->sent, output->length - ws->sent, MSG_NOSIGNAL);
+        ssize_t count = connection_send(
+            connection, &(struct iovec){output->data + ws->sent, output->length - ws->sent}, 1);
         connection->broken = count < 0 && errno != EAGAIN && errno != EINTR;
         ws->sent += (size_t)MAX(count, 0);
         ws->quiet_since = clock_ms();
@@ -124,7 +124,7 @@ static int receive(struct websocket *ws, struct error *err)
 {
     /* Shared by all sockets, since nothing here yields. */
     static char bytes[BULK_READ_SIZE];
-    ssize_t count = read(ws->connection->fd, bytes, sizeof(bytes));
+    ssize_t count = connection_receive(ws->connection, bytes, sizeof(bytes));
     if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
         return error_set(err, ERR_CLOSED, "the client closed the connection");
     ws_codec_feed(ws->codec, bytes, (size_t)MAX(count, 0));
@@ -142,8 +142,8 @@ int websocket_read(struct websocket *ws, struct buf *out, int64_t deadline, stru
         ssize_t left = send_some(ws, err);
         if (left > (ssize_t)BACKLOG_MAX && flush_until(ws, deadline, err) < 0)
             return error_failure(err->code);
-        r = coro_wait_fd(ws->connection->fd, WAIT_READ | (left > 0 ? WAIT_WRITE : 0),
-                         MIN(deadline, ws->quiet_since + heartbeat_ms));
+        r = connection_wait(ws->connection, left > 0 ? WAIT_WRITE : 0,
+                            MIN(deadline, ws->quiet_since + heartbeat_ms));
         if (r == ERR_CANCELED)
             return wait_error(err, r, "read the WebSocket");
         if (r == 0)

@@ -1,111 +1,17 @@
 #include "certificate.h"
 
-#include "base/id.h"
 #include "base/text.h"
 #include "policy/host.h"
 
 #include <assert.h>
-#include <openssl/err.h>
-#include <openssl/x509v3.h>
 #include <string.h>
 
 #define CA_BACKDATE_S (365L * DAY_S)
 #define CA_LIFE_S (3650L * DAY_S)
 /* From now. A leaf starts as long before now, for guests whose clocks are behind. */
 #define LEAF_LIFE_S (7L * DAY_S)
-#define COMMON_NAME_MAX 64
 #define PUBLIC_KEY_MAX_BYTES 2048
 #define SECURITY_BITS_MIN 112
-
-/* The extensions are in the syntax of x509v3_config(5), and NULL where there is none. */
-struct draft {
-    const X509_NAME *subject;
-    EVP_PKEY *key;
-    long backdate_s, life_s;
-    const char *constraints, *usage, *extended_usage, *alternative_name;
-};
-
-static int openssl_error(struct error *err, int code, const char *what)
-{
-    const char *cause = ERR_reason_error_string(ERR_peek_last_error());
-    ERR_clear_error();
-    return error_set(err, code, "%s%s%s", what, cause ? ": " : "", cause ?: "");
-}
-
-static void certificate_free(X509 **certificate)
-{
-    X509_free(*certificate);
-}
-
-static void key_free(EVP_PKEY **key)
-{
-    EVP_PKEY_free(*key);
-}
-
-static void name_free(X509_NAME **name)
-{
-    X509_NAME_free(*name);
-}
-
-/* A common name is optional, and too short for some hosts. */
-static X509_NAME *make_name(const char *common_name)
-{
-    X509_NAME *name = X509_NAME_new();
-    bool made = name &&
-                X509_NAME_add_entry_by_NID(name, NID_organizationName, MBSTRING_UTF8,
-                                           (const uint8_t *)"Spaceport", -1, -1, 0) &&
-                (strlen(common_name) > COMMON_NAME_MAX ||
-                 X509_NAME_add_entry_by_NID(name, NID_commonName, MBSTRING_UTF8,
-                                            (const uint8_t *)common_name, -1, -1, 0));
-    assert(made);
-    return name;
-}
-
-static bool add_extension(X509 *certificate, X509 *issuer, int nid, const char *value)
-{
-    if (!value)
-        return true;
-    X509V3_CTX context = {0};
-    X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
-    X509_EXTENSION *extension = X509V3_EXT_nconf_nid(NULL, &context, nid, value);
-    bool added = extension && X509_add_ext(certificate, extension, -1);
-    X509_EXTENSION_free(extension);
-    return added;
-}
-
-static bool set_serial(X509 *certificate)
-{
-    /* Positive, and with no leading zero. */
-    uint8_t serial[16];
-    random_bytes(serial, sizeof(serial));
-    serial[0] = (serial[0] & 0x3f) | 0x40;
-    return ASN1_STRING_set(X509_get_serialNumber(certificate), serial, sizeof(serial));
-}
-
-/* An issuer with no certificate yet signs its own. */
-static int issue(const struct issuer *issuer, const struct draft *draft, X509 **ret,
-                 struct error *err)
-{
-    AUTO(certificate_free) X509 *made = X509_new();
-    X509 *parent = issuer->certificate ?: made;
-    if (!made || !X509_set_version(made, X509_VERSION_3) || !set_serial(made) ||
-        !X509_set_subject_name(made, draft->subject) ||
-        !X509_set_issuer_name(made, X509_get_subject_name(parent)) ||
-        !X509_gmtime_adj(X509_getm_notBefore(made), -draft->backdate_s) ||
-        !X509_gmtime_adj(X509_getm_notAfter(made), draft->life_s) ||
-        !X509_set_pubkey(made, draft->key) ||
-        !add_extension(made, parent, NID_basic_constraints, draft->constraints) ||
-        !add_extension(made, parent, NID_key_usage, draft->usage) ||
-        !add_extension(made, parent, NID_ext_key_usage, draft->extended_usage) ||
-        !add_extension(made, parent, NID_subject_alt_name, draft->alternative_name) ||
-        !add_extension(made, parent, NID_subject_key_identifier, "hash") ||
-        !add_extension(made, parent, NID_authority_key_identifier,
-                       issuer->certificate ? "keyid:always" : NULL) ||
-        X509_sign(made, issuer->key, EVP_sha256()) <= 0)
-        return openssl_error(err, ERR_INTERNAL, "sign a certificate");
-    *ret = take(&made);
-    return 0;
-}
 
 static void append_certificate(const X509 *certificate, struct buf *out)
 {
@@ -118,8 +24,8 @@ static void append_certificate(const X509 *certificate, struct buf *out)
 static int issue_der(const struct issuer *issuer, const struct draft *draft, struct buf *out,
                      struct error *err)
 {
-    AUTO(certificate_free) X509 *certificate = NULL;
-    int result = issue(issuer, draft, &certificate, err);
+    AUTO(x509_free) X509 *certificate = NULL;
+    int result = x509_issue(issuer, draft, &certificate, err);
     if (result == 0)
         append_certificate(certificate, out);
     return result;
@@ -140,13 +46,13 @@ static struct draft draft_of_ca(const X509_NAME *subject, EVP_PKEY *key)
 
 int issuer_generate(const char *id, struct issuer *ret, struct error *err)
 {
-    AUTO(key_free) EVP_PKEY *key = EVP_PKEY_Q_keygen(NULL, NULL, "EC", "P-256");
+    AUTO(x509_key_free) EVP_PKEY *key = EVP_PKEY_Q_keygen(NULL, NULL, "EC", "P-256");
     if (!key)
-        return openssl_error(err, ERR_INTERNAL, "make a key");
+        return x509_error(err, ERR_INTERNAL, "make a key");
     AUTO_FREE char *title = xasprintf("Spaceport egress CA %s", id);
-    AUTO(name_free) X509_NAME *subject = make_name(title);
+    AUTO(x509_name_free) X509_NAME *subject = x509_name_new(title);
     struct draft draft = draft_of_ca(subject, key);
-    int result = issue(&(struct issuer){.key = key}, &draft, &ret->certificate, err);
+    int result = x509_issue(&(struct issuer){.key = key}, &draft, &ret->certificate, err);
     if (result == 0)
         ret->key = take(&key);
     return result;
@@ -163,7 +69,7 @@ int issuer_import(const struct buf *certificate, const struct buf *key, struct i
     };
     if (!issuer.key || !issuer.certificate ||
         !X509_check_private_key(issuer.certificate, issuer.key))
-        return openssl_error(err, ERR_PRECONDITION, "the key and certificate are not a pair");
+        return x509_error(err, ERR_PRECONDITION, "the key and certificate are not a pair");
     *ret = (struct issuer){take(&issuer.key), take(&issuer.certificate)};
     return 0;
 }
@@ -208,16 +114,16 @@ int issuer_sign_leaf(const struct issuer *issuer, const char *name, const uint8_
         return error_set(err, ERR_INVALID, "expected a public key of at most %d bytes",
                          PUBLIC_KEY_MAX_BYTES);
     const uint8_t *end = public_key;
-    AUTO(key_free) EVP_PKEY *key = d2i_PUBKEY(NULL, &end, (long)length);
+    AUTO(x509_key_free) EVP_PKEY *key = d2i_PUBKEY(NULL, &end, (long)length);
     if (!key || end != public_key + length)
-        return openssl_error(err, ERR_INVALID, "the public key is not a SubjectPublicKeyInfo");
+        return x509_error(err, ERR_INVALID, "the public key is not a SubjectPublicKeyInfo");
     bool is_rsa = EVP_PKEY_is_a(key, "RSA");
     if (!(is_rsa || EVP_PKEY_is_a(key, "EC") || EVP_PKEY_is_a(key, "ED25519")) ||
         EVP_PKEY_get_security_bits(key) < SECURITY_BITS_MIN)
         return error_set(err, ERR_INVALID, "expected an EC, Ed25519 or RSA key of %d-bit strength",
                          SECURITY_BITS_MIN);
 
-    AUTO(name_free) X509_NAME *subject = make_name(host);
+    AUTO(x509_name_free) X509_NAME *subject = x509_name_new(host);
     AUTO_FREE char *alternative_name = xasprintf("%s:%s", is_address ? "IP" : "DNS", host);
     struct draft draft = {
         .subject = subject,

@@ -1,17 +1,9 @@
-/* X.509 certificates, with what RFC 5280 and the strictest clients ask of them. Results are
+/* The interception CA's certificates. Results are
  * appended to *out in DER. */
 #pragma once
 
 #include "base/buf.h"
-
-#include <openssl/x509.h>
-
-#define DAY_S (24 * 60 * 60)
-
-struct issuer {
-    EVP_PKEY *key;
-    X509 *certificate;
-};
+#include "crypto/x509.h"
 
 /* Makes a key and a self-signed CA certificate whose name ends with `id`. */
 int issuer_generate(const char *id, struct issuer *ret, struct error *err);

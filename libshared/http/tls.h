@@ -1,0 +1,13 @@
+/* What a listener needs to serve TLS: versions 1.2 and 1.3, with HTTP/1.1 inside. */
+#pragma once
+
+#include "base/error.h"
+
+struct http_tls;
+
+/* Reads PEM files: a certificate with its chain after it, and its key, which has no passphrase. It
+ * blocks. Any number of servers may share *ret, which must outlive them. */
+int http_tls_load(const char *certificate_path, const char *key_path, struct http_tls **ret,
+                  struct error *err);
+/* Accepts NULL. */
+void http_tls_free(struct http_tls *tls);
