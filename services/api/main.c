@@ -1,10 +1,13 @@
-/* spaceport-api: the public HTTP API, on two listeners. It listens from the start, so that a
+/* spaceport-api: the public HTTP API, on two listeners, and on a third that is the management one
+ * in TLS. It listens from the start, so that a
  * database that is away shows as 503 rather than as a refused connection. */
 #include "base/log.h"
 #include "base/text.h"
 #include "core/core.h"
 #include "core/password.h"
 #include "e2b/e2b.h"
+#include "e2b/port_host.h"
+#include "http/tls.h"
 #include "native/native.h"
 #include "native/preview_site.h"
 #include "service/service.h"
@@ -16,6 +19,7 @@
 #define SPARE_DESCRIPTORS 512
 
 static char *admin_password;
+static struct http_tls *tls;
 
 static void forget_admin_password(void)
 {
@@ -36,8 +40,8 @@ static void raise_descriptor_limit(void)
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
         return;
     /* A stream that is watched for its end costs a second descriptor. */
-    rlim_t needed =
-        2 * connections_per_listener() + (size_t)settings.api_max_streams + SPARE_DESCRIPTORS;
+    rlim_t needed = (*settings.api_tls_address ? 3 : 2) * connections_per_listener() +
+                    (size_t)settings.api_max_streams + SPARE_DESCRIPTORS;
     struct rlimit enough = {MAX(limit.rlim_cur, needed), MAX(limit.rlim_max, needed)};
     if (setrlimit(RLIMIT_NOFILE, &enough) == 0)
         return;
@@ -47,6 +51,20 @@ static void raise_descriptor_limit(void)
              LOG_INT("limit", limit.rlim_max), LOG_INT("needed", needed));
 }
 
+/* While the process may still read the key. */
+static int load_certificate(struct error *err)
+{
+    if (!*settings.api_tls_address)
+        return 0;
+    if (!*settings.api_tls_cert_file || !*settings.api_tls_key_file)
+        return error_set(
+            err, ERR_INVALID,
+            "SPACE_API_TLS_ADDRESS needs SPACE_API_TLS_CERT_FILE and SPACE_API_TLS_KEY_FILE");
+    if (http_tls_load(settings.api_tls_cert_file, settings.api_tls_key_file, &tls, err) < 0)
+        return error_wrap(err, "SPACE_API_TLS_CERT_FILE and SPACE_API_TLS_KEY_FILE");
+    return 0;
+}
+
 static int prepare(struct error *err)
 {
     if (settings.default_vcpus > settings.max_vcpus)
@@ -54,7 +72,8 @@ static int prepare(struct error *err)
     if (settings.default_memory_mib > settings.max_memory_mib)
         return error_set(err, ERR_INVALID,
                          "SPACE_DEFAULT_MEMORY_MIB is above SPACE_MAX_MEMORY_MIB");
-    if (preview_site_configure(err) < 0)
+    if (preview_site_configure(err) < 0 || port_host_configure(err) < 0 ||
+        load_certificate(err) < 0)
         return error_failure(err->code);
     raise_descriptor_limit();
     if (password_from_file(settings.admin_password_file, &admin_password, err) < 0)
@@ -74,6 +93,9 @@ static bool is_for_e2b(const struct http_exchange *exchange, const struct listen
 
 static void handle(struct http_exchange *exchange, void *arg)
 {
+    char host[PORT_HOST_SIZE];
+    if (http_is_secure(exchange) && !port_host_unwrap(exchange, host))
+        return;
     if (is_for_preview(exchange, arg))
         preview_site_handle(exchange, arg);
     else if (is_for_e2b(exchange, arg))
@@ -86,18 +108,22 @@ static void handle(struct http_exchange *exchange, void *arg)
 static bool is_proxied(const struct http_exchange *exchange, void *arg)
 {
     const char *rest = text_after(http_request_head(exchange)->target, "/v1/sessions/");
+    char host[PORT_HOST_SIZE];
     return is_for_preview(exchange, arg) || is_for_e2b(exchange, arg) ||
+           (http_is_secure(exchange) &&
+            port_host_from_login(http_header(exchange, "authorization"), host)) ||
            (rest && text_after(strchrnul(rest, '/'), "/proxy"));
 }
 
-static int listen_on(const char *address, struct listener *listener, struct http_server **ret,
-                     struct error *err)
+static int listen_on(const char *address, const struct http_tls *certificate,
+                     struct listener *listener, struct http_server **ret, struct error *err)
 {
     struct http_options options = {
         .handle = handle,
         .is_opaque = is_proxied,
         .refuse = native_refuse,
         .arg = listener,
+        .tls = certificate,
         .max_connections = connections_per_listener(),
         .read_timeout_ms = settings.api_read_timeout_s * 1000,
         .write_timeout_ms = settings.api_write_timeout_s * 1000,
@@ -109,12 +135,14 @@ static int run(struct error *err)
 {
     enum phase phase = PHASE_STARTING;
     struct listener management = {PLANE_MANAGEMENT, &phase}, data = {PLANE_DATA, &phase};
-    struct http_server *management_server = NULL, *data_server = NULL;
+    struct http_server *management_server = NULL, *data_server = NULL, *tls_server = NULL;
     int r = core_open(err);
     if (r == 0)
-        r = listen_on(settings.api_address, &management, &management_server, err);
+        r = listen_on(settings.api_address, NULL, &management, &management_server, err);
     if (r == 0)
-        r = listen_on(settings.data_plane_address, &data, &data_server, err);
+        r = listen_on(settings.data_plane_address, NULL, &data, &data_server, err);
+    if (r == 0 && tls)
+        r = listen_on(settings.api_tls_address, tls, &management, &tls_server, err);
     if (r == 0)
         r = core_start(admin_password, err);
     forget_admin_password();
@@ -126,11 +154,16 @@ static int run(struct error *err)
         service_wait();
         phase = PHASE_DRAINING;
         bool was_shielded = coro_shield(true);
-        http_server_drain(management_server, deadline_in(DRAIN_MS));
+        int64_t deadline = deadline_in(DRAIN_MS);
+        http_server_drain(management_server, deadline);
+        if (tls_server)
+            http_server_drain(tls_server, deadline);
         coro_shield(was_shielded);
     }
     http_server_stop(management_server);
     http_server_stop(data_server);
+    http_server_stop(tls_server);
+    http_tls_free(take(&tls));
     core_close();
     return r;
 }

@@ -357,5 +357,7 @@ int uses_sweep(struct db *db, struct error *err)
                           " DELETE FROM rate_buckets WHERE id IN (SELECT id FROM rate_buckets"
                           "  WHERE at < now() - interval '31 days' FOR UPDATE SKIP LOCKED)",
                           DB_NO_ARGS, NULL, err);
+    if (result >= 0)
+        result = db_query(db, "SELECT sweep_rule_secrets()", DB_NO_ARGS, NULL, err);
     return MIN(result, 0);
 }

@@ -60,10 +60,10 @@ static int connect_to(const char *ip, uint16_t port, struct error *err)
 }
 
 /* Fails with ERR_UNAVAILABLE if nothing listens. */
-static int connect_to_server(uint16_t port, struct error *err)
+static int connect_to_server(uint16_t port, bool skips_loopback, struct error *err)
 {
     static const char *const addresses[] = {"127.0.0.1", "::1", LINK_DATA_GUEST_IP};
-    for (size_t i = 0; i < ARRAY_LEN(addresses); i++) {
+    for (size_t i = skips_loopback ? ARRAY_LEN(addresses) - 1 : 0; i < ARRAY_LEN(addresses); i++) {
         int fd = connect_to(addresses[i], port, err);
         if (fd >= 0 || fd == ERR_CANCELED || fd == ERR_TIMEOUT || fd == ERR_CAPACITY)
             return fd;
@@ -75,6 +75,7 @@ static int send_outcome(int link_fd, Guest__PortOutcome outcome, struct error *e
 {
     Guest__PortReply port = GUEST__PORT_REPLY__INIT;
     port.outcome = outcome;
+    port.can_skip_loopback = true;
     Guest__Reply reply = GUEST__REPLY__INIT;
     reply.result_case = GUEST__REPLY__RESULT_PORT;
     reply.port = &port;
@@ -222,7 +223,7 @@ int ports_answer(int fd, const Guest__PortCall *call, struct error *err)
         return error_set(err, ERR_LIMIT, "%d connections to its ports are open already",
                          PORT_CONNECTIONS_MAX);
     connection_count++;
-    AUTO_CLOSE int server_fd = connect_to_server((uint16_t)call->port, err);
+    AUTO_CLOSE int server_fd = connect_to_server((uint16_t)call->port, call->skips_loopback, err);
     int r = server_fd < 0 ? server_fd : relay(fd, server_fd, err);
     connection_count--;
     if (server_fd == ERR_UNAVAILABLE)

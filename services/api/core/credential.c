@@ -12,6 +12,12 @@
 
 const char *const scope_names[SCOPE_UNSET] = {"organization", "project", "user", "sandbox"};
 
+bool credential_name_is_valid(const char *name)
+{
+    return text_is_made_of(name, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "_.-", CREDENTIAL_NAME_MAX) &&
+           !uuid_is_valid(name);
+}
+
 static int call_broker(const char *method, const void *request, void *ret, struct error *err)
 {
     int r = rpc_call(core.broker, method, request, ret, deadline_in(BROKER_TIMEOUT_MS), err);
@@ -30,6 +36,17 @@ static int seal(const char *org_id, const char *id, const char *value, Broker__S
     request.id = (char *)id;
     request.value = (ProtobufCBinaryData){strlen(value), (uint8_t *)value};
     return call_broker("SealSecret", &request, ret, err);
+}
+
+int credential_seal(const char *org_id, const char *id, const char *value, json_t **ret,
+                    struct error *err)
+{
+    AUTO_MESSAGE Broker__SealedSecret *sealed = NULL;
+    if (seal(org_id, id, value, &sealed, err) < 0)
+        return error_failure(err->code);
+    *ret = json_pack("{s:s, s:s, s:s}", "key_id", sealed->key_id, "sealed_key", sealed->sealed_key,
+                     "sealed_value", sealed->sealed_value);
+    return 0;
 }
 
 static int check_locator(const char *org_id, const struct credential_spec *spec, struct error *err)
@@ -162,12 +179,14 @@ static int check_future(const char *instant, struct error *err)
     return r <= 0 ? r : error_set(err, ERR_INVALID, "`expires_at` has passed");
 }
 
-static int check_room(struct db *transaction, const char *org_id, struct error *err)
+int credential_check_room(struct db *transaction, const char *org_id, size_t count,
+                          struct error *err)
 {
-    int r = core_query_in(transaction,
-                          "SELECT FROM credentials WHERE org_id = $1 AND revoked_at IS NULL "
-                          "HAVING count(*) >= $2",
-                          DB_ARGS(org_id, DB_INT(settings.secrets_per_org)), NULL, err);
+    int r =
+        core_query_in(transaction,
+                      "SELECT FROM credentials WHERE org_id = $1 AND revoked_at IS NULL "
+                      "HAVING count(*) + $3 > $2",
+                      DB_ARGS(org_id, DB_INT(settings.secrets_per_org), DB_INT(count)), NULL, err);
     return r <= 0 ? r
                   : error_reason(err, ERR_LIMIT, REASON_QUOTA,
                                  "the organization has its %d secrets: revoke one first",
@@ -198,15 +217,17 @@ static int insert(struct db *transaction, const struct principal *who, const cha
                   const Broker__SealedSecret *sealed, json_t **ret, struct error *err)
 {
     AUTO_FREE char *hosts = spec->hosts ? json_format(spec->hosts) : NULL;
+    AUTO_FREE char *metadata = spec->metadata ? json_format(spec->metadata) : xstrdup("{}");
     const struct idempotency *request = spec->idempotency;
     return core_query_json_in(
         transaction,
         "INSERT INTO credentials AS c (id, org_id, scope, project_id, user_id, sandbox_id, name, "
         "  allowed_hosts, rate_requests, rate_period_s, expires_at, provider, key_id, sealed_key, "
-        "  sealed_value, locator, field, request_key, request_hash, created_by) "
+        "  sealed_value, locator, field, request_key, request_hash, created_by, metadata, "
+        "  placeholder) "
         "VALUES ($1, $2, $3, $4, $5, $6, $7, "
         "  (SELECT array_agg(h) FROM jsonb_array_elements_text($8) h), nullif($9, 0), "
-        "  nullif($10, 0), $11, $12, $13, $14, $15, $16, $17, $18, $19, $20) "
+        "  nullif($10, 0), $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22) "
         "RETURNING credential_json(c)",
         DB_ARGS(id, who->org_id, scope_names[place->scope], id_or_null(place->project_id),
                 place->scope == SCOPE_USER ? place->user_id : NULL, id_or_null(place->sandbox_id),
@@ -214,7 +235,8 @@ static int insert(struct db *transaction, const struct principal *who, const cha
                 spec->expires_at, spec->provider, sealed ? sealed->key_id : NULL,
                 sealed ? sealed->sealed_key : NULL, sealed ? sealed->sealed_value : NULL,
                 spec->locator, spec->field, request ? request->key : NULL,
-                request ? request->request : NULL, id_or_null(who->user_id)),
+                request ? request->request : NULL, id_or_null(who->user_id), metadata,
+                spec->placeholder),
         "secret", ret, err);
 }
 
@@ -243,7 +265,7 @@ int credential_create(const struct actor *actor, const struct credential_spec *s
     AUTO_JSON json_t *made = NULL;
     if (find_place(transaction, actor->principal, spec, &place, err) < 0 ||
         check_namesakes(transaction, org_id, spec, &place, err) < 0 ||
-        check_room(transaction, org_id, err) < 0 ||
+        credential_check_room(transaction, org_id, 1, err) < 0 ||
         insert(transaction, actor->principal, id, spec, &place, sealed, &made, err) < 0 ||
         audit_commit(&transaction, actor,
                      &(struct audit_event){.action = "credential.create",
@@ -274,6 +296,39 @@ int credential_list(const struct principal *who, struct credential_filter filter
         DB_ARGS(VIEWER(who), filter.id, filter.name, filter.state, range.after ?: UUID_ABOVE_ALL,
                 DB_INT(range.limit + 1)),
         "secret", ret, err);
+}
+
+int credential_list_usable(const struct principal *who, const char *id, const char *name,
+                           struct range range, PGresult **ret, struct error *err)
+{
+    return core_query(
+        "SELECT id, name, version, metadata, placeholder, scope_id, rfc3339(created_at) AS "
+        "created_at, "
+        "  rfc3339(coalesce(rotated_at, created_at)) AS updated_at, "
+        "  array_position(enum_range(scope), scope) - 1 AS rank "
+        "FROM credentials c WHERE " VISIBLE "AND revoked_at IS NULL AND name IS NOT NULL "
+        "  AND scope_id IN ($1, coalesce($5, $1), $3) AND id = coalesce($6, id) "
+        "  AND ($7::text IS NULL OR name IN ($7, lower($7))) AND id < $8 "
+        "ORDER BY name = $7 DESC, CASE WHEN $7 IS NOT NULL THEN scope END DESC, id DESC LIMIT $9",
+        DB_ARGS(VIEWER(who), id_or_null(who->project_id), id, name, range.after ?: UUID_ABOVE_ALL,
+                DB_INT(range.limit + 1)),
+        ret, err);
+}
+
+struct usable_secret usable_secret_at(const struct principal *who, const PGresult *rows, int row)
+{
+    struct error refusal;
+    return (struct usable_secret){
+        .id = db_text(rows, row, "id"),
+        .name = db_text(rows, row, "name"),
+        .created_at = db_text(rows, row, "created_at"),
+        .updated_at = db_text(rows, row, "updated_at"),
+        .metadata = db_text(rows, row, "metadata"),
+        .placeholder = db_text(rows, row, "placeholder"),
+        .version = db_int(rows, row, "version"),
+        .may_change = check_right(who, (enum scope)db_int(rows, row, "rank"),
+                                  db_text(rows, row, "scope_id"), &refusal) == 0,
+    };
 }
 
 /* Gives the row of one that the caller may change. Its scope and its kind never do. */
@@ -315,16 +370,17 @@ int credential_rotate(const struct actor *actor, const char *id, const struct ro
         (rotation->value && seal(actor->org_id, id, rotation->value, &sealed, err) < 0))
         return error_failure(err->code);
 
-    int r =
-        audit_change(actor, event_of("credential.rotate", id, row),
-                     "UPDATE credentials c SET key_id = $2, sealed_key = $3, sealed_value = $4, "
-                     "  version = version + 1, rotated_at = now(), "
-                     "  expires_at = CASE WHEN $5 THEN $6 ELSE expires_at END "
-                     "WHERE id = $1 AND revoked_at IS NULL RETURNING credential_json(c)",
-                     DB_ARGS(id, sealed ? sealed->key_id : NULL, sealed ? sealed->sealed_key : NULL,
-                             sealed ? sealed->sealed_value : NULL,
-                             rotation->sets_expiry ? "t" : "f", rotation->expires_at),
-                     "secret", ret, err);
+    AUTO_FREE char *metadata = rotation->metadata ? json_format(rotation->metadata) : NULL;
+    int r = audit_change(
+        actor, event_of("credential.rotate", id, row),
+        "UPDATE credentials c SET key_id = $2, sealed_key = $3, sealed_value = $4, "
+        "  version = version + 1, rotated_at = now(), metadata = coalesce($7, metadata), "
+        "  expires_at = CASE WHEN $5 THEN $6 ELSE expires_at END "
+        "WHERE id = $1 AND revoked_at IS NULL RETURNING credential_json(c)",
+        DB_ARGS(id, sealed ? sealed->key_id : NULL, sealed ? sealed->sealed_key : NULL,
+                sealed ? sealed->sealed_value : NULL, rotation->sets_expiry ? "t" : "f",
+                rotation->expires_at, metadata),
+        "secret", ret, err);
     if (r == ERR_NOT_FOUND)
         return error_reason(err, ERR_CONFLICT, "secret_revoked",
                             "this secret has been revoked: create another");

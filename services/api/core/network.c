@@ -82,7 +82,7 @@ int network_check_credentials(struct secret_holder holder, const json_t *policy,
         "FROM jsonb_array_elements($5) WITH ORDINALITY rules (r, i) "
         "  LEFT JOIN sandboxes s ON s.id = $4 AND s.org_id = $1, "
         "  jsonb_array_elements(r->'credential_header_bindings') WITH ORDINALITY headers (h, k), "
-        "  jsonb_extract_path_text(r, 'destination', 'exact_host') host, "
+        "  coalesce(r#>>'{destination,exact_host}', r#>>'{destination,wildcard_host}') host, "
         "  credential_refusal($1, coalesce(s.project_id, nullif($2, '')::uuid), "
         "    coalesce(s.user_id, nullif($3, '')::uuid), s.id, "
         "    (h->>'credential_reference_id')::uuid, h->>'secret_name', host) refusal "

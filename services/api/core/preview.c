@@ -190,6 +190,6 @@ int preview_connect(const PGresult *found, struct tunnel **ret, struct error *er
             queue_push(core.queue, preview.sandbox_id);
     }
     struct tunnel_grant grant = {db_text(found, 0, "org_id"), preview.sandbox_id, preview.id,
-                                 preview.port, false};
+                                 preview.port, .is_counted = false};
     return tunnel_open(&grant, ret, err);
 }

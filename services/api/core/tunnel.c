@@ -2,9 +2,11 @@
 
 #include "base/message.h"
 #include "base/text.h"
+#include "core/auth.h"
 #include "core/channel.h"
 #include "core/exposure.h"
 #include "core/idle.h"
+#include "core/tunnel_tls.h"
 #include "metrics/metrics.h"
 #include "queue/queue.h"
 
@@ -24,6 +26,7 @@ struct tunnel {
     char sandbox_id[UUID_SIZE], grant_id[UUID_SIZE];
     int port;
     struct channel *channel;
+    struct tunnel_tls *tls; /* or NULL */
     struct idle_hold hold;
     struct coro *owner, *guard;
     const char *withdrawal;
@@ -37,9 +40,11 @@ static int64_t time_left_ms(const struct tunnel *tunnel, struct error *err)
     int r = core_query(
         "SELECT greatest(ceil(extract(epoch FROM expires_at - now()) * 1000), 0)::bigint AS ms "
         "FROM (SELECT expires_at FROM previews WHERE id = $1 AND revoked_at IS NULL UNION ALL "
-        "      SELECT expires_at FROM sessions WHERE id = $1 AND state <> 'revoked') AS grants "
+        "      SELECT expires_at FROM sessions WHERE id = $1 AND state <> 'revoked' UNION ALL "
+        "      SELECT now() + interval '10 years' WHERE $1 IS NULL) AS grants "
         "WHERE NOT port_is_closed($2, $3)",
-        DB_ARGS(tunnel->grant_id, tunnel->sandbox_id, DB_INT(tunnel->port)), &rows, err);
+        DB_ARGS(id_or_null(tunnel->grant_id), tunnel->sandbox_id, DB_INT(tunnel->port)), &rows,
+        err);
     if (r <= 0)
         return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "revoked");
     return db_int(rows, 0, "ms");
@@ -66,15 +71,16 @@ static void guard_grant(void *arg)
     }
 }
 
-static int connect_port(struct tunnel *tunnel, const char *org_id, struct error *err)
+static int connect_port(struct tunnel *tunnel, const struct tunnel_grant *grant, struct error *err)
 {
     Guest__PortCall call = GUEST__PORT_CALL__INIT;
     call.port = (uint32_t)tunnel->port;
+    call.skips_loopback = grant->skips_loopback;
     Guest__Request request = GUEST__REQUEST__INIT;
     request.call_case = GUEST__REQUEST__CALL_PORT;
     request.port = &call;
     AUTO_MESSAGE Guest__Reply *reply = NULL;
-    if (channel_open(org_id, tunnel->sandbox_id, &request, &tunnel->channel, err) < 0)
+    if (channel_open(grant->org_id, tunnel->sandbox_id, &request, &tunnel->channel, err) < 0)
         return error_failure(err->code);
     idle_hold_take(&tunnel->hold, tunnel->sandbox_id);
     int r = channel_receive(tunnel->channel, &reply, deadline_in(CONNECT_TIMEOUT_MS), err);
@@ -84,8 +90,14 @@ static int connect_port(struct tunnel *tunnel, const char *org_id, struct error 
         return r;
     if (reply->result_case != GUEST__REPLY__RESULT_PORT)
         return error_set(err, ERR_PROTOCOL, "the sandbox answered another call");
+    if (grant->skips_loopback && !reply->port->can_skip_loopback)
+        return error_set(err, ERR_PRECONDITION,
+                         "the sandbox's agent is too old to keep its loopback ports closed: "
+                         "build its template or snapshot again");
     if (reply->port->outcome == GUEST__PORT_OUTCOME__PORT_OUTCOME_CONNECTED)
-        return 0;
+        return grant->has_tls ? tunnel_tls_start(tunnel->channel, "localhost",
+                                                 deadline_in(CONNECT_TIMEOUT_MS), &tunnel->tls, err)
+                              : 0;
     return error_reason(err, ERR_PROTOCOL, REASON_PORT_UNREACHABLE, "%s on port %d of the sandbox",
                         reply->port->outcome == GUEST__PORT_OUTCOME__PORT_OUTCOME_TIMED_OUT
                             ? "no connection is accepted"
@@ -100,13 +112,13 @@ int tunnel_open(const struct tunnel_grant *grant, struct tunnel **ret, struct er
     metric_add(&open_now, 1);
     AUTO_TUNNEL struct tunnel *tunnel = xcalloc(1, sizeof(*tunnel));
     text_copy(tunnel->sandbox_id, UUID_SIZE, grant->sandbox_id);
-    text_copy(tunnel->grant_id, UUID_SIZE, grant->id);
+    text_copy(tunnel->grant_id, UUID_SIZE, grant->id ?: "");
     tunnel->port = grant->port;
     tunnel->is_counted_here = !grant->is_counted;
     tunnel->owner = coro_self();
     tunnel->guard = coro_start(guard_grant, tunnel);
 
-    int r = connect_port(tunnel, grant->org_id, err);
+    int r = connect_port(tunnel, grant, err);
     bool is_unreachable = r < 0 && text_equal(err->reason, REASON_PORT_UNREACHABLE);
     metric_add(&connections, 1, r == 0 ? "connected" : is_unreachable ? "unreachable" : "failed");
     if (r == 0)
@@ -124,7 +136,8 @@ int tunnel_open_session(const struct grant *grant, bool is_counted, struct tunne
                        DB_ARGS(grant->id, grant->sandbox_id, DB_INT(port)), NULL, err);
     if (r != 0)
         return r < 0 ? r : exposure_closed(err, port);
-    struct tunnel_grant checked = {grant->org_id, grant->sandbox_id, grant->id, port, is_counted};
+    struct tunnel_grant checked = {grant->org_id, grant->sandbox_id, grant->id, port,
+                                   .is_counted = is_counted};
     return tunnel_open(&checked, ret, err);
 }
 
@@ -134,6 +147,7 @@ void tunnel_close(struct tunnel **pointer)
     if (!tunnel)
         return;
     coro_stop(tunnel->guard);
+    tunnel_tls_free(tunnel->tls);
     channel_close(tunnel->channel);
     idle_hold_release(&tunnel->hold);
     metric_add(&open_now, -1);
@@ -142,27 +156,35 @@ void tunnel_close(struct tunnel **pointer)
     free(tunnel);
 }
 
+static ssize_t read_plain(struct channel *channel, struct buf *out, struct error *err)
+{
+    ssize_t count = channel_wait(channel, NO_DEADLINE, err);
+    if (count > 0)
+        count =
+            channel_read(channel, buf_reserve(out, (size_t)count), (size_t)count, NO_DEADLINE, err);
+    if (count > 0)
+        buf_commit(out, (size_t)count);
+    return count;
+}
+
 ssize_t tunnel_read(struct tunnel *tunnel, struct buf *out, struct error *err)
 {
     if (coro_is_canceled())
         return wait_error(err, ERR_CANCELED, "read from the sandbox");
     if (out->length == 0)
         buf_free(out); /* so that a quiet connection holds no buffer */
-    ssize_t count = channel_wait(tunnel->channel, NO_DEADLINE, err);
+    ssize_t count = tunnel->tls ? tunnel_tls_read(tunnel->tls, out, err)
+                                : read_plain(tunnel->channel, out, err);
     if (count > 0)
-        count = channel_read(tunnel->channel, buf_reserve(out, (size_t)count), (size_t)count,
-                             NO_DEADLINE, err);
-    if (count <= 0)
-        return count;
-    buf_commit(out, (size_t)count);
-    metric_add(&bytes, (double)count, "out");
+        metric_add(&bytes, (double)count, "out");
     return count;
 }
 
 int tunnel_write(struct tunnel *tunnel, const void *data, size_t length, struct error *err)
 {
     metric_add(&bytes, (double)length, "in");
-    return channel_write(tunnel->channel, data, length, NO_DEADLINE, err);
+    return tunnel->tls ? tunnel_tls_write(tunnel->tls, data, length, err)
+                       : channel_write(tunnel->channel, data, length, NO_DEADLINE, err);
 }
 
 int tunnel_end(struct tunnel *tunnel, struct error *err)

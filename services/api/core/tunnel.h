@@ -1,4 +1,4 @@
-/* A TCP connection to a port in a sandbox, on behalf of a session or a preview link.
+/* A TCP connection to a port in a sandbox, on behalf of a session, a preview link or a port host.
  *
  * While it is open it counts as a stream, and no idle rule acts on the sandbox. When its session or
  * link is revoked or expires, or the port is closed, the coroutine that opened it is canceled.
@@ -16,9 +16,11 @@ struct tunnel;
 /* What the caller has checked. */
 struct tunnel_grant {
     const char *org_id, *sandbox_id;
-    const char *id; /* of the session or the link */
+    const char *id; /* of the session or the link; NULL for a port host, which never expires */
     int port;
-    bool is_counted; /* as a stream, by the caller */
+    bool is_counted;     /* as a stream, by the caller */
+    bool skips_loopback; /* a server that listens only there is unreachable */
+    bool has_tls;        /* the server speaks it, and the tunnel carries what is inside */
 };
 
 /* Counts as access, and waits and fails as guest_call() does. Fails with ERR_PROTOCOL and

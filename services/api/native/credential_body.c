@@ -9,7 +9,6 @@
 
 #include <string.h>
 
-#define NAME_MAX_BYTES 128
 #define HOSTS_MAX 64
 #define RATE_REQUESTS_MAX 1000000000
 #define RATE_PERIOD_MAX_S 86400
@@ -19,12 +18,6 @@
 void credential_body_free(struct credential_body *parsed)
 {
     json_decref(take(&parsed->hosts));
-}
-
-bool credential_name_is_valid(const char *name)
-{
-    return text_is_made_of(name, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "_.-", NAME_MAX_BYTES) &&
-           !uuid_is_valid(name);
 }
 
 static int parse_hosts(const json_t *hosts, json_t *out, struct error *err)
@@ -113,7 +106,7 @@ static int parse_terms(json_t *rest, bool needs_name, struct credential_body *re
     if (name && !credential_name_is_valid(spec->name))
         return error_reason(err, ERR_INVALID, REASON_FIELD("name"),
                             "`name` must be 1 to %d letters, digits and _.-, and not a UUID",
-                            NAME_MAX_BYTES);
+                            CREDENTIAL_NAME_MAX);
     spec->hosts = ret->hosts = hosts ? json_array() : NULL;
     if ((hosts && parse_hosts(hosts, ret->hosts, err) < 0) ||
         parse_scope(json_object_get(rest, "scope"), spec, err) < 0 ||

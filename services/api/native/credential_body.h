@@ -16,5 +16,3 @@ void credential_body_free(struct credential_body *parsed);
 int credential_body_parse(json_t *body, struct credential_body *ret, struct error *err);
 int reference_body_parse(json_t *body, struct credential_body *ret, struct error *err);
 int rotation_body_parse(json_t *body, struct rotation *ret, struct error *err);
-
-bool credential_name_is_valid(const char *name);

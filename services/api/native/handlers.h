@@ -2,9 +2,8 @@
 #pragma once
 
 #include "core/sandbox.h"
+#include "dialect/proxy_head.h"
 #include "native/call.h"
-
-#define ATTACH_TOKEN_PREFIX "dpt_"
 
 typedef int handler(struct call *call, struct error *err);
 

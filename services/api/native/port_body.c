@@ -1,8 +1,8 @@
 #include "native/port_body.h"
 
 #include "base/text.h"
+#include "dialect/proxy_head.h"
 #include "dialect/shape.h"
-#include "native/proxy_head.h"
 #include "settings/settings.h"
 
 #include <inttypes.h>

@@ -2,9 +2,9 @@
 #include "native/routes/ports.h"
 
 #include "core/grant.h"
+#include "dialect/proxy.h"
 #include "native/gate.h"
 #include "native/port_body.h"
-#include "native/proxy.h"
 #include "native/sessions.h"
 #include "settings/settings.h"
 

@@ -5,8 +5,8 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "dialect/proxy.h"
 #include "metrics/metrics.h"
-#include "native/proxy.h"
 #include "settings/settings.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Managing preview links. Their visitors come to preview_site.c. */
+#include "dialect/proxy_head.h"
 #include "native/port_body.h"
 #include "native/preview_site.h"
-#include "native/proxy_head.h"
 #include "native/routes/ports.h"
 #include "settings/settings.h"
 

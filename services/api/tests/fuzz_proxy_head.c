@@ -1,6 +1,6 @@
 /* The input is a request or a reply, whichever it parses as. */
 #include "base/text.h"
-#include "native/proxy_head.h"
+#include "dialect/proxy_head.h"
 
 #include <assert.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "native/preview_link.h"
 
 #include "base/text.h"
-#include "native/proxy_head.h"
+#include "dialect/proxy_head.h"
 #include "tests/random.h"
 
 #include <setjmp.h>

@@ -5,6 +5,7 @@
 
 #include "http/parser.h"
 
+#define ATTACH_TOKEN_PREFIX "dpt_"
 #define PREVIEW_TOKEN_PREFIX "pvt_"
 #define PREVIEW_COOKIE "spaceport_preview"
 /* Browsers take a cookie with this prefix only from its own host, over HTTPS. */
@@ -18,13 +19,19 @@ struct proxy_terms {
     const char *prefix;      /* of the client's path, which the server does not see; or "" */
     const char *peer;        /* the client's address, or "" */
     const char *host_header; /* for the server, or NULL for `host` */
+    bool tells_host;         /* X-Forwarded-Host is sent beside a `host_header` too */
+    bool has_tls;            /* the server speaks HTTPS */
     bool is_cdp;
     bool is_private; /* by a cookie, which shared caches do not heed */
+    /* Optional: more fields of the client's that the server must not get, and one that it must. */
+    bool (*is_withheld)(const struct http_field *field);
+    struct http_field added;
 };
 
 /* Whether it is a name or an address, with or without a port. */
 bool proxy_host_is_valid(const char *host);
-/* Whether the text has an attach token or a preview token anywhere in it. */
+/* Whether the text has an attach token, a preview token or an API key in E2B's form anywhere in it.
+ */
 bool proxy_holds_token(const char *text);
 /* The attach token among the subprotocols of a handshake, which the caller frees, or NULL. */
 char *proxy_offered_token(const char *protocols);

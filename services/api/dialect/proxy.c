@@ -1,11 +1,11 @@
 /* The handler's coroutine carries the reply. A second one carries what the client sends, so that a
  * server may answer before it has read it all. */
-#include "native/proxy.h"
+#include "dialect/proxy.h"
 
 #include "base/text.h"
 #include "http/hop.h"
 #include "http/outflow.h"
-#include "loop/io.h"
+#include "loop/loop.h"
 #include "native/fault.h"
 
 #include <netinet/in.h>
@@ -14,7 +14,6 @@
 
 #define INTERIM_REPLIES_MAX 8
 #define CDP_LIST_MAX MIB(1)
-#define UPGRADED_READ_SIZE KIB(64)
 #define FAREWELL_MS 5000
 #define KEEPALIVE_S 60
 
@@ -24,8 +23,7 @@ struct proxy {
     const struct proxy_terms *terms;
     struct coro *handler, *sender;
     struct error client_failure; /* with a code, why the sender canceled the handler */
-    int client_fd;               /* after an upgrade */
-    struct buf early;            /* likewise: what the client has sent already */
+    struct buf early;            /* after an upgrade: what the client has sent already */
 
     struct http_parser *parser;
     struct buf input; /* from the server, not yet parsed */
@@ -175,12 +173,9 @@ static int send_cdp_list(struct proxy *proxy, struct error *err)
 /* The buffer exists only while there is something to read. Returns 0 at the client's end. */
 static ssize_t pass_from_client(struct proxy *proxy, struct error *err)
 {
-    int r = coro_wait_fd(proxy->client_fd, WAIT_READ, NO_DEADLINE);
-    if (r < 0)
-        return r;
-    AUTO_FREE char *data = xmalloc(UPGRADED_READ_SIZE);
-    ssize_t count = io_read(proxy->client_fd, data, UPGRADED_READ_SIZE, NO_DEADLINE, err);
-    return count <= 0 ? count : tunnel_write(proxy->tunnel, data, (size_t)count, err) ?: count;
+    AUTO_BUF struct buf data = {0};
+    ssize_t count = http_upgraded_read(proxy->exchange, &data, err);
+    return count <= 0 ? count : tunnel_write(proxy->tunnel, data.data, data.length, err) ?: count;
 }
 
 static void send_upgraded(void *arg)
@@ -214,7 +209,7 @@ static int upgrade(struct proxy *proxy, struct error *err)
     add_fields(proxy);
     echo_token_protocol(proxy);
     http_add_header(proxy->exchange, "Upgrade", "websocket");
-    int fd = proxy->client_fd = http_upgrade(proxy->exchange, &proxy->early, err);
+    int fd = http_upgrade(proxy->exchange, &proxy->early, err);
     if (fd < 0)
         return 0;
     /* We send no pings of our own, and a client that has vanished would keep the sandbox awake. */
@@ -223,7 +218,7 @@ static int upgrade(struct proxy *proxy, struct error *err)
 
     proxy->sender = coro_start(send_upgraded, proxy);
     struct buf *input = &proxy->input;
-    while (io_write_all(fd, input->data, input->length, NO_DEADLINE, err) == 0) {
+    while (http_upgraded_write(proxy->exchange, input->data, input->length, err) == 0) {
         buf_clear(input);
         if (tunnel_read(proxy->tunnel, input, err) <= 0)
             break;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "core/tunnel.h"
+#include "dialect/proxy_head.h"
 #include "http/server.h"
-#include "native/proxy_head.h"
 
 #define REASON_BAD_REPLY "bad_reply"
 

@@ -1,9 +1,8 @@
-#include "native/proxy_head.h"
+#include "dialect/proxy_head.h"
 
 #include "base/id.h"
 #include "base/text.h"
 #include "http/hop.h"
-#include "native/handlers.h"
 
 #include <string.h>
 #include <strings.h>
@@ -17,7 +16,7 @@ bool proxy_host_is_valid(const char *host)
 
 bool proxy_holds_token(const char *text)
 {
-    static const char *const prefixes[] = {ATTACH_TOKEN_PREFIX, PREVIEW_TOKEN_PREFIX};
+    static const char *const prefixes[] = {ATTACH_TOKEN_PREFIX, PREVIEW_TOKEN_PREFIX, "e2b_"};
     for (size_t i = 0; i < ARRAY_LEN(prefixes); i++)
         for (const char *at = text; (at = strstr(at, prefixes[i]));) {
             at += strlen(prefixes[i]);
@@ -114,13 +113,19 @@ static const char *after_origin(const char *url, const char *scheme, const char 
     return !*url || strchr("/?#", *url) ? url : NULL;
 }
 
+static const char *server_scheme(const struct proxy_terms *terms)
+{
+    return terms->has_tls ? "https" : "http";
+}
+
 static char *request_value(const struct http_head *request, const struct http_field *field,
                            const struct proxy_terms *terms)
 {
     static const char *const ours[] = {"host", "expect", "forwarded", "proxy-authorization", NULL};
     const char *name = field->name, *value = field->value;
     if (hop_ends_field(request, name) || is_among(name, ours) || starts_with(name, "x-space-") ||
-        starts_with(name, "x-forwarded-") || proxy_holds_token(name))
+        starts_with(name, "x-forwarded-") || proxy_holds_token(name) ||
+        (terms->is_withheld && terms->is_withheld(field)))
         return NULL;
     if (strcasecmp(name, "cookie") == 0)
         return list_without(value, ";", is_our_cookie);
@@ -136,7 +141,7 @@ static char *request_value(const struct http_head *request, const struct http_fi
     if (terms->host_header && is_among(name, (const char *[]){"origin", "referer", NULL})) {
         const char *rest = after_origin(value, terms->scheme, terms->host);
         if (rest)
-            return xasprintf("http://%s%s", terms->host_header, rest);
+            return xasprintf("%s://%s%s", server_scheme(terms), terms->host_header, rest);
     }
     return xstrdup(value);
 }
@@ -153,7 +158,7 @@ void proxy_write_request(const struct http_head *request, const struct proxy_ter
     }
 
     /* With a rewritten Host the server is to see no other, which it might check as well. */
-    if (!terms->host_header) {
+    if (!terms->host_header || terms->tells_host) {
         hop_add_field(out, "X-Forwarded-Host", terms->host);
         hop_add_field(out, "X-Forwarded-Proto", terms->scheme);
     }
@@ -161,6 +166,8 @@ void proxy_write_request(const struct http_head *request, const struct proxy_ter
         hop_add_field(out, "X-Forwarded-For", terms->peer);
     if (*terms->prefix)
         hop_add_field(out, "X-Forwarded-Prefix", terms->prefix);
+    if (terms->added.value)
+        hop_add_field(out, terms->added.name, terms->added.value);
     hop_add_framing(out, request);
     buf_puts(out, hop_wants_websocket(request) ? "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
                                                : "Connection: close\r\n\r\n");
@@ -178,7 +185,7 @@ static char *confine_cookie(const char *value)
 
 static char *relocate(const char *url, const struct proxy_terms *terms)
 {
-    const char *rest = after_origin(url, "http", terms->host_header ?: terms->host);
+    const char *rest = after_origin(url, server_scheme(terms), terms->host_header ?: terms->host);
     if (rest)
         return xasprintf("%s://%s%s%s", terms->scheme, terms->host,
                          text_after(rest, terms->prefix) ? "" : terms->prefix, rest);
