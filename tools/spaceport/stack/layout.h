@@ -2,7 +2,7 @@
  *
  *   DIR                       lasts; may be any path, and may be closed to all but root
  *     stack.json secrets.json access.json admin-password broker.key
- *     logs/ postgres/ vm-manager/ objects/ and either pool.img or pool/
+ *     logs/ postgres/ vm-manager/ objects/ tls/ and either pool.img or pool/
  *   /run/spaceport/ID         a tmpfs, while the stack is up; short, and open to the services
  *     UNIT/                   its sockets
  *     broker-gateway/         the broker's socket that only the gateway reaches
@@ -29,6 +29,7 @@ struct config {
     char id[STACK_ID_LENGTH + 1]; /* at the last `up` */
     uint32_t uid_base;
     uint16_t api_port, data_port;
+    uint16_t tls_port;                   /* 0 if an earlier release wrote it */
     char objects[OBJECTS_LOCATION_SIZE]; /* see objects.h; empty if there are none */
 };
 

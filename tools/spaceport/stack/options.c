@@ -19,6 +19,8 @@ static const struct flag {
     {OPTION_DETACH, "--detach", NULL, "Return once the stack is ready, and leave it running (-d)"},
     {OPTION_PORT, "--port", "N", "The management API's port. Default: the last one, or 8080"},
     {OPTION_DATA_PORT, "--data-port", "N", "The data plane's port. Default: the last one, or 8090"},
+    {OPTION_TLS_PORT, "--tls-port", "N",
+     "The API's port for TLS. Default: the last one, 8443 or a free one"},
     {OPTION_POOL_SIZE, "--pool-size", "SIZE",
      "Room for disks and snapshots, such as 50G. Default: 80% of the free space"},
     {OPTION_MOVED, "--objects-moved", NULL,
@@ -97,6 +99,8 @@ static int set_option(const struct flag *flag, const char *value, struct options
         return parse_port(flag->name, value, &options->port, err);
     case OPTION_DATA_PORT:
         return parse_port(flag->name, value, &options->data_port, err);
+    case OPTION_TLS_PORT:
+        return parse_port(flag->name, value, &options->tls_port, err);
     default:
         return parse_pool_size(value, &options->pool_bytes, err);
     }

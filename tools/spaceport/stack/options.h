@@ -18,6 +18,7 @@ enum {
     OPTION_FORCE = 1 << 7,
     OPTION_DISCARD = 1 << 8,
     OPTION_TIMEOUT = 1 << 9,
+    OPTION_TLS_PORT = 1 << 10,
 };
 
 /* NULL or 0 where not given. */
@@ -25,7 +26,7 @@ struct options {
     const char *dir;
     bool help, json, detach, objects_moved, force, discard;
     uint32_t timeout_s;
-    uint16_t port, data_port;
+    uint16_t port, data_port, tls_port;
     uint64_t pool_bytes;
 };
 

@@ -31,9 +31,9 @@ int provision_check_dir(const struct stack *stack, struct error *err)
                          "%s is not empty, and other users can write to it; name a new directory",
                          stack->dir);
 
-    static const char *const ours[] = {"access.json", "broker.key",   "logs",
-                                       "objects",     "pool",         "pool.img",
-                                       "postgres",    "secrets.json", "vm-manager"};
+    static const char *const ours[] = {"access.json", "broker.key", "logs",     "objects",
+                                       "pool",        "pool.img",   "postgres", "secrets.json",
+                                       "tls",         "vm-manager"};
     for (size_t i = 0; i < ARRAY_LEN(ours); i++)
         if (path_exists(DIR_PATH(stack, "%s", ours[i])))
             return error_set(err, ERR_CONFLICT,

@@ -74,7 +74,9 @@ int config_decode(json_t *object, struct config *ret, struct error *err)
     struct config config = {0};
     if (get_text(object, "id", TEXT_HEX, config.id, sizeof(config.id), err) < 0 ||
         get_port(object, "api_port", &config.api_port, err) < 0 ||
-        get_port(object, "data_port", &config.data_port, err) < 0)
+        get_port(object, "data_port", &config.data_port, err) < 0 ||
+        (json_object_get(object, "tls_port") &&
+         get_port(object, "tls_port", &config.tls_port, err) < 0))
         return ERR_PROTOCOL;
     json_int_t base = json_integer_value(json_object_get(object, "uid_base"));
     if (!owners_is_block(base))
@@ -107,6 +109,8 @@ int config_save(struct stack *stack, struct error *err)
     json_t *object = json_pack("{s:s, s:I, s:i, s:i}", "id", config->id, "uid_base",
                                (json_int_t)config->uid_base, "api_port", config->api_port,
                                "data_port", config->data_port);
+    if (config->tls_port)
+        json_object_set_new(object, "tls_port", json_integer(config->tls_port));
     if (config->objects[0])
         json_object_set_new(object, "objects", json_string(config->objects));
     int rc = state_write(DIR_PATH(stack, "stack.json"), object, 0644, FS_SYNCED, err);

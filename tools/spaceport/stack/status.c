@@ -113,33 +113,3 @@ int stack_status(int argc, char **argv)
         OPTION_DIR | OPTION_JSON, run_status};
     return verb_main(&verb, argc, argv);
 }
-
-static void add_export(const char *name, const char *value, struct buf *out)
-{
-    buf_printf(out, "export %s=", name);
-    shell_quote(value, out);
-    buf_puts(out, "\n");
-}
-
-static int run_env(const struct options *options, struct error *err)
-{
-    struct stack_access access;
-    int rc = stack_read_access(options->dir, &access, err);
-    if (rc < 0)
-        return rc;
-    AUTO_BUF struct buf lines = {0};
-    add_export("SPACE_API_URL", access.api_url, &lines);
-    add_export("SPACE_DATA_PLANE_URL", access.data_plane_url, &lines);
-    add_export("SPACE_API_TOKEN", access.token, &lines);
-    printf("%s", buf_text(&lines));
-    return 0;
-}
-
-int stack_env(int argc, char **argv)
-{
-    static const struct verb verb = {"Prints the local stack's addresses and API key for a shell:\n"
-                                     "\n"
-                                     "  eval \"$(spaceport env)\"",
-                                     OPTION_DIR, run_env};
-    return verb_main(&verb, argc, argv);
-}

@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "local_tls.h"
 #include "owners.h"
 #include "postgres.h"
 #include "settings/settings.h"
@@ -58,6 +59,7 @@ static void decide_settings(const struct stack *stack, enum unit_id unit, struct
     words_add(env, "SPACE_REDIS_PASSWORD=%s", stack->secrets.redis);
     words_add(env, "SPACE_API_ADDRESS=127.0.0.1:%u", stack->config.api_port);
     words_add(env, "SPACE_DATA_PLANE_ADDRESS=127.0.0.1:%u", stack->config.data_port);
+    words_add(env, "SPACE_API_TLS_ADDRESS=127.0.0.1:%u", stack->config.tls_port);
     words_add(env, "SPACE_ADMIN_PASSWORD_FILE=%s/admin-password", stack->dir);
     words_add(env, "SPACE_VM_MANAGER_ADDRESS=unix:%s/vm-manager/rpc.sock", run);
     words_add(env, "SPACE_STORE_ADDRESS=unix:%s/store/rpc.sock", run);
@@ -79,6 +81,10 @@ static void suggest_settings(const struct stack *stack, struct words *env)
         words_add(env, "SPACE_OBJECT_DIR=%s/data/objects", stack->run_dir);
     if (!*(getenv("SPACE_BROKER_KEY_FILE") ?: ""))
         words_add(env, "SPACE_BROKER_KEY_FILE=%s/broker.key", stack->dir);
+    if (!*(getenv("SPACE_API_TLS_CERT_FILE") ?: "") && !*(getenv("SPACE_API_TLS_KEY_FILE") ?: "")) {
+        words_add(env, "SPACE_API_TLS_CERT_FILE=%s/" TLS_CERTIFICATE_FILE, stack->dir);
+        words_add(env, "SPACE_API_TLS_KEY_FILE=%s/" TLS_KEY_FILE, stack->dir);
+    }
 }
 
 static char *name_of(const char *assignment)

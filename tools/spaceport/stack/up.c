@@ -10,6 +10,7 @@
 #include "cgroup.h"
 #include "checks.h"
 #include "down.h"
+#include "local_tls.h"
 #include "logs.h"
 #include "objects.h"
 #include "options.h"
@@ -33,6 +34,10 @@
 
 #define DEFAULT_API_PORT 8080
 #define DEFAULT_DATA_PORT 8090
+#define DEFAULT_TLS_PORT 8443
+/* Below the ports that the kernel gives to outgoing connections. */
+#define SPARE_PORTS_FIRST 24000
+#define SPARE_PORTS 4000
 
 struct launch {
     const struct options *options;
@@ -90,6 +95,30 @@ static int check_port(uint16_t port, const char *option, struct error *err)
     return error_errno(err, errno, "listen on 127.0.0.1:%u", port);
 }
 
+static bool suits_tls(const struct config *config, uint16_t port)
+{
+    struct error ignored;
+    return port && port != config->api_port && port != config->data_port &&
+           check_port(port, "", &ignored) == 0;
+}
+
+/* Unless one is asked for, any will do: clients learn it from the api. */
+static int choose_tls_port(struct launch *launch, struct error *err)
+{
+    struct config *config = &launch->stack.config;
+    uint16_t wanted = launch->options->tls_port, last = config->tls_port;
+    if (wanted == config->api_port || wanted == config->data_port)
+        return error_set(err, ERR_INVALID, "--tls-port %u is the stack's port for something else",
+                         wanted);
+    config->tls_port = wanted ?: last ?: config->api_port == DEFAULT_API_PORT ? DEFAULT_TLS_PORT : 0;
+    uint64_t first = strtoull(launch->stack.id, NULL, 16);
+    for (unsigned i = 0; !wanted && i < SPARE_PORTS && !suits_tls(config, config->tls_port); i++)
+        config->tls_port = (uint16_t)(SPARE_PORTS_FIRST + (first + i) % SPARE_PORTS);
+    if (!wanted && last && last != config->tls_port && launch->stack.has_config)
+        say("Port %u is taken, so TLS is now on port %u.", last, config->tls_port);
+    return check_port(config->tls_port, "--tls-port", err);
+}
+
 static int choose_ports(struct launch *launch, struct error *err)
 {
     struct config *config = &launch->stack.config;
@@ -99,7 +128,7 @@ static int choose_ports(struct launch *launch, struct error *err)
         return error_set(err, ERR_INVALID, "--port and --data-port are both %u", config->api_port);
     if (check_port(config->api_port, "--port", err) < 0)
         return error_failure(err->code);
-    return check_port(config->data_port, "--data-port", err);
+    return check_port(config->data_port, "--data-port", err) ?: choose_tls_port(launch, err);
 }
 
 static int refuse_changes(const struct launch *launch, struct error *err)
@@ -110,6 +139,7 @@ static int refuse_changes(const struct launch *launch, struct error *err)
     stat(DIR_PATH(&launch->stack, "pool.img"), &image);
     if ((options->port && options->port != config->api_port) ||
         (options->data_port && options->data_port != config->data_port) ||
+        (options->tls_port && config->tls_port && options->tls_port != config->tls_port) ||
         (options->pool_bytes && options->pool_bytes != (uint64_t)image.st_size))
         return error_set(err, ERR_CONFLICT,
                          "the stack is up, on ports %u and %u; take it down to change its ports or "
@@ -139,7 +169,7 @@ static int open_logs(struct launch *launch, struct error *err)
 static int start_supervisor(struct launch *launch, struct error *err)
 {
     const struct stack *stack = &launch->stack;
-    if (open_logs(launch, err) < 0)
+    if (local_tls_prepare(stack, err) < 0 || open_logs(launch, err) < 0)
         return error_failure(err->code);
     AUTO_CLOSE int log = logs_open(launch->startup.logs_fd, SUPERVISOR, err);
     if (log < 0)
@@ -199,7 +229,7 @@ static int replace_units(struct launch *launch, const char *why, struct error *e
     close_fd(&launch->startup.supervisor_fd);
     objects_location(stack->config.objects);
     if (stack_stop_units(stack, err) < 0 || rundir_furnish(stack, err) < 0 ||
-        config_save(stack, err) < 0)
+        choose_tls_port(launch, err) < 0 || config_save(stack, err) < 0)
         return error_failure(err->code);
     return start_supervisor(launch, err);
 }
@@ -216,7 +246,7 @@ static int rejoin(struct launch *launch, struct error *err)
         cgroup_open_process(UNIT_CGROUP(stack, SUPERVISOR), launch->supervisor);
     if (launch->startup.supervisor_fd < 0)
         return replace_units(launch, "The supervisor is gone", err);
-    if (roster.is_outdated)
+    if (roster.is_outdated || !stack->config.tls_port)
         return replace_units(launch, "The supervisor is an earlier release's", err);
     say("The stack is up already, with the settings that it was started with.");
     launch->startup.is_ours = false;
@@ -318,8 +348,8 @@ int stack_up(int argc, char **argv)
         "Runs the whole platform on this machine, listening on loopback. Needs root. Without\n"
         "--detach it stays in the foreground, and Ctrl-C takes it down. It is safe to repeat.\n"
         "It wakes the sandboxes that `down` suspended. SPACE_* variables pass to the services.",
-        OPTION_DIR | OPTION_DETACH | OPTION_PORT | OPTION_DATA_PORT | OPTION_POOL_SIZE |
-            OPTION_MOVED,
+        OPTION_DIR | OPTION_DETACH | OPTION_PORT | OPTION_DATA_PORT | OPTION_TLS_PORT |
+            OPTION_POOL_SIZE | OPTION_MOVED,
         run};
     return verb_main(&verb, argc, argv);
 }
