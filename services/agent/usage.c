@@ -6,6 +6,7 @@
 #include "base/text.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/statfs.h>
 
 /* Space that was set aside for delayed writes comes back once they are done. */
@@ -39,6 +40,15 @@ static int read_pids_max(uint64_t *ret, struct error *err)
     return 0;
 }
 
+static uint64_t read_cache_bytes(void)
+{
+    AUTO_BUF struct buf contents = {0};
+    struct error ignored;
+    fs_read(AT_FDCWD, WORKLOAD_DIR "/memory.stat", KIB(16), &contents, &ignored);
+    const char *line = strstr(buf_text(&contents), "\nfile ");
+    return line ? strtoull(line + strlen("\nfile "), NULL, 10) : 0;
+}
+
 int usage_read(Guest__Usage *usage, struct error *err)
 {
     struct statfs disk;
@@ -51,6 +61,7 @@ int usage_read(Guest__Usage *usage, struct error *err)
         read_number(WORKLOAD_DIR "/pids.current", "", &usage->pids_current, err) < 0 ||
         read_number(WORKLOAD_DIR "/cpu.stat", "usage_usec ", &usage->cpu_usage_us, err) < 0)
         return err->code;
+    usage->memory_cache_bytes = read_cache_bytes();
     usage->oom_kills = cgroup_oom_kills(CGROUP_WORKLOAD);
     usage->refused_forks = cgroup_refused_forks(CGROUP_WORKLOAD);
     return read_pids_max(&usage->pids_max, err);

@@ -5,6 +5,9 @@
 
 #include <signal.h>
 
+#define PAGE_PROCESSES 128
+#define PAGES_MAX 32
+
 bool process_id_is_valid(const char *id)
 {
     return text_is_made_of(id, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-", 128);
@@ -46,6 +49,34 @@ int process_get(const char *org_id, const char *sandbox_id, const char *id,
     list.process_id = (char *)id;
     list.limit = 1;
     return call_list(org_id, sandbox_id, &list, ret, err);
+}
+
+int process_each(const char *org_id, const char *sandbox_id, uint32_t pid, const char *tag,
+                 void (*visit)(const Guest__Process *process, void *arg), void *arg,
+                 struct error *err)
+{
+    AUTO_FREE char *after_id = xstrdup("");
+    for (int pages = 0; pages < PAGES_MAX; pages++) {
+        Guest__ListProcesses list = GUEST__LIST_PROCESSES__INIT;
+        list.after_id = after_id;
+        list.limit = PAGE_PROCESSES;
+        list.pid = pid;
+        list.tag = (char *)tag;
+        AUTO_MESSAGE Guest__ProcessList *page = NULL;
+        int r = call_list(org_id, sandbox_id, &list, &page, err);
+        if (r != 0)
+            return r;
+        /* An old agent lists them all. */
+        for (size_t i = 0; i < page->n_processes; i++)
+            if ((!pid || pid == page->processes[i]->pid) &&
+                (!*tag || text_equal(tag, page->processes[i]->tag)))
+                visit(page->processes[i], arg);
+        if (!page->more)
+            return 0;
+        free(after_id);
+        after_id = xstrdup(page->processes[page->n_processes - 1]->process_id);
+    }
+    return error_set(err, ERR_PRECONDITION, "the sandbox's commands are too long to list");
 }
 
 static int call_signal(const char *org_id, const char *sandbox_id, const char *id, int number,

@@ -21,6 +21,11 @@ int process_list(const char *org_id, const char *sandbox_id, struct range range,
 int process_get(const char *org_id, const char *sandbox_id, const char *id,
                 Guest__ProcessList **ret, struct error *err);
 
+/* Calls `visit` for each running one that has the pid and the tag; 0 and "" fit any. */
+int process_each(const char *org_id, const char *sandbox_id, uint32_t pid, const char *tag,
+                 void (*visit)(const Guest__Process *process, void *arg), void *arg,
+                 struct error *err);
+
 /* Signals the process's group. */
 int process_signal(const char *org_id, const char *sandbox_id, const char *id, int signal,
                    struct error *err);

@@ -20,7 +20,6 @@
 #define PARTING_MS 500
 #define RETRY_MS 200
 #define SLEEP_RECHECK_MS 10000
-#define START_TIMEOUT_MS 60000
 
 #define ROUTE_COLUMNS                                                                       \
     "s.state AS session_state, s.sandbox_id, b.state, b.failure, b.generation, b.node_id, " \
@@ -176,20 +175,13 @@ void reader_close(struct reader **pointer)
     core_stream_leave();
 }
 
-/* The first event must be `started`. */
 static int await_start(struct reader *reader, struct error *err)
 {
-    int64_t deadline = deadline_in(START_TIMEOUT_MS);
-    const Guest__ProcessEvent *event = NULL;
-    int r = tap_read(reader->tap, &event, deadline, err);
-    if (r > 0 && !event)
-        r = tap_read(reader->tap, &event, deadline, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_TIMEOUT, "the process did not start in time");
-    if (!event || event->kind_case != GUEST__PROCESS_EVENT__KIND_STARTED)
-        return error_set(err, ERR_PROTOCOL, "it sent output for a process that it had not started");
-    reader->pid = event->started->pid;
-    reader->has_terminal = event->started->console && event->started->console->columns > 0;
+    const Guest__Started *started;
+    if (tap_await_start(reader->tap, &started, err) < 0)
+        return error_failure(err->code);
+    reader->pid = started->pid;
+    reader->has_terminal = started->console && started->console->columns > 0;
     return 0;
 }
 
@@ -247,12 +239,6 @@ static int check_not_ended(const struct reader *reader, struct error *err)
     return reader->readiness == READINESS_ENDED ? fail_not_running(reader, err) : 0;
 }
 
-static bool is_worth_retrying(const struct error *err)
-{
-    return !coro_is_canceled() && (node_is_away(err->code) || node_is_ahead(err) ||
-                                   text_after(err->reason, REASON_STATE_PREFIX));
-}
-
 /* A new attach is an access, and may wake the sandbox: once, so that a wake that fails is not asked
  * for again. */
 static int wake(struct reader *reader, bool *has_woken, struct error *err)
@@ -284,7 +270,7 @@ static int attach_within(struct reader *reader, int64_t patience_ms, bool is_ope
         if (reader->readiness == READINESS_RUNNING) {
             if (attach_once(reader, err) == 0)
                 return 0;
-            if (!is_worth_retrying(err) || clock_ms() >= give_up)
+            if (!tap_is_worth_retrying(err) || clock_ms() >= give_up)
                 return node_error(err);
         } else if (is_open) {
             pause_ms = SLEEP_RECHECK_MS;
@@ -383,7 +369,7 @@ static int interpret_message(struct reader *reader, const Guest__ProcessEvent *m
 static int lose_stream(struct reader *reader, struct reader_event *ret, struct error *err)
 {
     tap_close(take(&reader->tap));
-    if (!is_worth_retrying(err))
+    if (!tap_is_worth_retrying(err))
         return node_error(err);
     log_debug("a stream lost its node", LOG_TEXT("session", reader->session_id), LOG_ERROR(err));
     refresh_route(reader);

@@ -1,10 +1,13 @@
 /* Output alone goes by the node's Attach, which every agent knows. Input needs a channel. */
 #include "core/tap.h"
 
+#include "base/text.h"
 #include "core/channel.h"
 #include "core/node.h"
 #include "metrics/metrics.h"
 #include "node.pb-c.h"
+
+#define START_TIMEOUT_MS 60000
 
 METRIC_COUNTER(input_bytes, "space_api_input_bytes_total", "Input that processes have taken.");
 
@@ -69,13 +72,16 @@ static Guest__Command *pack_command(const struct tap_request *request, struct pa
     command->cwd = (char *)(json_get_text(stored, "cwd") ?: "");
     command->user = (char *)(json_get_text(stored, "user") ?: "");
     command->timeout_ms = get_number(stored, "timeout_ms");
+    command->tag = (char *)(json_get_text(stored, "tag") ?: "");
+    command->note = (char *)(json_get_text(stored, "note") ?: "");
+    command->cwd_from_home = json_is_true(json_object_get(stored, "cwd_from_home"));
     pack_env(request, packing);
 
     guest__console__init(&packing->console);
     packing->console.takes_input = json_is_true(json_object_get(stored, "stdin"));
     packing->console.columns = (uint32_t)get_number(stored, "cols");
     packing->console.rows = (uint32_t)get_number(stored, "rows");
-    command->console = request->input ? &packing->console : NULL;
+    command->console = request->input || request->has_own_console ? &packing->console : NULL;
     return command;
 }
 
@@ -181,4 +187,25 @@ int tap_read(struct tap *tap, const Guest__ProcessEvent **ret, int64_t deadline,
     if (r == ERR_TIMEOUT && clock_ms() >= deadline)
         return 0;
     return r == 0 ? error_set(err, ERR_CLOSED, "the stream ended before the process") : r;
+}
+
+int tap_await_start(struct tap *tap, const Guest__Started **ret, struct error *err)
+{
+    int64_t deadline = deadline_in(START_TIMEOUT_MS);
+    const Guest__ProcessEvent *event = NULL;
+    int r = tap_read(tap, &event, deadline, err);
+    if (r > 0 && !event)
+        r = tap_read(tap, &event, deadline, err);
+    if (r <= 0)
+        return r < 0 ? r : error_set(err, ERR_TIMEOUT, "the process did not start in time");
+    if (!event || event->kind_case != GUEST__PROCESS_EVENT__KIND_STARTED)
+        return error_set(err, ERR_PROTOCOL, "it sent output for a process that it had not started");
+    *ret = event->started;
+    return 0;
+}
+
+bool tap_is_worth_retrying(const struct error *err)
+{
+    return !coro_is_canceled() && (node_is_away(err->code) || node_is_ahead(err) ||
+                                   text_after(err->reason, REASON_STATE_PREFIX));
 }
