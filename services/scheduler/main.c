@@ -11,6 +11,7 @@
 #include "service/service.h"
 #include "state_machine.h"
 #include "timers.h"
+#include "usage.h"
 #include "volumes.h"
 
 #define CLEANUP_PERIOD_MS 600000
@@ -38,6 +39,7 @@ static int run(struct error *err)
     runner_start();
     captures_start();
     timers_start();
+    usage_start();
     releases_start();
     pools_start();
     volumes_start();

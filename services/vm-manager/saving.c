@@ -66,6 +66,24 @@ static int take_snapshot(struct sandbox *sandbox, const Node__CaptureRequest *re
     return 0;
 }
 
+static int take_disk(struct sandbox *sandbox, const Node__CaptureRequest *request,
+                     uint64_t *ret_size_bytes, struct error *err)
+{
+    struct vm *vm = sandbox->vm;
+    struct volumes volumes = VOLUMES_OF(request);
+    sandbox->state.unsettled = true;
+    int result = forget_stale_volumes(request->snapshot_id, volumes, err);
+    if (result == 0)
+        result = sandbox_record(sandbox, err) ?: volumes_sync(vm, volumes, false, err);
+    if (result == 0)
+        result = vm_resume(vm, err) ?: agent_flush(vm, err) ?: vm_pause(vm, err);
+    if (result == 0)
+        result = volumes_seal(vm, volumes, false, err);
+    if (result == 0)
+        result = snapshot_take_disk(vm, request->snapshot_id, ret_size_bytes, err);
+    return result < 0 ? sandbox_check_alive(sandbox, err) ?: result : 0;
+}
+
 /* If this fails it is tried again after the change, whose own result is the one to report. */
 static int run_on(struct sandbox *sandbox, int result)
 {
@@ -87,6 +105,8 @@ int sandbox_capture(const Node__CaptureRequest *request, uint64_t *ret_size_byte
         result = snapshot_delete(snapshot_id, err);
     if (result != 0)
         return result;
+    if (request->disk_only)
+        return run_on(sandbox, take_disk(sandbox, request, ret_size_bytes, err));
     return run_on(sandbox, take_snapshot(sandbox, request, ret_size_bytes, err));
 }
 

@@ -9,6 +9,8 @@
 
 #include <string.h>
 
+#define RECHECK_MS 1000
+
 METRIC_COUNTER(refusals, "space_api_quota_refusals_total", "Requests that a quota has refused.");
 
 void accepted_free(struct accepted *accepted)
@@ -79,6 +81,27 @@ static void hold(const char *org_id, struct queue_watch *watch, bool look_first,
         if (clock_ms() >= deadline)
             return;
     }
+}
+
+int action_await(const char *org_id, struct accepted *accepted, int64_t deadline, struct error *err)
+{
+    AUTO_WATCH struct queue_watch *watch =
+        accepted->finished ? NULL : queue_watch_start(core.queue, accepted->sandbox_id);
+    while (!accepted->finished) {
+        AUTO_ROWS PGresult *rows = NULL;
+        if (operation_get(org_id, accepted->operation_id, &rows, err) == 0 &&
+            operation_at(rows, 0).completed_at)
+            accepted->finished = take(&rows);
+        else if (clock_ms() >= deadline ||
+                 queue_watch_wait(watch, MIN(deadline, deadline_in(RECHECK_MS))) == ERR_CANCELED)
+            return error_set(err, ERR_TIMEOUT, "operation %s has not ended yet, and goes on",
+                             accepted->operation_id);
+    }
+    struct operation operation = operation_at(accepted->finished, 0);
+    if (!operation.error_code)
+        return 0;
+    return error_reason(err, error_from_name(operation.error_code), operation.error_reason ?: "",
+                        "%s", operation.error_message ?: operation.state);
 }
 
 /* Sets *is_replay if an earlier request made the operation. */

@@ -28,6 +28,11 @@ void accepted_free(struct accepted *accepted);
 int action_submit(const char *org_id, const char *sandbox_id, const char *verb, const json_t *args,
                   const struct idempotency *idempotency, struct accepted *ret, struct error *err);
 
+/* Waits for the operation's end, also through an outage of the database, and fails as it has. If
+ * `finished` is still NULL afterwards, it is the wait that has failed. */
+int action_await(const char *org_id, struct accepted *accepted, int64_t deadline,
+                 struct error *err);
+
 /* Runs a statement that gives an `acceptance` for this sandbox, tells the scheduler, and holds. */
 int action_accept(const char *org_id, const char *sandbox_id, const char *sql, struct db_args args,
                   struct accepted *ret, struct error *err);

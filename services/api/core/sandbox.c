@@ -1,8 +1,16 @@
 #include "core/sandbox.h"
 
+#include "base/text.h"
 #include "core/quota.h"
 #include "guest/drives.h"
 #include "settings/settings.h"
+
+#include <string.h>
+
+#define STARTED_AT "coalesce(run_started_at, s.created_at)"
+#define POSITION \
+    "(to_char(" STARTED_AT " AT TIME ZONE 'UTC', 'YYYYMMDDHH24MISSUS') || s.id) COLLATE \"C\""
+#define POSITION_DIGITS 20
 
 #define SELECT_SANDBOXES                                                                       \
     "SELECT s.id, name, s.state, failure, template, template_digest, s.node_id, runtime, "     \
@@ -10,6 +18,9 @@
     "  (SELECT json_agg(json_build_object('volume_id', volume_id, 'path', path, "              \
     "     'read_only', read_only) ORDER BY drive) "                                            \
     "   FROM volume_mounts WHERE sandbox_id = s.id) AS mounts, "                               \
+    "  rfc3339(" STARTED_AT ") AS started_at, rfc3339(run_ended_at) AS ended_at, "             \
+    "  rfc3339(rest_ends_at(s)) AS rest_ends_at, rest_limit_s, deadline_action, ingress, "     \
+    "  guest_was_silent, " POSITION " AS position, "                                           \
     "  org_id, project_id, user_id, "                                                          \
     "  egress_profiles, requested_resources->>'vcpus' AS requested_vcpus, "                    \
     "  requested_resources->>'memory_mib' AS requested_memory_mib, "                           \
@@ -34,6 +45,8 @@ static json_t *size_columns(int64_t vcpus, int64_t memory_mib, int64_t disk_mib)
                      (json_int_t)memory_mib, "disk_mib", (json_int_t)disk_mib);
 }
 
+#define CREATE_ARGUMENTS "($1, $2, $3, $4, $5, $6, fit_to_release($1, $7), $8, $9)"
+
 int sandbox_create(const struct principal *owner, const struct sandbox_spec *spec,
                    const struct idempotency *idempotency, struct accepted *ret, struct error *err)
 {
@@ -56,13 +69,21 @@ int sandbox_create(const struct principal *owner, const struct sandbox_spec *spe
     json_object_set_new(columns, "volumes",
                         json_pack("{s:O*, s:i, s:I}", "mounts", spec->mounts, "drives", DRIVE_COUNT,
                                   "most", (json_int_t)settings.volume_quota));
+    struct sandbox_term term = spec->term;
+    if (term.action)
+        json_object_update_new(
+            columns, json_pack("{s:s, s:I, s:o*, s:s*, s:O*}", "deadline_action", term.action,
+                               "run_timeout_s", (json_int_t)term.timeout_s, "rest_limit_s",
+                               term.rest_limit_s ? json_integer(term.rest_limit_s) : NULL,
+                               "snapshot_alias", spec->snapshot_alias, "ingress", spec->ingress));
     AUTO_FREE char *wanted = json_format(columns);
-    return action_accept(
-        owner->org_id, id,
-        "SELECT * FROM accept_create($1, $2, $3, $4, $5, $6, fit_to_release($1, $7), $8, $9)",
-        DB_ARGS(owner->org_id, idempotency->key, idempotency->request, id, operation_id,
-                quota_defaults(), wanted, spec->snapshot_id, id_or_null(owner->viewer)),
-        ret, err);
+    return action_accept(owner->org_id, id,
+                         term.action ? "SELECT * FROM accept_timed_create" CREATE_ARGUMENTS
+                                     : "SELECT * FROM accept_create" CREATE_ARGUMENTS,
+                         DB_ARGS(owner->org_id, idempotency->key, idempotency->request, id,
+                                 operation_id, quota_defaults(), wanted, spec->snapshot_id,
+                                 id_or_null(owner->viewer)),
+                         ret, err);
 }
 
 int sandbox_replay_early_create(const char *org_id, const struct idempotency *idempotency,
@@ -89,26 +110,58 @@ int sandbox_get(const char *org_id, const char *id, PGresult **ret, struct error
     return 0;
 }
 
-#define FILTERED                                                                        \
-    "AND s.id < $2 AND ($4::text IS NULL OR s.state = ANY (string_to_array($4, ','))) " \
-    "AND ($5::text IS NULL OR $5 IN (template, template_name(template))) "              \
-    "AND ($6::text IS NULL OR name = $6) "                                              \
-    "AND NOT EXISTS (SELECT FROM jsonb_each_text($7) wanted "                           \
-    "                WHERE metadata->>wanted.key IS DISTINCT FROM wanted.value) "       \
-    "AND ($8::uuid IS NULL OR project_id = $8) "                                        \
-    "AND ($9::uuid IS NULL OR sees_project($9, project_id)) ORDER BY s.id DESC LIMIT $3"
+#define FILTERED                                                                  \
+    "AND ($4::text IS NULL OR s.state = ANY (string_to_array($4, ','))) "         \
+    "AND ($5::text IS NULL OR $5 IN (template, template_name(template))) "        \
+    "AND ($6::text IS NULL OR name = $6) "                                        \
+    "AND NOT EXISTS (SELECT FROM jsonb_each_text($7) wanted "                     \
+    "                WHERE metadata->>wanted.key IS DISTINCT FROM wanted.value) " \
+    "AND ($8::uuid IS NULL OR project_id = $8) "                                  \
+    "AND ($9::uuid IS NULL OR sees_project($9, project_id)) "
+#define BY_ID "AND s.id < $2 ORDER BY s.id DESC LIMIT $3"
 
 int sandbox_list(const char *org_id, const struct sandbox_filter *filter, struct range range,
                  PGresult **ret, struct error *err)
 {
     AUTO_FREE char *metadata = filter->metadata ? json_format(filter->metadata) : xstrdup("{}");
-    int r = core_query(org_id ? SELECT_SANDBOXES "AND org_id = $1 " FILTERED
-                              : SELECT_SANDBOXES "AND $1::uuid IS NULL " FILTERED,
+    int r = core_query(org_id ? SELECT_SANDBOXES "AND org_id = $1 " FILTERED BY_ID
+                              : SELECT_SANDBOXES "AND $1::uuid IS NULL " FILTERED BY_ID,
                        DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1),
                                filter->states, filter->template, filter->name, metadata,
                                id_or_null(filter->project_id), id_or_null(filter->viewer)),
                        ret, err);
     return r < 0 ? r : 0;
+}
+
+#define SINCE "AND org_id = $1 " FILTERED "AND coalesce(" STARTED_AT " >= $10, true) "
+
+int sandbox_list_by_start(const char *org_id, const struct sandbox_filter *filter,
+                          const char *since, bool oldest_first, struct range range, PGresult **ret,
+                          struct error *err)
+{
+    AUTO_FREE char *metadata = filter->metadata ? json_format(filter->metadata) : xstrdup("{}");
+    int r = core_query(oldest_first ? SELECT_SANDBOXES SINCE
+                           "AND coalesce(" POSITION " > $2, true) ORDER BY position LIMIT $3"
+                                    : SELECT_SANDBOXES SINCE
+                           "AND coalesce(" POSITION " < $2, true) ORDER BY position DESC LIMIT $3",
+                       DB_ARGS(org_id, range.after, DB_INT(range.limit + 1), filter->states,
+                               filter->template, filter->name, metadata,
+                               id_or_null(filter->project_id), id_or_null(filter->viewer), since),
+                       ret, err);
+    return MIN(r, 0);
+}
+
+bool sandbox_position_is_valid(const char *position)
+{
+    return strspn(position, TEXT_DIGITS) >= POSITION_DIGITS &&
+           uuid_is_valid(position + POSITION_DIGITS);
+}
+
+int sandbox_get_policy(const char *org_id, const char *id, json_t **ret, struct error *err)
+{
+    return core_query_json(
+        "SELECT network_of(s)->'policy' FROM sandboxes s WHERE org_id = $1 AND id = $2",
+        DB_ARGS(org_id, id), "sandbox", ret, err);
 }
 
 struct capture_info capture_at(const PGresult *rows, int row)
@@ -144,6 +197,14 @@ struct sandbox sandbox_at(const PGresult *rows, int row)
         .egress_profiles = db_text(rows, row, "egress_profiles"),
         .snapshot_schedule = db_text(rows, row, "snapshot_schedule"),
         .mounts = db_text(rows, row, "mounts"),
+        .started_at = db_text(rows, row, "started_at"),
+        .ended_at = db_text(rows, row, "ended_at"),
+        .rest_ends_at = db_text(rows, row, "rest_ends_at"),
+        .deadline_action = db_text(rows, row, "deadline_action"),
+        .ingress = db_text(rows, row, "ingress"),
+        .position = db_text(rows, row, "position"),
+        .rest_limit_s = db_int(rows, row, "rest_limit_s"),
+        .guest_was_silent = db_bool(rows, row, "guest_was_silent"),
         .saved = capture_at(rows, row),
         .metadata = db_text(rows, row, "metadata"),
         .size = {db_int(rows, row, "vcpus"), db_int(rows, row, "memory_mib"),

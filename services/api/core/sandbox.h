@@ -8,11 +8,23 @@ struct sandbox_size {
     int64_t vcpus, memory_mib, disk_mib;
 };
 
+/* What ends each of its runs, whatever it is doing. See core/run.h. */
+struct sandbox_term {
+    const char *action; /* "suspend", "stop" or "delete"; NULL for no deadline */
+    int64_t timeout_s;
+    int64_t rest_limit_s; /* 0 for none */
+};
+
 struct sandbox_spec {
     const char *template, *snapshot_id; /* exactly one */
     const char *name;                   /* or NULL */
     struct sandbox_size size;           /* 0 for a default */
     json_t *env, *metadata;             /* objects, or NULL */
+
+    struct sandbox_term term;
+    /* Only with a deadline, when `env` also adds to a snapshot's. Either may be NULL. */
+    const char *snapshot_alias; /* tried if there is no such template */
+    json_t *ingress;
 
     /* These the spec owns. Each is in its stored form, or NULL for the default. */
     json_t *lifecycle, *network_policy, *egress_profiles;
@@ -56,6 +68,14 @@ struct sandbox {
     const char *mounts;                                 /* JSON, as in a spec, or NULL */
     struct sandbox_size size, requested_size;
     struct capture_info saved; /* while it is suspended or stopped */
+
+    const char *started_at;              /* its last run, or else when it was created */
+    const char *ended_at, *rest_ends_at; /* NULL within a run; the second also with no limit */
+    const char *deadline_action;         /* NULL if it has no deadline */
+    const char *ingress;                 /* JSON, or NULL */
+    const char *position;                /* for sandbox_list_by_start() */
+    int64_t rest_limit_s;
+    bool guest_was_silent;
 };
 
 /* Any may be NULL. */
@@ -72,4 +92,12 @@ int sandbox_get(const char *org_id, const char *id, PGresult **ret, struct error
 /* Newest first. Of every organization if `org_id` is NULL. */
 int sandbox_list(const char *org_id, const struct sandbox_filter *filter, struct range range,
                  PGresult **ret, struct error *err);
+/* By the start of their last runs, from `since` on: RFC 3339, or NULL. The keys are positions. */
+int sandbox_list_by_start(const char *org_id, const struct sandbox_filter *filter,
+                          const char *since, bool oldest_first, struct range range, PGresult **ret,
+                          struct error *err);
+/* Does not yield. */
+bool sandbox_position_is_valid(const char *position);
+/* The egress policy in force, or JSON's null. */
+int sandbox_get_policy(const char *org_id, const char *id, json_t **ret, struct error *err);
 struct sandbox sandbox_at(const PGresult *rows, int row);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "core/rate.h"
+#include "crypto/sha256.h"
 #include "dialect/cursor.h"
 
 #include <inttypes.h>
@@ -22,6 +23,26 @@ struct idempotency e2b_idempotency(void)
     struct idempotency idempotency;
     secret_generate(idempotency.key);
     text_copy(idempotency.request, sizeof(idempotency.request), idempotency.key);
+    return idempotency;
+}
+
+struct idempotency e2b_given_idempotency(const struct e2b_call *call)
+{
+    const char *key = id_or_null(http_header(call->exchange, "idempotency-key"));
+    if (!key)
+        return e2b_idempotency();
+    struct idempotency idempotency;
+    AUTO_BUF struct buf text = {0};
+    /* A replay hands out tokens, so it must come from one who sees what the first caller saw. */
+    buf_printf(&text, "e2b %s %s %s", call->route->path, call->principal.viewer, key);
+    sha256_hex(text.data, text.length, idempotency.key);
+
+    buf_clear(&text);
+    /* The body may hold secrets. The key is not stored, so it keeps them from being guessed. */
+    buf_printf(&text, "v1 %s %s %s ", key, call->principal.project_id, call->sandbox_id);
+    json_append(&text, call->body, JSON_SORT_KEYS);
+    sha256_hex(text.data, text.length, idempotency.request);
+    explicit_bzero(text.data, text.length);
     return idempotency;
 }
 
@@ -96,6 +117,10 @@ void e2b_fail(struct e2b_call *call, const struct error *err)
         http_add_header(call->exchange, "Retry-After", DB_INT(fault.retry_after_s));
     json_t *body =
         json_pack("{s:i, s:o}", "code", fault.status, "message", json_text(fault.message));
+    if (text_equal(err->reason, REASON_KEY_CONFLICT))
+        json_object_set_new(body, "error_code", json_string("idempotency_request_mismatch"));
+    if (text_equal(err->reason, E2B_REASON_SILENT))
+        json_object_set_new(body, "error_code", json_string(E2B_REASON_SILENT));
     if (fault.status == 502 && *call->sandbox_id)
         json_object_set_new(body, "sandboxId", e2b_id_json(call->sandbox_id));
     e2b_reply_with(call, fault.status, body);

@@ -11,6 +11,9 @@
 /* Clients turn features on by it. */
 #define E2B_ENVD_VERSION "0.6.4"
 
+/* A sandbox cannot be resumed with its memory, since its agent did not answer at the pause. */
+#define E2B_REASON_SILENT "sandbox_snapshot_guest_agent_unresponsive"
+
 struct e2b_call {
     struct http_exchange *exchange;
     const struct listener *listener;
@@ -30,8 +33,11 @@ struct e2b_call {
 
 /* For core/audit.h. It points into the call. */
 struct actor e2b_actor(const struct e2b_call *call);
-/* E2B's requests carry no key, so each gets one that no other has. */
+/* For a request that carries no key: one that no other has. */
 struct idempotency e2b_idempotency(void);
+/* From the Idempotency-Key, the route, the path's sandbox and the body; as above if it has no key.
+ */
+struct idempotency e2b_given_idempotency(const struct e2b_call *call);
 /* Checks the API key, for an E2B_SELF route that may be given one. */
 int e2b_authenticate(struct e2b_call *call, struct error *err);
 /* The same for a token that acts for the API key with this id. */

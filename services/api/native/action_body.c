@@ -1,23 +1,16 @@
 /* The bodies of actions (native/body.h). */
+#include "core/snapshot.h"
 #include "dialect/shape.h"
 #include "native/body.h"
 #include "native/ids.h"
 
-#define LABEL_MAX 128
 #define LABEL_RULE                                                              \
     "1 to 128 of A-Z a-z 0-9 . _ - that are no UUID, and start with neither - " \
     "nor " SNAPSHOT_PREFIX
 
-/* A rollback must be able to tell a label from an id. */
-static bool label_is_valid(const char *label)
-{
-    return text_is_made_of(label, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-", LABEL_MAX) &&
-           *label != '-' && !text_after(label, SNAPSHOT_PREFIX) && !uuid_is_valid(label);
-}
-
 static int check_label(const json_t *label, const char *reason, struct error *err)
 {
-    if (label && !label_is_valid(json_string_value(label)))
+    if (label && !snapshot_label_is_valid(json_string_value(label)))
         return error_reason(err, ERR_INVALID, reason, "`%s` must be " LABEL_RULE,
                             text_after(reason, REASON_FIELD("")));
     return 0;
@@ -69,7 +62,7 @@ int body_rollback(json_t *body, json_t **ret, struct error *err)
                      err) < 0)
         return ERR_INVALID;
     const char *name = json_string_value(name_value), *id = id_bare(SNAPSHOT_PREFIX, name);
-    if (!id && !label_is_valid(name) && !text_equal(name, "@last") &&
+    if (!id && !snapshot_label_is_valid(name) && !text_equal(name, "@last") &&
         !text_equal(name, "@last-durable"))
         return error_reason(err, ERR_INVALID, REASON_FIELD("snapshot_name"),
                             "`snapshot_name` must be a label, a snapshot's id, @last or "

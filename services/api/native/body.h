@@ -9,6 +9,7 @@
 #include "core/sandbox.h"
 #include "core/session.h"
 #include "core/template_name.h"
+#include "dialect/maps.h"
 
 /* Free *ret with sandbox_spec_free(). */
 int body_sandbox(json_t *body, struct sandbox_spec *ret, struct error *err);
@@ -30,6 +31,5 @@ action_parser body_update, body_suspend, body_checkpoint, body_snapshot, body_ro
     body_schedule;
 int body_timeout(json_t *body, int64_t *ret_s, struct error *err);
 
-int check_env(json_t *env, bool is_for_command, struct error *err);
 /* Whether it has 1 to max_bytes bytes, and no control character. */
 bool is_printable(const char *text, size_t max_bytes);

@@ -36,10 +36,11 @@ static int capture_all(struct operation *operation, const char *method, struct e
     request.sandbox_id = (char *)operation->sandbox_id;
     request.generation = operation->generation;
     request.snapshot_id = (char *)operation->id;
+    request.disk_only = operation_has_flag(operation, "disk_only");
     struct mounts mounts;
     mounts_to_save(operation, &mounts);
     mounts_put_in(&request, &mounts);
-    return call_capturing(operation, method, &request, &mounts, true, err);
+    return call_capturing(operation, method, &request, &mounts, !request.disk_only, err);
 }
 
 static int capture_disk(struct operation *operation, bool flush, struct error *err)

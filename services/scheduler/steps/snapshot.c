@@ -54,12 +54,13 @@ static int record_snapshot(struct db *transaction, const struct operation *opera
 {
     static const char sql[] =
         "UPDATE snapshots n SET state = 'ready', capture_id = $3, template = s.template,"
-        "  template_digest = s.template_digest, disk_mib = s.disk_mib, env = s.env "
+        "  template_digest = s.template_digest, disk_mib = s.disk_mib, env = s.env,"
+        "  alias = $4 "
         "FROM sandboxes s WHERE n.id = $1 AND s.id = $2";
     return saved_record(transaction, operation, err)
                ?: execute(transaction, sql,
                           DB_ARGS(text_argument(operation, "snapshot_id"), operation->sandbox_id,
-                                  operation->capture_id),
+                                  operation->capture_id, text_argument(operation, "alias")),
                           err)
                ?: drop_failed_periodic(transaction, operation->sandbox_id, err)
                ?: thin_out(transaction, operation->sandbox_id, err);
