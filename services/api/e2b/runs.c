@@ -9,6 +9,7 @@
 #include "e2b/operation.h"
 #include "e2b/sandbox_body.h"
 #include "e2b/sandbox_view.h"
+#include "e2b/template_ref.h"
 
 #include <inttypes.h>
 
@@ -103,8 +104,11 @@ static int resume(const struct e2b_call *call, const struct sandbox *sandbox, bo
     AUTO_JSON json_t *update =
         json_pack("{s:{s:I, s:I}}", "resources", "vcpus", (json_int_t)size.vcpus, "memory_mib",
                   (json_int_t)size.memory_mib);
-    if ((resizes && e2b_act(call, "update", update, NULL, err) < 0) ||
-        (has_memory && e2b_act(call, "kill", NULL, NULL, err) < 0))
+    if (resizes && (e2b_template_check_size(call->org_id, sandbox->template, size.vcpus,
+                                            size.memory_mib, err) < 0 ||
+                    e2b_act(call, "update", update, NULL, err) < 0))
+        return error_failure(err->code);
+    if (has_memory && e2b_act(call, "kill", NULL, NULL, err) < 0)
         return error_failure(err->code);
     return e2b_act(call, "start", NULL, NULL, err);
 }

@@ -57,7 +57,7 @@ static int look(struct e2b_call *call, const char *sql, bool is_access, enum rea
     if ((*ret == READINESS_RUNNING) != text_equal(db_text(target->row, 0, "state"), "running"))
         *ret = READINESS_COMING;
     target->is_running = *ret == READINESS_RUNNING;
-    if (!is_first || call->route == &e2b_port_route)
+    if (!is_first || call->route->access == E2B_SELF)
         return 0;
     return rate_admit(call->org_id,
                       db_int(target->row, 0, "rate") ?: settings.api_requests_per_second, false,

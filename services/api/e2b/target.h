@@ -11,10 +11,14 @@
 struct e2b_call;
 
 /* The one query that a request costs. `columns` is "" or ", more", of `sandboxes s`. */
-#define E2B_TARGET_SQL(columns)                                                               \
+#define E2B_TARGET_SQL(columns) E2B_ACCESS_SQL("false", columns)
+/* The same for a request that starts a command, which some idle rules ask about. */
+#define E2B_COMMAND_SQL(columns) E2B_ACCESS_SQL("true", columns)
+#define E2B_ACCESS_SQL(is_command, columns)                                                   \
     "SELECT s.org_id, s.project_id, s.user_id, s.state, n.address, "                          \
     "  o.quota->>'requests_per_second' AS rate, "                                             \
-    "  CASE WHEN $2 THEN access_sandbox(s, false) ELSE readiness(s) END AS readiness" columns \
+    "  CASE WHEN $2 THEN access_sandbox(s, " is_command                                       \
+    ") ELSE readiness(s) END AS readiness" columns                                            \
     " FROM sandboxes s JOIN orgs o ON o.id = s.org_id LEFT JOIN nodes n ON n.id = s.node_id " \
     "WHERE s.id = $1 AND s.state <> 'deleted' AND s.helper_of IS NULL"
 
@@ -35,8 +39,8 @@ struct e2b_target {
 int e2b_target_authenticate(struct e2b_call *call, struct error *err);
 
 /* Looks up call->sandbox_id, in whatever state; sets call->org_id, and counts the request against
- * that organization's rate unless it is for a port, which anyone may ask for. `sql` may be NULL.
- * Wakes nothing and checks no credential. */
+ * that organization's rate unless the route is E2B_SELF, which anyone may ask for. `sql` may be
+ * NULL. Wakes nothing and checks no credential. */
 int e2b_target_find(struct e2b_call *call, const char *sql, struct error *err);
 /* The same, as an access: it wakes a sandbox that resumes by itself, waits for one that is on its
  * way, and succeeds only if it runs. May follow e2b_target_find(). */
