@@ -338,8 +338,10 @@ def test_the_npm_package(js, control):
 
         await box.files.write('note', 'kept')
         const timeoutMs = 300_000
-        for (const child of [...await box.fork({ timeoutMs }), ...await Sandbox.fork(id, { timeoutMs })]) {
-            assert.equal(await output(child, 'echo $(cat note) $E2B_SANDBOX_ID'), `kept ${child.sandboxId}`)
+        const children = [await box.fork({ timeoutMs }), await Sandbox.fork(id, { timeoutMs })]
+        for (const [child] of children) {
+            const said = await output(child, 'echo $(cat note) $E2B_SANDBOX_ID')
+            assert.equal(said, `kept ${child.sandboxId}`)
             await child.kill()
         }
         const plain = await box.createSnapshot()
@@ -352,8 +354,9 @@ def test_the_npm_package(js, control):
 
         assert.ok(await box.pause())
         assert.equal(await box.isRunning(), false)
-        for (const pause of [() => Sandbox.pause(id), () => box.betaPause(), () => Sandbox.betaPause(id)])
-            assert.equal(await pause(), false)
+        assert.equal(await Sandbox.pause(id), false)
+        assert.equal(await box.betaPause(), false)
+        assert.equal(await Sandbox.betaPause(id), false)
         await Sandbox.connect(id)
         await box.connect()
         assert.equal(await output(box, 'echo $WHO'), 'me')
