@@ -272,6 +272,12 @@ def test_a_sandbox_of_either_dialect_works_through_the_other(control):
     control.request("POST", "/filesystem.Filesystem/Stat", {"path": "/"}, **token).expect(200)
 
 
+def test_a_template_s_name_may_look_like_a_snapshot_s_id(tenant, control):
+    name = uuid.uuid4().hex
+    tenant.api.request("PUT", f"/v1/templates/{name}/tags/latest", {"source": "seed"}).expect(200)
+    assert control.create(templateID=name)["templateID"] == name
+
+
 def test_a_create_with_a_key_is_made_once(control):
     key = {"idempotency-key": str(uuid.uuid4())}
     made = [control.request("POST", "/v2/sandboxes", {"templateID": "base"}, **key) for _ in "ab"]

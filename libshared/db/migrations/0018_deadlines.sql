@@ -10,8 +10,8 @@ CREATE INDEX sandboxes_running_first ON sandboxes ((state <> 'running'), id DESC
 -- Who may reach its ports by host name (services/api/e2b/network.h). NULL is private.
 ALTER TABLE sandboxes ADD ingress jsonb;
 
--- A run lasts from when a sandbox starts or wakes until it is paused, suspended or stopped. Unlike
--- an idle rule, a deadline ends a run whatever the sandbox is doing. The api writes these too.
+-- A run lasts from when a sandbox starts or wakes until it is paused, suspended, stopped or failed.
+-- Unlike an idle rule, a deadline ends a run whatever the sandbox is doing. The api writes these too.
 ALTER TABLE sandboxes
     -- NULL if its runs have no deadline.
     ADD deadline_action text CHECK (deadline_action IN ('suspend', 'stop', 'delete')),
@@ -47,6 +47,8 @@ BEGIN
         -- It holds nothing, and its creator may never have learnt its id.
         NEW.deadline_action := 'delete';
         NEW.deadline_at := now();
+    ELSIF NEW.state = 'failed' THEN
+        NEW.run_ended_at := coalesce(NEW.run_ended_at, now());
     ELSIF NEW.state = 'deleted' THEN
         DELETE FROM usage_samples WHERE sandbox_id = NEW.id;
     END IF;
@@ -144,15 +146,19 @@ END $$;
 
 -- accept_create() for a sandbox with a deadline. `wanted` may also have that deadline's columns,
 -- `ingress`, and "snapshot_alias", which is tried if there is no such template. Its `env` adds to a
--- snapshot's.
+-- snapshot's. If there is no such `snapshot`, its template is used.
 CREATE FUNCTION accept_timed_create(org uuid, key text, request text, sandbox uuid, operation uuid,
                                     default_quota jsonb, wanted jsonb, snapshot uuid, viewer uuid)
 RETURNS acceptance LANGUAGE plpgsql AS $$
 DECLARE
     answer acceptance;
 BEGIN
-    snapshot := coalesce(snapshot, find_snapshot(org, viewer, (wanted->>'project_id')::uuid,
-                                                 wanted->>'snapshot_alias'));
+    IF snapshot IS NULL THEN
+        snapshot := find_snapshot(org, viewer, (wanted->>'project_id')::uuid, wanted->>'snapshot_alias');
+    ELSIF NOT EXISTS (SELECT FROM snapshots WHERE id = snapshot AND org_id = org
+                      AND sees_project(viewer, project_id)) THEN
+        snapshot := NULL;
+    END IF;
     answer := accept_create(org, key, request, sandbox, operation, default_quota, wanted, snapshot, viewer);
     IF answer.outcome = 'accepted' THEN
         UPDATE sandboxes s SET deadline_action = wanted->>'deadline_action',

@@ -16,10 +16,11 @@ struct sandbox_term {
 };
 
 struct sandbox_spec {
-    const char *template, *snapshot_id; /* exactly one */
-    const char *name;                   /* or NULL */
-    struct sandbox_size size;           /* 0 for a default */
-    json_t *env, *metadata;             /* objects, or NULL */
+    const char *template,
+        *snapshot_id;         /* exactly one; with a deadline, a template and maybe a snapshot */
+    const char *name;         /* or NULL */
+    struct sandbox_size size; /* 0 for a default */
+    json_t *env, *metadata;   /* objects, or NULL */
 
     struct sandbox_term term;
     /* Only with a deadline, when `env` also adds to a snapshot's. Either may be NULL. */

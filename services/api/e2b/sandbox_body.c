@@ -136,7 +136,8 @@ bool e2b_snapshot_name_parse(const char *text, struct e2b_snapshot_name *ret)
     if (tag)
         *tag++ = '\0';
     *ret = (struct e2b_snapshot_name){.has_tag = tag != NULL};
-    if (e2b_id_parse(name, ret->id))
+    const char *id = text_after(name, "snap_") ?: name;
+    if (!strchr(id, '_') && e2b_id_parse(id, ret->id))
         return !tag || text_equal(tag, "default");
     return snapshot_label_is_valid(name) && template_name_is_valid(name) &&
            (!tag || template_tag_is_valid(tag)) &&

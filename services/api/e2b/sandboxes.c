@@ -40,15 +40,16 @@ static int create(struct e2b_call *call, int64_t default_timeout_s, struct error
         return r;
     struct e2b_snapshot_name name;
     AUTO_FREE char *reference = NULL;
-    bool may_be_snapshot = e2b_snapshot_name_parse(source, &name);
-    if (may_be_snapshot && *name.id)
-        spec.snapshot_id = name.id;
-    else if (e2b_template_reference(source, &reference, err) < 0 ||
-             e2b_template_check_size(call->org_id, reference, spec.size.vcpus, spec.size.memory_mib,
-                                     err) < 0)
+    /* A template's name may look like a snapshot's id. */
+    if (e2b_snapshot_name_parse(source, &name)) {
+        spec.snapshot_id = id_or_null(name.id);
+        spec.snapshot_alias = id_or_null(name.alias);
+    }
+    if (e2b_template_reference(source, &reference, err) < 0 ||
+        e2b_template_check_size(call->org_id, reference, spec.size.vcpus, spec.size.memory_mib,
+                                err) < 0)
         return error_failure(err->code);
     spec.template = reference;
-    spec.snapshot_alias = may_be_snapshot ? id_or_null(name.alias) : NULL;
 
     struct idempotency idempotency = e2b_given_idempotency(call);
     struct actor actor = e2b_actor(call);
