@@ -142,7 +142,7 @@ def replica(stack, log_dir, ready=True, **settings):
     env = api_environment(stack)
     addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
     env["SPACE_API_ADDRESS"], env["SPACE_DATA_PLANE_ADDRESS"] = addresses
-    env["SPACE_METRICS_ADDRESS"] = ""
+    env["SPACE_METRICS_ADDRESS"] = env["SPACE_API_TLS_ADDRESS"] = ""
     env.update({f"SPACE_{name.upper()}": str(value) for name, value in settings.items()})
 
     log_path = log_dir / f"replica-{addresses[0]}.log"
