@@ -11,7 +11,7 @@ import types
 
 import pytest
 
-from harness import REPO_DIR, eventually, free_port
+from harness import REPO_DIR, eventually, free_port, host
 from harness.sdk_coverage import NODE, NODE_MODULES
 from harness.waiting import SLOWNESS
 
@@ -331,6 +331,14 @@ def test_contexts_are_apart_and_can_be_restarted_and_removed(server, new_context
         if path:
             assert server.run("os", context_id=context).error["name"] == "NameError"
     assert server.request("POST", "/execute", {"code": "", "context_id": context})[0] == 404
+
+
+def test_a_context_takes_its_processes_with_it(server, new_context):
+    context = new_context(language="bash")
+    pid = int(server.run("sleep 999 & echo $!", context_id=context).stdout)
+    assert host.process_status(pid)["State"][0] in "RSD"
+    server.request("DELETE", f"/contexts/{context}")
+    eventually(lambda: host.process_status(pid).get("State", "Z").startswith("Z"))
 
 
 def test_a_client_that_does_not_read_cannot_fill_the_server(server):

@@ -34,9 +34,7 @@ ADDRESSES = ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL", "E2B_DOMAIN
 @functools.cache
 def _printed_environment(stack, token):
     words = shlex.split(stack.cli("env").stdout.decode(), comments=True)
-    printed = dict(word.split("=", 1) for word in words if "=" in word)
-    interim = dict.fromkeys(ADDRESSES, stack.api_url)
-    return {**interim, "E2B_DOMAIN": "localhost", "E2B_API_KEY": stack.token, **printed}
+    return dict(word.split("=", 1) for word in words if "=" in word)
 
 
 class Driver:

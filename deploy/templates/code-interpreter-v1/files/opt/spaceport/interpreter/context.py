@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from . import events
+from .events import STATE_LOST
 from .kernel import Kernel, KernelDied
 from .setting import Setting
 
 MAX_BACKLOG_BYTES = 128 << 20
 INTERRUPT_EVERY_S = 10
-STATE_LOST = "The context has a new one, and has lost its state."
 
 
 class Execution:

@@ -23,6 +23,7 @@ FIELDS = {
     DATA_TYPE: "data",
     CHART_TYPE: "chart",
 }
+STATE_LOST = "The context has a new one, and has lost its state."
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 

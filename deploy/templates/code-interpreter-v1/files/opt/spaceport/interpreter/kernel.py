@@ -36,6 +36,14 @@ class KernelDied(Exception):
     pass
 
 
+def _kill_session(leader: int) -> None:
+    """A kernel, and what its cells have left running."""
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) == leader:
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
+
+
 class Kernel:
     """It starts in the background, and runs until `life` is done. close() must be awaited."""
 
@@ -64,7 +72,7 @@ class Kernel:
             for task in tasks:
                 task.cancel()
             if self._process:
-                self._signal(signal.SIGKILL)
+                _kill_session(self._process.pid)
                 self._client.shell_channel.stop()
                 self._client.iopub_channel.stop()
             shutil.rmtree(directory, ignore_errors=True)
@@ -146,14 +154,10 @@ class Kernel:
         finally:
             del self._listeners[request["msg_id"]]
 
-    def _signal(self, number: int) -> None:
-        if self._process:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, number)
-
     def interrupt(self) -> None:
-        if not self.life.done():
-            self._signal(signal.SIGINT)
+        if self._process and not self.life.done():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGINT)
 
     async def close(self) -> None:
         self.life.cancel()

@@ -11,12 +11,13 @@ import contextlib
 import json
 import os
 import signal
+import sys
 from typing import Any
 
 from aiohttp import web
 
 from .context import Context
-from .kernel import MODULES
+from .kernel import MODULES, KernelDied
 
 ENVIRONMENT_HEADER = "Spaceport-Environment"
 MAX_CONTEXTS = 32
@@ -117,9 +118,13 @@ class Server:
             raise web.HTTPNotFound(text=f"context {context_id[:64]!r} not found")
         return self._contexts[context_id]
 
-    async def warm(self, languages: list[str]) -> None:
-        await asyncio.gather(*(self._default(name).warm(WARM_UP[name]) for name in languages))
-        self._is_warm = True
+    async def warm(self) -> None:
+        """A failure leaves it serving: after a cold start, the cause may be a user's package."""
+        try:
+            await asyncio.gather(*(self._default(name).warm(WARM_UP[name]) for name in MODULES))
+            self._is_warm = True
+        except (RuntimeError, KernelDied) as error:
+            print(f"the kernels could not be warmed: {error!r}", file=sys.stderr)
 
     async def close(self) -> None:
         await asyncio.gather(*(context.close() for context in self._contexts.values()))
@@ -173,7 +178,7 @@ class Server:
         return web.json_response(None)
 
 
-async def serve(port: int, cwd: str, languages: list[str]) -> None:
+async def serve(port: int, cwd: str) -> None:
     server = Server(cwd)
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.router.add_get("/health", server.health)
@@ -191,7 +196,7 @@ async def serve(port: int, cwd: str, languages: list[str]) -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     try:
         await web.TCPSite(runner, "127.0.0.1", port).start()
-        await server.warm(languages)
+        await server.warm()
         await stop.wait()
     finally:
         await server.close()
@@ -202,9 +207,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=49999)
     parser.add_argument("--cwd", required=True, help="of the default contexts")
-    parser.add_argument("--warm", nargs="*", choices=MODULES, default=list(MODULES))
     options = parser.parse_args()
-    asyncio.run(serve(options.port, options.cwd, options.warm))
+    asyncio.run(serve(options.port, options.cwd))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ class Follower:
     """A kernel's side. It applies only what has changed, so what cells have changed stays."""
 
     def __init__(self) -> None:
+        # It was meant for this kernel, and not for one that a cell starts.
+        os.environ.pop("JPY_PARENT_PID", None)
         self._cwd = ""
         self._env: dict[str, str] = {}
 

@@ -27,6 +27,12 @@ SHELL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _prctl = ctypes.CDLL(None).prctl
 
 
+def stand_apart() -> None:
+    """In a kernel's child: it is spared the kernel's interrupts, and does not outlive it."""
+    os.setpgid(0, 0)
+    _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 class Shell:
     name: str
 
@@ -41,8 +47,7 @@ class Shell:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 pass_fds=[self._reply_fd],
-                start_new_session=True,
-                preexec_fn=lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=stand_apart,
             )
         except OSError:
             os.close(replies)

@@ -16,11 +16,11 @@ from typing import Any
 from ipykernel.kernelapp import IPKernelApp
 from ipykernel.kernelbase import Kernel
 
+from .events import STATE_LOST
 from .setting import Follower
-from .shell import Bash, Node, Shell
+from .shell import Bash, Node, Shell, stand_apart
 
 MODULE_SYNTAX = re.compile(r"\b(import|export)\b")
-STATE_LOST = "The context has a new one, and has lost its state."
 
 
 class CellError(Exception):
@@ -42,7 +42,7 @@ class Compiler:
                 stdout=subprocess.PIPE,
                 encoding="utf-8",
                 env=self._env,
-                start_new_session=True,
+                preexec_fn=stand_apart,
             )
         assert self._process.stdin and self._process.stdout
         print(
