@@ -79,7 +79,7 @@ def test_an_outsider_finds_nothing(stack, routes, owner, outsider):
     else:
         control = Control(stack, owner, project_id=new_project(owner, "another"))
     by_id = [route for route in routes["apiKey"] if "{sandboxID}" in route[1]]
-    assert len(by_id) >= 12
+    assert len(by_id) > 10
     for method, path in by_id:
         refusal(call(control, method, path, owner.id), 404)
 

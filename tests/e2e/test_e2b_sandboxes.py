@@ -292,7 +292,7 @@ def test_metrics_are_sampled_while_nobody_asks(stack, control):
     sandbox = control.create()["sandboxID"]
     query = f"SELECT 1 FROM usage_samples WHERE sandbox_id = '{sandbox}' AND cpu_percent >= 0"
     eventually(lambda: stack.sql(query), timeout=60)
-    control.post(sandbox, "pause").expect(204)
+    assert control.post(sandbox, "pause").status == 204
     assert control.request("GET", f"/sandboxes/{sandbox}/metrics").expect(200)
 
 

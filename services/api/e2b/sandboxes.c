@@ -69,6 +69,9 @@ static int create(struct e2b_call *call, int64_t default_timeout_s, struct error
     r = sandbox_create(&call->principal, &spec, &idempotency, &accepted, err);
     text_copy(call->sandbox_id, UUID_SIZE, accepted.sandbox_id);
     r = e2b_finish(call, r, &accepted, err) ?: render_made(call, accepted.sandbox_id, &handle, err);
+    if (r == ERR_PRECONDITION && (text_equal(err->reason, "template_has_no_release") ||
+                                  text_equal(err->reason, "template_release_not_found")))
+        return err->code = ERR_NOT_FOUND;
     return r < 0 ? r : e2b_reply(call, handle);
 }
 
