@@ -7,6 +7,7 @@
 #include "dialect/shape.h"
 #include "e2b/header_rules.h"
 #include "e2b/network_options.h"
+#include "e2b/operation.h"
 #include "e2b/routes/network.h"
 
 #include <string.h>
@@ -96,3 +97,37 @@ void e2b_network_free(struct e2b_network *network)
     json_decref(take(&network->ingress));
 }
 
+static int check_updatable(const struct e2b_call *call, struct error *err)
+{
+    static const char *const fixed[] = {"allowPublicTraffic", "exposeLocalhostPorts",
+                                        "maskRequestHost", "httpsPorts"};
+    for (size_t i = 0; i < ARRAY_LEN(fixed); i++)
+        if (json_object_get(call->body, fixed[i]))
+            return error_set(err, ERR_INVALID, "`%s` can only be set when a sandbox is created",
+                             fixed[i]);
+    AUTO_ROWS PGresult *rows = NULL;
+    if (sandbox_get(call->org_id, call->sandbox_id, &rows, err) < 0)
+        return error_failure(err->code);
+    const char *state = sandbox_at(rows, 0).state;
+    if (!text_equal(state, "running"))
+        return error_failure(core_not_running(err, state));
+    return network_check_profiles(call->org_id, call->sandbox_id, err);
+}
+
+int e2b_update_network(struct e2b_call *call, struct error *err)
+{
+    struct actor actor = e2b_actor(call);
+    struct secret_holder holder = {.org_id = call->org_id, .sandbox_id = call->sandbox_id};
+    AUTO(e2b_network_free) struct e2b_network network = {0};
+    if (check_updatable(call, err) < 0 ||
+        prepare_policy(&actor, holder, call->body, call->body, &network, err) < 0)
+        return error_failure(err->code);
+
+    AUTO_JSON json_t *args = json_pack("{s:O}", "network_policy", network.policy);
+    AUTO_ACCEPTED struct accepted accepted = {0};
+    int r = e2b_act(call, "update", args, &accepted, err);
+    /* The sandbox takes them only when the update runs, which may be after this request. */
+    if (*accepted.operation_id && !accepted.finished)
+        json_decref(take(&network.secrets));
+    return r < 0 ? r : e2b_reply(call, NULL);
+}

@@ -22,8 +22,6 @@ void e2b_network_free(struct e2b_network *network);
  * network_of(s)->'policy' in SQL. It and `ingress` may be NULL. Does not yield. */
 void e2b_network_render(const json_t *policy, const json_t *ingress, json_t *details);
 
-/* Whether its ports need no traffic token. A sandbox that has no ingress is not public. */
-static inline bool e2b_ingress_is_public(const json_t *ingress)
-{
-    return json_is_true(json_object_get(ingress, "public"));
-}
+/* Whether its ports need no traffic token. A sandbox that has no ingress is not public, and none is
+ * under SPACE_PREVIEW_PUBLIC=0. */
+bool e2b_ingress_is_public(const json_t *ingress);

@@ -13,6 +13,7 @@
 #include "e2b/network.h"
 #include "e2b/target.h"
 #include "policy/policy.h"
+#include "settings/settings.h"
 
 #include <string.h>
 
@@ -188,6 +189,9 @@ int network_options_ingress(const json_t *network, json_t **ret, struct error *e
                                  err) < 0) ||
         check_tls_ports(ports, err) < 0)
         return ERR_INVALID;
+    if (json_is_true(is_public) && !settings.preview_public)
+        return error_set(err, ERR_INVALID,
+                         "allowPublicTraffic: the operator has turned public ports off");
     AUTO_FREE char *longest = expand_mask(json_string_value(mask) ?: "", UINT16_MAX);
     if (*longest && !proxy_host_is_valid(longest))
         return error_set(err, ERR_INVALID,
@@ -199,6 +203,11 @@ int network_options_ingress(const json_t *network, json_t **ret, struct error *e
                   "skips_loopback", json_is_false(loopback) ? json_true() : NULL, "host_mask",
                   *longest ? mask : NULL, "tls_ports", json_array_size(ports) > 0 ? ports : NULL);
     return 0;
+}
+
+bool e2b_ingress_is_public(const json_t *ingress)
+{
+    return settings.preview_public && json_is_true(json_object_get(ingress, "public"));
 }
 
 char *ingress_host(const json_t *ingress, int port)
