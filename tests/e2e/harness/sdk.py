@@ -33,7 +33,9 @@ ADDRESSES = ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL", "E2B_DOMAIN
 
 @functools.cache
 def _printed_environment(stack, token):
-    words = shlex.split(stack.cli("env").stdout.decode(), comments=True)
+    # Given roots of the caller's, it would leave a merged copy in their home.
+    printed = stack.cli("env", env={"SSL_CERT_FILE": "", "NODE_EXTRA_CA_CERTS": ""})
+    words = shlex.split(printed.stdout.decode(), comments=True)
     return dict(word.split("=", 1) for word in words if "=" in word)
 
 
