@@ -121,3 +121,10 @@ def test_a_large_template_is_compared_with_seed():
     figures = bench("templates", 1)["templates"]
     [large], [seed] = (figures["samples_ms"][name] for name in ("large", "seed"))
     assert figures["ratios"]["large"]["p50"] == pytest.approx(large / seed)
+
+
+def test_the_dialects_are_compared():
+    figures = bench("e2b", 1)["e2b"]
+    for kind in ("create", "command", "login"):
+        [ours], [native] = (figures["samples_ms"][f"{side}_{kind}"] for side in ("e2b", "native"))
+        assert figures["ratios"][f"e2b_{kind}"]["p50"] == pytest.approx(ours / native)

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from e2b_envd_support import Envd, shell
 from harness import BUILD_DIR, REPO_DIR, UNITS, eventually
 from survival_support import calls_by_channel
 from terminals_support import attached, open_socket, terminal
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.slow
 
 FIRST_RELEASE = "d8fe42f"
 FIRST_WITH_SNAPSHOTS = "d722565"
+LAST_BEFORE_E2B = "04c746c"
 SMALL = {"SPACE_WARM_POOL_SIZE": 0}
 
 
@@ -174,3 +176,41 @@ def test_saved_states_from_before_volumes_wake_and_fork(old_stack, released):
     api.act(child, "stop")
     api.act(child, "start")
     assert api.run(child, "cat file").stdout == b"disk\n"
+
+
+@pytest.mark.parametrize("released", [LAST_BEFORE_E2B], indirect=True)
+def test_an_agent_from_before_e2b_serves_its_clients_or_says_how_to(old_stack, released, py_one):
+    stack = py_one.stack = old_stack
+    sandbox = stack.api.create()
+    stack.api.act(sandbox, "suspend")
+    subprocess.run([released, "down"], env=stack.env, check=True)
+    stack.up()
+    envd = Envd(stack, sandbox)
+    sandbox_id = envd.id
+    [end] = envd.call("Start", shell("sleep 600", tag="lost"))
+    assert "start it again" in end["error"]["message"]
+
+    @py_one.run
+    async def _(sdk):
+        box = await sdk.Sandbox.connect(sandbox_id)
+        assert (await box.files.write("~/a/b", "text")).path == "/home/user/a/b"
+        assert await box.files.read("a/b") == "text"
+        assert [each.name for each in await box.files.list("a")] == ["b"]
+        first = await box.commands.run("cat a/b -", background=True, stdin=True)
+        second = await box.commands.connect(first.pid)
+        await box.commands.send_stdin(first.pid, " more")
+        await second.close_stdin()
+        assert (await first.wait()).stdout == "text more"
+        for refused in (
+            lambda: box.files.make_dir("c"),
+            lambda: box.files.rename("a", "c"),
+            lambda: box.files.watch_dir("a"),
+            lambda: box.files.write("c", "", metadata={"a": "b"}),
+        ):
+            with sdk.raises(sdk.SandboxException, "start it again"):
+                await refused()
+
+    assert_has_the_new_calls(stack.api, sandbox)
+    stack.api.act(sandbox, "stop")
+    stack.api.act(sandbox, "start")
+    envd.filesystem("MakeDir", {"path": "d"}).expect(200)

@@ -5,7 +5,7 @@ import http.client
 import json
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -70,6 +70,16 @@ class Client:
                 return output, exited
         raise BenchError("the stream ended before the command did")
 
+    def request(
+        self, method: str, path: str, payload: bytes | None, headers: Mapping[str, str]
+    ) -> http.client.HTTPResponse:
+        """With these headers alone. It must succeed."""
+        self._connection.request(method, path, payload, headers)
+        response = self._connection.getresponse()
+        if response.status >= 300:
+            raise BenchError(f"{method} {path}: {response.status} {response.read()[:500]!r}")
+        return response
+
     def _operate(self, method: str, path: str, body: object = None) -> Any:
         """The reply that accepted the operation, once that has succeeded."""
         accepted = json.load(self._send(method, path, body))
@@ -93,8 +103,4 @@ class Client:
         if body is not None:
             headers["Content-Type"] = "application/json"
         payload = None if body is None else json.dumps(body).encode()
-        self._connection.request(method, path, payload, headers)
-        response = self._connection.getresponse()
-        if response.status >= 300:
-            raise BenchError(f"{method} {path}: {response.status} {response.read()[:500]!r}")
-        return response
+        return self.request(method, path, payload, headers)

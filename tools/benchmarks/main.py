@@ -21,6 +21,7 @@ from benchmarks import (
     builds,
     capture,
     create,
+    e2b,
     gateway,
     host,
     injection,
@@ -59,6 +60,7 @@ SECTIONS: dict[str, Section] = {
     "transfer": transfer,
     "keystroke": keystroke,
     "streams": streams,
+    "e2b": e2b,
 }
 
 

@@ -1,14 +1,19 @@
-/* The input serves as both /etc/passwd and /etc/group. */
+/* The input serves as /etc/passwd, /etc/group and the table of mounts. */
 #include "account.h"
 
 #include "base/mem.h"
+#include "watches/directory.h"
 
 #include <assert.h>
+#include <string.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *passwd = xstrndup((const char *)data, size);
     AUTO_FREE char *group = xstrdup(passwd);
+    AUTO_FREE char *name = roster_name(passwd, 0);
+    assert(strlen(name) <= ROSTER_NAME_MAX_BYTES && !strpbrk(name, ":\n"));
+    directory_is_remote(passwd, 0, 1);
     struct account account;
     struct error err;
     if (account_parse(passwd, group, "user", &account, &err) < 0)

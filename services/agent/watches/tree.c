@@ -196,6 +196,15 @@ static bool is_upload(const char *name)
     return digits && text_is_made_of(digits, TEXT_HEX, 16);
 }
 
+/* The kernel tells of the attributes of a file that has no name yet, and calls it "#<inode>". */
+static bool is_nameless(const struct inotify_event *event, const char *path)
+{
+    struct statx status;
+    return (event->mask & IN_ATTRIB) && *event->name == '#' &&
+           text_is_made_of(event->name + 1, TEXT_DIGITS, NAME_MAX) &&
+           !look_at(path, AT_SYMLINK_NOFOLLOW, &status);
+}
+
 static bool is_excluded(const struct tree *tree, const char *path)
 {
     return is_upload(strrchr(path, '/') + 1) ||
@@ -300,7 +309,7 @@ static void take_event(struct tree *tree, const struct inotify_event *event)
     else if (directory && event->len > 0 &&
              (!tree->only_name || text_equal(event->name, tree->only_name))) {
         AUTO_FREE char *path = join(directory->path, event->name);
-        if (is_excluded(tree, path))
+        if (is_excluded(tree, path) || is_nameless(event, path))
             return;
         bool is_directory = event->mask & IN_ISDIR;
         bool is_replaced = event->cookie && event->cookie == tree->upload_cookie;

@@ -1,3 +1,4 @@
+#include "watches/directory.h"
 #include "watches/globs.h"
 #include "watches/journal.h"
 #include "watches/tree.h"
@@ -37,6 +38,17 @@ static void globs_choose_as_documented(UNUSED void **state)
         if (globs_match(&cases[i].pattern, 1, cases[i].path, cases[i].path + strlen("/root/")) !=
             cases[i].matches)
             fail_msg("%s against %s", cases[i].pattern, cases[i].path);
+}
+
+static void network_and_fuse_mounts_are_told_by_their_device(UNUSED void **state)
+{
+    static const char mounts[] = "21 1 0:2 / /fuse\\040-\\040nfs rw - tmpfs nfs rw\n"
+                                 "22 1 0:21 / /a rw shared:1 - fuse.sshfs host: rw\n"
+                                 "23 1 0:22 / /b rw - nfs4 host:/ rw\n";
+    assert_false(directory_is_remote(mounts, 0, 2));
+    assert_true(directory_is_remote(mounts, 0, 21));
+    assert_true(directory_is_remote(mounts, 0, 22));
+    assert_false(directory_is_remote(mounts, 0, 23));
 }
 
 static void the_journal_agrees_with_a_model(UNUSED void **state)
@@ -193,6 +205,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(globs_choose_as_documented),
+        cmocka_unit_test(network_and_fuse_mounts_are_told_by_their_device),
         cmocka_unit_test(the_journal_agrees_with_a_model),
         cmocka_unit_test(a_full_journal_forgets_the_oldest_and_fits_a_frame),
         cmocka_unit_test(directories_are_watched_under_their_names_however_they_move),

@@ -15,7 +15,7 @@ struct feed {
     struct tail *tail;
     int64_t deadline;
     bool has_terminal;
-    uint64_t end_position;
+    uint64_t added_bytes;
 };
 
 #define AUTO_FEED AUTO(feed_close)
@@ -68,7 +68,8 @@ static int feed_add(struct feed *feed, const json_t *message, struct error *err)
     if (process_parse_input(message, &data, &is_pty, err) < 0 ||
         (is_pty && need_terminal(feed, err) < 0))
         return ERR_INVALID;
-    feed->end_position = MAX(feed->end_position, input_add(&feed->input, data.data, data.length));
+    input_add(&feed->input, data.data, data.length);
+    feed->added_bytes += data.length;
     return 0;
 }
 
@@ -77,7 +78,7 @@ static int feed_settle(struct feed *feed, struct error *err)
     for (const Guest__ProcessEvent *event; !input_is_settled(&feed->input);)
         if (feed_wait(feed, &event, err) < 0)
             return error_failure(err->code);
-    if (feed->input.bytes_confirmed < feed->end_position)
+    if (feed->input.bytes_confirmed < feed->added_bytes)
         return error_set(err, ERR_PRECONDITION,
                          "the command takes no input: it was started without `stdin`, its stdin "
                          "has been closed, or it has ended");

@@ -10,8 +10,6 @@
 #include "e2b/envd/processes.h"
 #include "e2b/routes/process.h"
 
-#include <string.h>
-
 #define KEEPALIVE "{\"event\":{\"keepalive\":{}}}"
 /* Some clients decode each message by itself, so the start of a character waits for its rest. */
 #define HOLD_MS 2000
@@ -115,19 +113,6 @@ static int await_start(const struct connect_stream *stream, struct tail *tail,
     return 0;
 }
 
-/* The ids are not stored with the sandbox, so a fork has its own. */
-static int make_sandbox_env(const struct e2b_call *call, json_t **ret, struct error *err)
-{
-    const char *stored = db_text(call->target.row, 0, "env");
-    if (json_parse(stored, strlen(stored), ret, err) < 0)
-        return error_set(err, ERR_INTERNAL, "stored environment: %s", err->message);
-    json_object_set_new(*ret, "E2B_SANDBOX", json_string("true"));
-    json_object_set_new(*ret, "E2B_SANDBOX_ID", e2b_id_json(call->sandbox_id));
-    const char *template = db_text(call->target.row, 0, "template");
-    json_object_set_new(*ret, "E2B_TEMPLATE_ID", json_stringn(template, strcspn(template, ":@")));
-    return 0;
-}
-
 /* An old agent starts the command without what it does not know. */
 static int check_agent(const struct e2b_call *call, const struct tap_request *request,
                        const Guest__Started *started, struct error *err)
@@ -145,11 +130,11 @@ static int check_agent(const struct e2b_call *call, const struct tap_request *re
 int envd_start(struct e2b_call *call, struct error *err)
 {
     AUTO_STREAM struct connect_stream stream;
-    AUTO_JSON json_t *message = NULL, *command = NULL, *env = NULL;
+    AUTO_JSON json_t *message = NULL, *command = NULL, *env = e2b_environment(call);
     char user[ENVD_USER_SIZE];
     if (connect_open(&stream, call, err) < 0 || connect_receive_only(&stream, &message, err) < 0 ||
         envd_user_parse(http_header(call->exchange, "authorization"), user, err) < 0 ||
-        process_parse_start(message, &command, err) < 0 || make_sandbox_env(call, &env, err) < 0)
+        process_parse_start(message, &command, err) < 0)
         return error_failure(err->code);
     json_object_set_new(command, "user", json_text(user));
     json_object_set_new(command, "timeout_ms", json_integer(stream.timeout_ms));
