@@ -305,6 +305,54 @@ static void a_recipe_mistake_names_its_field(UNUSED void **state)
     assert_string_equal(err.message, "origin: `reference` is required");
 }
 
+static int plan_e2b(const char *steps_text, json_t **ret)
+{
+    AUTO_JSON json_t *steps = parse(steps_text);
+    return plan_from_e2b(NULL, "base", steps, ret, &err);
+}
+
+static void an_e2b_build_follows_its_user(UNUSED void **state)
+{
+    static const char *const cases[][2] = {
+        {"[{'type': 'RUN', 'args': ['a']}]",
+         "{'user': 'user', 'actions': [{'run': {'user': 'user', 'cwd': null}}]}"},
+        {"[{'type': 'ENV', 'args': ['A', '$BASE:$HOME', 'B', '\\\\\\'', 'C', '${BASE#b} $']}]",
+         "{'env': {'A': 'b:/home/user', 'B': '\\\\\\'', 'C': '${BASE#b} $', 'HOME': null}}"},
+        {"[{'type': 'USER', 'args': ['root']}, {'type': 'WORKDIR', 'args': ['w']}]",
+         "{'workdir': '/root/w'}"},
+        {"[{'type': 'USER', 'args': ['new']}]",
+         "{'user': 'new', 'actions': [{'run': {'user': 'root'}}]}"},
+        {"[{'type': 'COPY', 'args': ['s/d*/**', 'd', '', ''], 'filesHash': 'h'}]",
+         "{'actions': [{'copy': {'sources': ['s/'], 'dest': '/home/user/d', 'owner': 'user'}}]}"},
+        {"[{'type': 'COPY', 'args': ['$a*', '/d', 'o', '0640'], 'filesHash': 'h'}]",
+         "{'actions': [{'copy': {'sources': ['$a*'], 'owner': 'o', 'mode': 416}}]}"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        AUTO_JSON json_t *plan = NULL;
+        assert_int_equal(plan_e2b(cases[i][0], &plan), 0);
+        AUTO_JSON json_t *result = follow(plan);
+        assert_holds(result, cases[i][1]);
+    }
+}
+
+static void an_e2b_mistake_names_its_step(UNUSED void **state)
+{
+    static const char *const cases[][2] = {
+        {"[3]", "steps[0]: `type`"},
+        {"[{'type': 'RUN', 'args': ['a']}, {'type': 'RUN'}]", "steps[1]: RUN takes"},
+        {"[{'type': 'RUN', 'args': ['a', 0]}]", "steps[0]: RUN takes"},
+        {"[{'type': 'ENV', 'args': ['A']}]", "steps[0]: ENV takes"},
+        {"[{'type': 'COPY', 'args': ['a', 'b']}]", "steps[0]: COPY needs"},
+        {"[{'type': 'COPY', 'args': ['a', 'b', '', '9']}]", "steps[0]: the mode"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        json_t *plan = NULL;
+        assert_int_equal(plan_e2b(cases[i][0], &plan), ERR_INVALID);
+        if (!text_after(err.message, cases[i][1]))
+            fail_msg("%s: %s", cases[i][0], err.message);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -317,6 +365,8 @@ int main(void)
         cmocka_unit_test(a_recipe_becomes_the_same_kind_of_plan),
         cmocka_unit_test(a_package_name_is_never_shell_syntax),
         cmocka_unit_test(a_recipe_mistake_names_its_field),
+        cmocka_unit_test(an_e2b_build_follows_its_user),
+        cmocka_unit_test(an_e2b_mistake_names_its_step),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
