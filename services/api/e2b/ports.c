@@ -7,6 +7,7 @@
 #include "crypto/base64.h"
 #include "dialect/proxy.h"
 #include "e2b/call.h"
+#include "e2b/environment.h"
 #include "e2b/network.h"
 #include "e2b/network_options.h"
 
@@ -19,7 +20,7 @@
 #define PORT_COLUMNS                                                                            \
     ", s.ingress, EXISTS (SELECT FROM port_exposures WHERE sandbox_id = s.id AND NOT is_open) " \
     "  AS has_closed_ports"
-#define CELL_COLUMNS PORT_COLUMNS ", command_env(s) AS env, s.template"
+#define CELL_COLUMNS PORT_COLUMNS E2B_ENVIRONMENT_COLUMNS
 
 static bool has_token(const struct e2b_call *call, const char *purpose, const char *header)
 {
@@ -118,16 +119,11 @@ static int connect_port(struct e2b_call *call, const json_t *ingress, struct tun
 }
 
 /* The interpreter's kernels are older than the sandbox, so each cell brings its variables along. */
-static char *encode_environment(const struct e2b_call *call)
+static void encode_environment(const struct e2b_call *call, struct buf *out)
 {
-    AUTO_JSON json_t *env = json_pack("{s:s, s:o, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID",
-                                      e2b_id_json(call->sandbox_id), "E2B_TEMPLATE_ID",
-                                      db_text(call->target.row, 0, "template"));
-    json_object_update_new(env, json_loads(db_text(call->target.row, 0, "env"), 0, NULL));
+    AUTO_JSON json_t *env = e2b_environment(call);
     AUTO_FREE char *text = json_format(env);
-    struct buf encoded = {0};
-    base64_encode(&encoded, text, strlen(text));
-    return buf_take(&encoded);
+    base64_encode(out, text, strlen(text));
 }
 
 static int relay(struct e2b_call *call, struct error *err)
@@ -141,7 +137,9 @@ static int relay(struct e2b_call *call, struct error *err)
     if (e2b_target_find(call, is_cell ? E2B_TARGET_SQL(CELL_COLUMNS) : E2B_TARGET_SQL(PORT_COLUMNS),
                         err) < 0)
         return error_failure(err->code);
-    AUTO_FREE char *environment = is_cell ? encode_environment(call) : NULL;
+    AUTO_BUF struct buf environment = {0};
+    if (is_cell)
+        encode_environment(call, &environment);
     AUTO_JSON json_t *ingress =
         json_loads(db_text(call->target.row, 0, "ingress") ?: "{}", 0, NULL);
     AUTO_TUNNEL struct tunnel *tunnel = NULL;
@@ -168,7 +166,7 @@ static int relay(struct e2b_call *call, struct error *err)
         .has_tls = ingress_has_tls(ingress, port),
         .is_private = port == INTERPRETER_PORT || !e2b_ingress_is_public(ingress),
         .is_withheld = call->target.is_by_host ? is_ours : is_ours_at_api,
-        .added = {ENVIRONMENT_HEADER, environment},
+        .added = {ENVIRONMENT_HEADER, environment.data},
     };
     return proxy_exchange(exchange, tunnel, &terms, err);
 }
