@@ -36,8 +36,8 @@ static void check_reply(const struct http_head *head, const struct proxy_terms *
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct proxy_terms terms = {"/",           "http", "h", "/p", "", size % 2 ? "l:1" : NULL,
-                                size % 4 == 1, false};
+    struct proxy_terms terms = {
+        "/", "http", "h", "/p", "", size % 2 ? "l:1" : NULL, .is_cdp = size % 4 == 1};
     struct http_parser *request = http_parser_new(), *reply = http_parser_new_response("GET");
     struct error err;
     if (http_parse_head(request, (const char *)data, size, &err) > 0)

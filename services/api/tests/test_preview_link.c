@@ -85,7 +85,8 @@ static void no_arrangement_of_headers_lets_a_secret_through(UNUSED void **state)
                 (struct http_field){names[name], buf_text(&values[i])};
         }
         head.fields[head.field_count++] = (struct http_field){"X-Kept", "dpt_short"};
-        struct proxy_terms terms = {"/", "http", "h", "", "", round % 2 ? "l" : NULL, false, true};
+        struct proxy_terms terms = {
+            "/", "http", "h", "", "", round % 2 ? "l" : NULL, .is_private = true};
         AUTO_BUF struct buf out = {0};
         proxy_write_request(&head, &terms, &out);
         assert_null(strstr(out.data, LABEL));
@@ -105,7 +106,7 @@ static void a_redirect_stays_behind_the_proxy(UNUSED void **state)
         {"http://l:1/a?b", "https://h/p/a?b"},
         {"http://l:10/a", "http://l:10/a"},
     };
-    struct proxy_terms terms = {"/", "https", "h", "/p", "", "l:1", false, false};
+    struct proxy_terms terms = {"/", "https", "h", "/p", "", .host_header = "l:1"};
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct http_head reply = {.status = 302, .fields = {{"Location", cases[i][0]}}};
         AUTO_FREE char *value = proxy_reply_value(&reply, &reply.fields[0], &terms);
