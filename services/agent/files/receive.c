@@ -86,6 +86,8 @@ static int receive_privileged(struct job *job, struct draft *draft, const char *
     const Guest__FileWrite *call = job->call->write;
     const struct account *account = &job->account;
     bool is_in_place = draft->copy_to_fd >= 0;
+    /* As chown() would. Where the filesystem has no owners, the file is written all the same. */
+    draft->mode &= ~(mode_t)(S_ISUID | S_ISGID);
     if (!is_in_place && fchown(draft->fd, account->uid, account->groups[0]) < 0 && errno == EDQUOT)
         return path_error(err, errno, "write", path);
     if (labels_write(is_in_place ? draft->copy_to_fd : draft->fd, call->labels, call->n_labels,

@@ -28,7 +28,6 @@
     "FROM sessions s JOIN sandboxes b ON b.id = s.sandbox_id " \
     "LEFT JOIN nodes n ON n.id = b.node_id "
 
-METRIC_COUNTER(output_bytes, "space_api_output_bytes_total", "Command output read from nodes.");
 METRIC_COUNTER(reconnects, "space_api_stream_reconnects_total",
                "Streams that lost their node and were attached again.");
 
@@ -347,7 +346,6 @@ static int interpret_message(struct reader *reader, const Guest__ProcessEvent *m
     } else if (message->kind_case == GUEST__PROCESS_EVENT__KIND_OUTPUT &&
                message->output->seq > reader->after_seq && message->output->seq <= READER_SEQ_MAX) {
         reader->after_seq = message->output->seq;
-        metric_add(&output_bytes, (double)message->output->data.len);
         *ret = (struct reader_event){.kind = READER_OUTPUT, .output = message->output};
     } else if (message->kind_case == GUEST__PROCESS_EVENT__KIND_GAP &&
                message->gap->next_seq >= 1 && message->gap->next_seq <= READER_SEQ_MAX) {

@@ -9,6 +9,7 @@
 
 #define START_TIMEOUT_MS 60000
 
+METRIC_COUNTER(output_bytes, "space_api_output_bytes_total", "Command output read from nodes.");
 METRIC_COUNTER(input_bytes, "space_api_input_bytes_total", "Input that processes have taken.");
 
 struct tap {
@@ -183,6 +184,8 @@ int tap_read(struct tap *tap, const Guest__ProcessEvent **ret, int64_t deadline,
                          : rpc_stream_read(tap->stream, &tap->message, deadline, err);
     if (tap->stream)
         *ret = tap->message;
+    if (r > 0 && *ret && (*ret)->kind_case == GUEST__PROCESS_EVENT__KIND_OUTPUT)
+        metric_add(&output_bytes, (double)(*ret)->output->data.len);
     /* An earlier timeout is the node's, and has ended the stream. */
     if (r == ERR_TIMEOUT && clock_ms() >= deadline)
         return 0;

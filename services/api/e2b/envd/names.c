@@ -30,9 +30,10 @@ int envd_path_parse(const char *path, const char *field, char **ret, struct erro
     path = path ?: "";
     if (strlen(path) > FILE_PATH_MAX)
         return error_set(err, ERR_INVALID, "`%s` is over %d bytes", field, FILE_PATH_MAX);
-    if (text_equal(path, "~") || text_after(path, "~/")) {
-        path += 1 + strspn(path + 1, "/");
-        path = *path ? path : ".";
+    const char *rest = text_after(path, "~");
+    if (rest && (!*rest || *rest == '/')) {
+        rest += strspn(rest, "/");
+        path = *rest ? rest : ".";
     }
     *ret = (char *)path;
     return 0;
