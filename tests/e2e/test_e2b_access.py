@@ -122,7 +122,7 @@ def test_a_request_finds_its_sandbox_in_four_ways_on_any_replica(stack, owner, t
         start = time.monotonic()
         statuses = [read({}, signature="v1_forged").status for _ in range(100)]
         assert set(statuses) <= {401, 429}
-        assert statuses.count(401) <= 11 + 10 * (time.monotonic() - start)
+        assert statuses.count(401) <= 33 + 32 * (time.monotonic() - start)
         assert read({}, signature=signature).body == b"mine"
 
     with replica(stack, tmp_path, api_token_secret="another") as api:

@@ -10,7 +10,7 @@ import pytest
 
 from api_support import tenant_with_cleanup
 from e2b_control_support import Control, e2b_id, native_id, refusal, seconds_until
-from harness.vms import Vm
+from harness.vms import Vm, metric
 from harness.waiting import eventually
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
@@ -276,6 +276,18 @@ def test_a_template_s_name_may_look_like_a_snapshot_s_id(tenant, control):
     name = uuid.uuid4().hex
     tenant.api.request("PUT", f"/v1/templates/{name}/tags/latest", {"source": "seed"}).expect(200)
     assert control.create(templateID=name)["templateID"] == name
+
+
+def test_a_create_has_the_internet_and_a_warm_vm(stack, control):
+    def hits():
+        return metric(stack, "vm-manager", 'space_pool_claims_total{result="hit"}')
+
+    eventually(lambda: metric(stack, "vm-manager", "space_warm_vms") > 0)
+    before = hits()
+    sandbox = native_id(control.create()["sandboxID"])
+    assert hits() == before + 1
+    policy = control.native.request("GET", f"/v1/sandboxes/{sandbox}/network-policy").expect(200)
+    assert '"default_action": "allow"' in json.dumps(policy)
 
 
 def test_a_create_with_a_key_is_made_once(control):

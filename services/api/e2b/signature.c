@@ -14,9 +14,9 @@
 
 #define RECENT_MAX 32
 #define CANDIDATES_MAX 4096
-#define CANDIDATES_AT_ONCE 128
-#define SEARCHES_PER_PEER_SECOND 10
-#define SEARCHES_PER_SECOND 20
+#define BATCH 128
+#define BATCHES_PER_PEER_SECOND (CANDIDATES_MAX / BATCH)
+#define BATCHES_PER_SECOND (2 * BATCHES_PER_PEER_SECOND)
 /* The token comes after the path, so each try hashes all of this. */
 #define SIGNED_TEXT_MAX 4400
 
@@ -53,13 +53,17 @@ static int refuse(struct error *err)
 }
 
 /* Peers share 256 buckets, since a throttle's keys must be few. */
-static bool may_search(const char *peer)
+static int admit_batch(const char *peer, struct error *err)
 {
     char bucket[DIGEST_SIZE];
     sha256_hex(peer, strlen(peer), bucket);
     bucket[2] = '\0';
-    return throttle_admit(&searches, bucket, SEARCHES_PER_PEER_SECOND, clock_us()) &&
-           throttle_admit(&searches, "all", SEARCHES_PER_SECOND, clock_us());
+    if (throttle_admit(&searches, bucket, BATCHES_PER_PEER_SECOND, clock_us()) &&
+        throttle_admit(&searches, "all", (int64_t)BATCHES_PER_SECOND, clock_us()))
+        return 0;
+    return error_reason(err, ERR_LIMIT, REASON_RATE,
+                        "too many signed URLs that name no sandbox: try again, or use the "
+                        "sandbox's own host name");
 }
 
 static int search(const struct url *query, const char *operation, const char *peer,
@@ -71,22 +75,23 @@ static int search(const struct url *query, const char *operation, const char *pe
             return 0;
         }
     }
-    if (!may_search(peer))
-        return error_reason(err, ERR_LIMIT, REASON_RATE,
-                            "too many signed URLs that name no sandbox: try again, or use the "
-                            "sandbox's own host name");
+    if (admit_batch(peer, err) < 0)
+        return ERR_LIMIT;
     AUTO_ROWS PGresult *rows = NULL;
     int count = core_query("SELECT id FROM sandboxes WHERE state <> 'deleted' "
                            "ORDER BY state <> 'running', id DESC LIMIT $1",
                            DB_ARGS(DB_INT(CANDIDATES_MAX)), &rows, err);
     for (int i = 0; i < count; i++) {
+        bool starts_batch = i > 0 && i % BATCH == 0;
+        if (starts_batch && coro_sleep(1) < 0)
+            return wait_error(err, ERR_CANCELED, "check a signature");
+        if (starts_batch && admit_batch(peer, err) < 0)
+            return ERR_LIMIT;
         if (is_by(query, operation, db_text(rows, i, "id"))) {
             text_copy(sandbox_id, UUID_SIZE, db_text(rows, i, "id"));
             text_copy(recent[recent_count++ % RECENT_MAX], UUID_SIZE, sandbox_id);
             return 0;
         }
-        if ((i + 1) % CANDIDATES_AT_ONCE == 0 && coro_sleep(1) < 0)
-            return wait_error(err, ERR_CANCELED, "check a signature");
     }
     return count < 0 ? count : refuse(err);
 }
