@@ -34,7 +34,7 @@ def owner(stack):
     """An organization with two sandboxes and a snapshot in a project, none of which may change."""
     with tenant_with_cleanup(stack) as tenant:
         tenant.control = Control(stack, tenant, project_id=new_project(tenant, "closed"))
-        tenant.box, tenant.other = tenant.control.create(), tenant.control.create()
+        tenant.box, tenant.other = (tenant.control.create(timeout=3600) for _ in "ab")
         tenant.id = tenant.box["sandboxID"]
         tenant.control.post(tenant.id, "snapshots", name="kept").expect(201)
         tenant.snapshot = tenant.api.request("GET", "/v1/snapshots").expect(200)["data"][0]["id"]

@@ -12,6 +12,7 @@ from api_support import tenant_with_cleanup
 from e2b_control_support import Control, e2b_id, native_id, refusal, seconds_until
 from harness.vms import Vm, metric
 from harness.waiting import eventually
+from tenancy_support import listed
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
@@ -282,10 +283,13 @@ def test_a_create_has_the_internet_and_a_warm_vm(stack, control):
     def hits():
         return metric(stack, "vm-manager", 'space_pool_claims_total{result="hit"}')
 
-    eventually(lambda: metric(stack, "vm-manager", "space_warm_vms") > 0)
-    before = hits()
-    sandbox = native_id(control.create()["sandboxID"])
-    assert hits() == before + 1
+    def made_from_the_pool():
+        before = hits()
+        sandbox = native_id(control.create(templateID="seed")["sandboxID"])
+        return sandbox if hits() > before else control.native.delete(sandbox)
+
+    # The pool may be filling up again after the tests before.
+    sandbox = eventually(made_from_the_pool)
     policy = control.native.request("GET", f"/v1/sandboxes/{sandbox}/network-policy").expect(200)
     assert '"default_action": "allow"' in json.dumps(policy)
 
@@ -334,6 +338,27 @@ def test_tokens_and_deadlines_outlast_the_stack(new_stack):
         after = control.get(box["sandboxID"]).expect(200)
         for field in ("state", "startedAt", "endAt", "envdAccessToken"):
             assert after[field] == before[field]
+
+
+@pytest.mark.slow
+def test_what_a_full_node_refuses_leaves_nothing(new_stack):
+    stack = new_stack(env={"SPACE_WARM_POOL_SIZE": 0, "SPACE_NODE_MEMORY_MIB": 1000})
+    with tenant_with_cleanup(stack) as tenant:
+        control = Control(stack, tenant)
+        sandbox = control.create(templateID="seed", autoPause=True, autoPauseMemory=False)[
+            "sandboxID"
+        ]
+        refused = control.request("POST", "/v2/sandboxes", {"templateID": "seed"})
+        assert "memory" in refusal(refused, 503)
+        results = control.post(sandbox, "fork", count=2).expect(201)
+        assert [result["error"]["code"] for result in results] == [503, 503]
+        eventually(lambda: listed(tenant.api, "/v1/sandboxes") == [native_id(sandbox)])
+
+        make_due(stack, sandbox)
+        eventually(lambda: control.get(sandbox).expect(200).get("pauseMode") == "filesystem")
+        control.create(templateID="seed")
+        assert "memory" in refusal(control.post(sandbox, "connect"), 503)
+        assert control.ids("state=paused") == [sandbox]
 
 
 @pytest.mark.slow
