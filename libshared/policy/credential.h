@@ -6,9 +6,8 @@
 #include "json/json.h"
 
 #define CREDENTIAL_RULES_MAX 128
-#define CREDENTIAL_HEADERS_MAX                                         \
-    8 /* different ones and their further parts, for one host and port \
-       */
+/* Different headers and their further parts, for one host and port. */
+#define CREDENTIAL_HEADERS_MAX 8
 /* Starts the name of a secret that holds a header rule's own value. No user can give such a name.
  */
 #define RULE_SECRET_PREFIX "header:"
