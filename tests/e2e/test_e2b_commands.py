@@ -48,7 +48,7 @@ def test_commands_run_and_fail_as_users_expect(py, envd):
         with sdk.raises(sdk.AuthenticationException, "no-one"):
             await box.commands.run("true", user="no-one")
         with sdk.raises(sdk.TimeoutException):
-            await box.commands.run("sleep 600", timeout=0.5)
+            await box.commands.run("sleep 600", timeout=SLOWNESS)
 
         async def all_have_ended():
             return await box.commands.list() == []
@@ -83,7 +83,7 @@ def test_a_background_command_is_listed_fed_reconnected_to_and_killed(py, envd):
         with sdk.raises(sdk.SandboxException, "takes no input"):
             await box.commands.send_stdin(sleeper.pid, "x")
         with sdk.raises(sdk.TimeoutException):
-            await (await box.commands.connect(sleeper.pid, timeout=1)).wait()
+            await (await box.commands.connect(sleeper.pid, timeout=SLOWNESS)).wait()
         assert await sleeper.kill() is True
         with sdk.raises(sdk.CommandExitException) as caught:
             await sleeper.wait()
@@ -202,15 +202,19 @@ def test_javascript_runs_commands_and_terminals(js, envd):
     )
 
 
-def test_a_character_is_never_split_and_silence_brings_keepalives(envd):
-    command = shell(rf"printf 'a\342\202'; {WAIT_FOR_GO}; printf '\254b\342'")
-    with envd.stream("Start", command, {"Keepalive-Ping-Interval": "1"}) as stream:
+def test_a_character_is_never_split(envd):
+    *whole, last = data_of(
+        envd.call("Start", shell(r"printf 'a\342\202'; sleep 0.2; printf '\254\342'"))
+    )
+    assert ("".join(piece.decode() for piece in whole), last) == ("a€", b"\xe2")
+
+
+def test_silence_brings_keepalives(envd):
+    with envd.stream("Start", shell(WAIT_FOR_GO), {"Keepalive-Ping-Interval": "1"}) as stream:
         assert "start" in next(stream)["event"]
-        assert data_of([next(message for message in stream if data_of([message]))]) == [b"a"]
+        assert next(stream) == {"event": {"keepalive": {}}}
         envd.upload(b"", path="go").expect(200)
-        assert data_of(stream) == ["€b".encode(), b"\xe2"]
-    quiet = envd.call("Start", shell("sleep 1.5"), {"Keepalive-Ping-Interval": "1"})
-    assert quiet[1] == {"event": {"keepalive": {}}}
+        assert list(stream)[-1] == {}
 
 
 def test_a_tag_selects_a_command_and_the_native_api_sees_it(stack, envd):

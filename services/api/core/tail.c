@@ -64,7 +64,9 @@ static int look(struct tail *tail, struct error *err)
         return error_failure(core_not_running(err, "deleted"));
     enum readiness readiness =
         r < 0 ? tail->readiness : idle_take_readiness(sandbox_id, db_text(rows, 0, "readiness"));
-    if (readiness != tail->readiness || tail->give_up == NO_DEADLINE)
+    /* However long it takes to save, a sleep starts when that is done. */
+    bool is_saving = r > 0 && text_equal(db_text(rows, 0, "state"), "suspending");
+    if (is_saving || readiness != tail->readiness || tail->give_up == NO_DEADLINE)
         tail->give_up = deadline_in(patience_ms(readiness));
     tail->readiness = readiness;
     bool is_late = readiness != READINESS_RUNNING && clock_ms() >= tail->give_up;

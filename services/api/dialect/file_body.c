@@ -84,14 +84,16 @@ static void add_file_headers(struct http_exchange *exchange, const Guest__FileEn
 }
 
 /* Without a range, the whole file. */
-static int open_range(const char *org_id, const char *sandbox_id, Guest__FileCall file, Guest__FileRead *range, struct transfer **transfer,
+static int open_range(const char *org_id, const char *sandbox_id, Guest__FileCall file,
+                      Guest__FileRead *range, struct transfer **transfer,
                       const Guest__FileEntry **ret, struct error *err)
 {
     Guest__FileRead whole = GUEST__FILE_READ__INIT;
     whole.length = INT64_MAX;
     file_verb(&file, READ, read, range ?: &whole);
     transfer_close(transfer);
-    return transfer_open(org_id, sandbox_id, &file, transfer, err) ?: transfer_first(*transfer, ret, err);
+    return transfer_open(org_id, sandbox_id, &file, transfer, err)
+               ?: transfer_first(*transfer, ret, err);
 }
 
 /* A date is never taken for a match: a file can change twice in its second. */
@@ -102,7 +104,8 @@ static bool is_range_stale(const struct http_exchange *exchange, const Guest__Fi
     return !text_equal(http_header(exchange, "if-range") ?: etag, etag);
 }
 
-int file_download(struct http_exchange *exchange, const char *org_id, const char *sandbox_id, const Guest__FileCall *call, struct error *err)
+int file_download(struct http_exchange *exchange, const char *org_id, const char *sandbox_id,
+                  const Guest__FileCall *call, struct error *err)
 {
     Guest__FileRead range = GUEST__FILE_READ__INIT;
     bool is_part = file_parse_range(http_header(exchange, "range") ?: "", &range);

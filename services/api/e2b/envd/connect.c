@@ -131,6 +131,9 @@ int connect_open(struct connect_stream *stream, struct e2b_call *call, struct er
         return ERR_INVALID;
     stream->deadline = stream->timeout_ms > 0 ? deadline_in(stream->timeout_ms) : NO_DEADLINE;
     stream->keepalive_ms = (keepalive_s ?: KEEPALIVE_DEFAULT_S) * 1000;
+    /* One client also gives each read that timeout, and must not be the first to give up. */
+    if (stream->timeout_ms > 0)
+        stream->keepalive_ms = MIN(stream->keepalive_ms, stream->timeout_ms / 2 + 1);
     return 0;
 }
 
