@@ -127,7 +127,8 @@ def test_a_service_reaches_only_the_sockets_that_it_calls(stack, caller, reachab
 
 def test_database_passwords_reach_only_api_scheduler_and_broker(stack):
     secrets = json.loads((stack.dir / "secrets.json").read_text())
-    for secret in (secrets["postgres"], secrets["redis"]):
+    for key in ("postgres", "redis", "tokens"):
+        secret = secrets[key]
         holders = set()
         for name in ("supervisor", *UNITS):
             process = Path(f"/proc/{stack.pid(name)}")
@@ -135,7 +136,7 @@ def test_database_passwords_reach_only_api_scheduler_and_broker(stack):
             assert secret not in stack.log(name)
             if secret.encode() in (process / "environ").read_bytes():
                 holders.add(name)
-        assert holders == {"api", "scheduler", "broker"}
+        assert holders == ({"api"} if key == "tokens" else {"api", "scheduler", "broker"})
     for name in (
         "secrets.json",
         "access.json",

@@ -36,6 +36,7 @@ struct config {
 /* secrets.json, which only root reads. */
 struct secrets {
     char postgres[65], redis[65];
+    char tokens[65]; /* empty if an earlier release wrote them */
 };
 
 struct stack {

@@ -127,7 +127,9 @@ int secrets_load(struct stack *stack, struct error *err)
     if (rc < 0)
         return rc;
     if (get_text(object, "postgres", TEXT_HEX, secrets->postgres, sizeof(secrets->postgres), err) ||
-        get_text(object, "redis", TEXT_HEX, secrets->redis, sizeof(secrets->redis), err))
+        get_text(object, "redis", TEXT_HEX, secrets->redis, sizeof(secrets->redis), err) ||
+        (json_object_get(object, "tokens") &&
+         get_text(object, "tokens", TEXT_HEX, secrets->tokens, sizeof(secrets->tokens), err)))
         return error_wrap(err, "%s", path);
     return 0;
 }
@@ -140,14 +142,23 @@ static void generate_password(char out[65])
     explicit_bzero(bytes, sizeof(bytes));
 }
 
-int secrets_create(struct stack *stack, struct error *err)
+int secrets_complete(struct stack *stack, struct error *err)
 {
     struct secrets *secrets = &stack->secrets;
-    generate_password(secrets->postgres);
-    generate_password(secrets->redis);
-    json_t *object =
-        json_pack("{s:s, s:s}", "postgres", secrets->postgres, "redis", secrets->redis);
+    if (*secrets->tokens)
+        return 0;
+    generate_password(secrets->tokens);
+    json_t *object = json_pack("{s:s, s:s, s:s}", "postgres", secrets->postgres, "redis",
+                               secrets->redis, "tokens", secrets->tokens);
     return state_write(DIR_PATH(stack, "secrets.json"), object, 0600, FS_SYNCED, err);
+}
+
+int secrets_create(struct stack *stack, struct error *err)
+{
+    stack->secrets = (struct secrets){0};
+    generate_password(stack->secrets.postgres);
+    generate_password(stack->secrets.redis);
+    return secrets_complete(stack, err);
 }
 
 int access_decode(json_t *object, struct stack_access *ret, struct error *err)

@@ -21,6 +21,8 @@ int config_save(struct stack *stack, struct error *err);
 int secrets_load(struct stack *stack, struct error *err);
 /* Generates and saves them. */
 int secrets_create(struct stack *stack, struct error *err);
+/* After secrets_load(): generates and saves the one that earlier releases did not have. */
+int secrets_complete(struct stack *stack, struct error *err);
 
 int access_decode(json_t *object, struct stack_access *ret, struct error *err);
 /* The file goes to the user who ran sudo; without one it keeps its owner. */

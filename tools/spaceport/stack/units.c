@@ -81,6 +81,8 @@ static void suggest_settings(const struct stack *stack, struct words *env)
         words_add(env, "SPACE_OBJECT_DIR=%s/data/objects", stack->run_dir);
     if (!*(getenv("SPACE_BROKER_KEY_FILE") ?: ""))
         words_add(env, "SPACE_BROKER_KEY_FILE=%s/broker.key", stack->dir);
+    if (!*(getenv("SPACE_API_TOKEN_SECRET") ?: ""))
+        words_add(env, "SPACE_API_TOKEN_SECRET=%s", stack->secrets.tokens);
     if (!*(getenv("SPACE_API_TLS_CERT_FILE") ?: "") && !*(getenv("SPACE_API_TLS_KEY_FILE") ?: "")) {
         words_add(env, "SPACE_API_TLS_CERT_FILE=%s/" TLS_CERTIFICATE_FILE, stack->dir);
         words_add(env, "SPACE_API_TLS_KEY_FILE=%s/" TLS_KEY_FILE, stack->dir);

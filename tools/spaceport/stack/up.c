@@ -168,8 +168,9 @@ static int open_logs(struct launch *launch, struct error *err)
 
 static int start_supervisor(struct launch *launch, struct error *err)
 {
-    const struct stack *stack = &launch->stack;
-    if (local_tls_prepare(stack, err) < 0 || open_logs(launch, err) < 0)
+    struct stack *stack = &launch->stack;
+    if (secrets_complete(stack, err) < 0 || local_tls_prepare(stack, err) < 0 ||
+        open_logs(launch, err) < 0)
         return error_failure(err->code);
     AUTO_CLOSE int log = logs_open(launch->startup.logs_fd, SUPERVISOR, err);
     if (log < 0)
