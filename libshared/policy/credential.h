@@ -11,6 +11,8 @@
 /* Starts the name of a secret that holds a header rule's own value. No user can give such a name.
  */
 #define RULE_SECRET_PREFIX "header:"
+/* Ends that name if the value was given for a header that holds no secrets. */
+#define RULE_SECRET_PLAIN ":plain"
 
 enum credential_format {
     CREDENTIAL_RAW, /* after `prefix`, if there is one */

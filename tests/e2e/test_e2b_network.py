@@ -8,6 +8,7 @@ import secrets
 
 import pytest
 
+import http2_support as http2
 from e2b_edge_support import created, curl, native_id, try_create
 from harness import UNITS, eventually
 from injection_support import HOST, echo_origin, new_value, received, store
@@ -252,6 +253,43 @@ def test_placeholders_wildcards_and_randomized_ones(stack, origins):
         assert replies[4].endswith("403") and not origins.a.requests
         details = api.request("GET", f"/sandboxes/{made['sandboxID']}").body.decode()
         assert hidden["placeholder"] not in details
+
+
+@pytest.mark.slow
+def test_header_rules_over_http2_mask_a_value_under_any_header(stack, origins):
+    class Echo(http2.Origin):
+        def _answer(self, peer, number, unsent):
+            peer.h2.send_headers(number, [(":status", "200")])
+            agent = peer.streams[number].head["user-agent"]
+            peer.h2.send_data(number, f"[{agent}]".encode(), end_stream=True)
+            return True
+
+    api, value = stack.api, new_value()
+    origin = Echo(origins, "rules.inject.test", "asked.inject.test")
+    body = {"name": secrets.token_hex(4), "value": new_value(), "randomizedPlaceholder": True}
+    asked = api.request("POST", "/secrets", body).expect(201)["placeholder"]
+    rules = {
+        **headers_for(origin.name, authorization=value, **{"User-Agent": "an agent's name"}),
+        **headers_for("*.inject.test", authorization=f"{asked} and {asked}"),
+    }
+    with created(api, network={"rules": rules}) as made:
+        sandbox, other = made["sandboxID"], "https://asked.inject.test/ -A mine"
+        assert curl(
+            api,
+            sandbox,
+            f"https://{origin.name}/ -H 'authorization: mine'",
+            f"{other} -H 'authorization: {asked} and {asked}'",
+            f"{other} -H 'authorization: guess'",
+        ) == ["[an agent's name]200", "[mine]200", "[mine]200"]
+        sent = [stream.head.get("authorization") for stream in origin.streams]
+        assert sent == [value, f"{body['value']} and {body['value']}", None]
+
+        shown = api.request("GET", f"/sandboxes/{sandbox}").expect(200)["network"]["rules"]
+        placeholder = shown[origin.name][0]["transform"]["headers"]["authorization"]
+        moved = {"rules": headers_for(origin.name, **{"user-agent": placeholder})}
+        assert api.request("PUT", f"/sandboxes/{sandbox}/network", moved).status == 204
+        assert curl(api, sandbox, f"https://{origin.name}/") == [f"[{'*' * len(value)}]200"]
+    eventually(lambda: rule_secrets(stack) == [])
 
 
 @pytest.mark.slow

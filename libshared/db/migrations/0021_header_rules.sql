@@ -27,7 +27,7 @@ BEGIN
     ORDER BY n;
 END $$;
 
--- A rule's secret is named 'header:' and a UUID. It is made before its sandbox, in the scope of the
+-- A rule's secret has a name from 'header:' on. It is made before its sandbox, in the scope of the
 -- organization, and moves to the project of the first sandbox whose policy names it. Forks share it,
 -- and it goes with the last policy that names it. No route shows or changes it.
 CREATE FUNCTION is_rule_secret(name text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$

@@ -5,13 +5,16 @@
 #include "core/credential.h"
 #include "policy/credential.h"
 
+#include <string.h>
+
 int rule_secrets_create(const struct actor *actor, const json_t *values, struct error *err)
 {
     AUTO_JSON json_t *rows = json_array();
     for (size_t i = 0; i < json_array_size(values); i++) {
         const json_t *item = json_array_get(values, i);
         const char *name = json_get_text(item, "name"), *host = json_get_text(item, "host");
-        const char *id = text_after(name, RULE_SECRET_PREFIX);
+        char id[UUID_SIZE];
+        text_format(id, sizeof(id), "%.*s", UUID_SIZE - 1, name + strlen(RULE_SECRET_PREFIX));
         AUTO_JSON json_t *row = NULL;
         if (credential_seal(actor->org_id, id, json_get_text(item, "value"), &row, err) < 0)
             return error_wrap(err, "a header for %s", host);

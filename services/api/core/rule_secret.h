@@ -4,7 +4,8 @@
 
 #include "core/audit.h"
 
-/* Makes one for each {name, host, value}: all or none. A name is RULE_SECRET_PREFIX and a UUID. */
+/* Makes one for each {name, host, value}: all or none. A name is RULE_SECRET_PREFIX and a UUID, and
+ * perhaps RULE_SECRET_PLAIN. */
 int rule_secrets_create(const struct actor *actor, const json_t *values, struct error *err);
 
 /* Removes those of the names that no sandbox holds. What it cannot is swept within a day. */

@@ -52,6 +52,17 @@ static int bind_placeholders(const char *header, const char *value, json_t *bind
     return 0;
 }
 
+static bool holds_no_secret(const char *header)
+{
+    static const char *const plain[] = {"accept",       "accept-language", "cache-control",
+                                        "content-type", "origin",          "referer",
+                                        "user-agent"};
+    for (size_t i = 0; i < ARRAY_LEN(plain); i++)
+        if (text_equal(header, plain[i]))
+            return true;
+    return false;
+}
+
 static int bind_header(const char *host, const char *header, const json_t *given, json_t *values,
                        json_t *bindings, struct error *err)
 {
@@ -67,7 +78,8 @@ static int bind_header(const char *host, const char *header, const json_t *given
 
     char id[UUID_SIZE];
     uuid_generate(id);
-    AUTO_FREE char *name = xasprintf(RULE_SECRET_PREFIX "%s", id);
+    AUTO_FREE char *name =
+        xasprintf(RULE_SECRET_PREFIX "%s%s", id, holds_no_secret(header) ? RULE_SECRET_PLAIN : "");
     json_array_append_new(values,
                           json_pack("{s:s, s:s, s:s}", "name", name, "host", host, "value", value));
     json_array_append_new(bindings,

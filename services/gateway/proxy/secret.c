@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "crypto/base64.h"
-#include "proxy/forward.h"
 
 #include <string.h>
 
@@ -45,14 +44,12 @@ static void write_basic(struct secret *secret, const char *username, const char 
         look_for_last_part(secret, value, length, ':');
 }
 
-/* Header rules also set values that are no secret, and that replies are full of. */
+/* Header rules also set values that are no secret, and that replies are full of. The binding's
+ * header must not decide that, since anyone in the project can bind the value to another. */
 static bool is_commonplace(const struct credential_header *header, size_t length)
 {
-    static const char *const plain[] = {"accept",       "accept-language", "cache-control",
-                                        "content-type", "origin",          "referer",
-                                        "user-agent"};
-    return text_after(header->secret_name ?: "", RULE_SECRET_PREFIX) &&
-           (length < PART_MIN || field_is_among(header->name, plain, ARRAY_LEN(plain)));
+    const char *rest = text_after(header->secret_name ?: "", RULE_SECRET_PREFIX);
+    return rest && (length < PART_MIN || text_equal(strchrnul(rest, ':'), RULE_SECRET_PLAIN));
 }
 
 int secret_new(const struct credential_header *header, const char *value, size_t length,
