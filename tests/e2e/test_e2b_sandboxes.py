@@ -3,13 +3,16 @@
 import json
 import os
 import signal
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from api_support import tenant_with_cleanup
 from e2b_control_support import Control, e2b_id, native_id, refusal, seconds_until
+from fault_support import stopped
 from harness.vms import Vm, metric
 from harness.waiting import eventually
 from tenancy_support import listed
@@ -323,6 +326,37 @@ def test_a_strict_pause_needs_an_agent_that_answers(stack, control):
         os.kill(vmm, signal.SIGCONT)
     assert "does not answer" in refusal(response, 503)
     assert control.get(sandbox).expect(200)["state"] == "running"
+
+
+@pytest.mark.slow
+def test_one_that_was_to_pause_outlives_its_vm(stack, control):
+    kept, lost = (control.create(autoPause=each)["sandboxID"] for each in (True, False))
+    control.native.run(native_id(kept), "echo -n kept >note; sync")
+    for sandbox in (kept, lost):
+        os.kill(Vm.of(stack, native_id(sandbox)).pid, signal.SIGKILL)
+    eventually(lambda: control.ids("state=running") == [])
+    assert control.ids() == control.ids("state=paused") == [kept]
+    assert "has failed" in refusal(control.get(lost), 404)
+    assert control.get(kept).expect(200)["pauseMode"] == "filesystem"
+
+    control.post(kept, "connect", timeout=1000).expect(201)
+    assert control.native.run(native_id(kept), "cat note").stdout == b"kept"
+    assert 900 < seconds_until(control.get(kept).expect(200)["endAt"]) <= 1000
+
+
+@pytest.mark.slow
+def test_connects_that_find_one_pause_reboot_once(stack, control):
+    sandbox = control.create()["sandboxID"]
+    kills = f"SELECT FROM operations WHERE sandbox_id = '{sandbox}' AND verb = 'kill'"
+    for pauses in (1, 2):
+        assert control.post(sandbox, "pause").status == 204
+        with ThreadPoolExecutor() as pool, stopped(stack, "scheduler"):
+            # Behind this one, nothing changes the state.
+            control.native.submit(native_id(sandbox), "suspend").expect(202)
+            connects = [pool.submit(control.post, sandbox, "connect", memory=False) for _ in "ab"]
+            time.sleep(1)
+        assert all(each.result().status in (200, 201) for each in connects)
+        assert stack.sql(f"SELECT count(*) FROM ({kills}) k") == [[str(pauses)]]
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ int run_limit_rest(const char *org_id, const char *sandbox_id, int64_t limit_s, 
 {
     int r = core_query(
         "UPDATE sandboxes SET rest_limit_s = nullif($3::bigint, 0), run_ended_at = "
-        "  CASE WHEN state IN ('paused', 'suspended', 'stopped') AND parked_from IS NULL "
+        "  CASE WHEN state IN ('paused', 'suspended', 'stopped', 'failed') AND parked_from IS NULL "
         "       THEN now() ELSE run_ended_at END "
         "WHERE org_id = $1 AND id = $2",
         DB_ARGS(org_id, sandbox_id, DB_INT(limit_s)), NULL, err);

@@ -11,6 +11,7 @@
 #define POSITION \
     "(to_char(" STARTED_AT " AT TIME ZONE 'UTC', 'YYYYMMDDHH24MISSUS') || s.id) COLLATE \"C\""
 #define POSITION_DIGITS 20
+#define IS_LOST "(s.state = 'failed' AND coalesce(deadline_action, 'delete') = 'delete')"
 
 #define SELECT_SANDBOXES                                                                       \
     "SELECT s.id, name, s.state, failure, template, template_digest, s.node_id, runtime, "     \
@@ -20,7 +21,7 @@
     "   FROM volume_mounts WHERE sandbox_id = s.id) AS mounts, "                               \
     "  rfc3339(" STARTED_AT ") AS started_at, rfc3339(run_ended_at) AS ended_at, "             \
     "  rfc3339(rest_ends_at(s)) AS rest_ends_at, rest_limit_s, deadline_action, ingress, "     \
-    "  guest_was_silent, " POSITION " AS position, "                                           \
+    "  guest_was_silent, " POSITION " AS position, " IS_LOST " AS is_lost, "                   \
     "  org_id, project_id, user_id, "                                                          \
     "  egress_profiles, requested_resources->>'vcpus' AS requested_vcpus, "                    \
     "  requested_resources->>'memory_mib' AS requested_memory_mib, "                           \
@@ -133,7 +134,8 @@ int sandbox_list(const char *org_id, const struct sandbox_filter *filter, struct
     return r < 0 ? r : 0;
 }
 
-#define SINCE "AND org_id = $1 " FILTERED "AND coalesce(" STARTED_AT " >= $10, true) "
+#define SINCE \
+    "AND org_id = $1 AND NOT " IS_LOST FILTERED "AND coalesce(" STARTED_AT " >= $10, true) "
 
 int sandbox_list_by_start(const char *org_id, const struct sandbox_filter *filter,
                           const char *since, bool oldest_first, struct range range, PGresult **ret,
@@ -205,6 +207,7 @@ struct sandbox sandbox_at(const PGresult *rows, int row)
         .position = db_text(rows, row, "position"),
         .rest_limit_s = db_int(rows, row, "rest_limit_s"),
         .guest_was_silent = db_bool(rows, row, "guest_was_silent"),
+        .is_lost = db_bool(rows, row, "is_lost"),
         .saved = capture_at(rows, row),
         .metadata = db_text(rows, row, "metadata"),
         .size = {db_int(rows, row, "vcpus"), db_int(rows, row, "memory_mib"),

@@ -77,6 +77,7 @@ struct sandbox {
     const char *position;                /* for sandbox_list_by_start() */
     int64_t rest_limit_s;
     bool guest_was_silent;
+    bool is_lost; /* it has failed, and had no deadline that would have kept it */
 };
 
 /* Any may be NULL. */
@@ -93,7 +94,8 @@ int sandbox_get(const char *org_id, const char *id, PGresult **ret, struct error
 /* Newest first. Of every organization if `org_id` is NULL. */
 int sandbox_list(const char *org_id, const struct sandbox_filter *filter, struct range range,
                  PGresult **ret, struct error *err);
-/* By the start of their last runs, from `since` on: RFC 3339, or NULL. The keys are positions. */
+/* By the start of their last runs, from `since` on: RFC 3339, or NULL. The keys are positions.
+ * Leaves out those that are lost. */
 int sandbox_list_by_start(const char *org_id, const struct sandbox_filter *filter,
                           const char *since, bool oldest_first, struct range range, PGresult **ret,
                           struct error *err);

@@ -3,10 +3,10 @@
 #include "dialect/proxy.h"
 
 #include "base/text.h"
+#include "dialect/fault.h"
 #include "http/hop.h"
 #include "http/outflow.h"
 #include "loop/loop.h"
-#include "native/fault.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "core/guest.h"
 #include "core/run.h"
+#include "crypto/sha256.h"
 #include "dialect/shape.h"
 #include "e2b/operation.h"
 #include "e2b/sandbox_body.h"
@@ -12,6 +13,7 @@
 #include "e2b/template_ref.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #define CONNECT_TIMEOUT_S 300
 
@@ -86,13 +88,30 @@ static int restore(const struct e2b_call *call, const struct sandbox *sandbox, s
     return r;
 }
 
+/* Requests that find the same pause share one kill, so that none kills what another has started. A
+ * kill that has failed is not the last word. */
+static int end_run(const struct e2b_call *call, const struct sandbox *sandbox, struct error *err)
+{
+    struct idempotency shared;
+    /* A boot that fails starts no run. */
+    AUTO_FREE char *run = xasprintf("e2b reboot %s %s", sandbox->position,
+                                    sandbox->failure ? sandbox->updated_at : "");
+    sha256_hex(run, strlen(run), shared.key);
+    text_copy(shared.request, sizeof(shared.request), shared.key);
+    AUTO_ACCEPTED struct accepted accepted = {0};
+    int r = action_submit(call->org_id, call->sandbox_id, "kill", NULL, &shared, &accepted, err);
+    r = e2b_finish(call, r, &accepted, err);
+    return r < 0 && accepted.finished ? e2b_act(call, "kill", NULL, NULL, err) : r;
+}
+
 static int resume(const struct e2b_call *call, const struct sandbox *sandbox, bool drops_memory,
                   struct sandbox_size size, struct error *err)
 {
     size.vcpus = size.vcpus ?: sandbox->size.vcpus;
     size.memory_mib = size.memory_mib ?: sandbox->size.memory_mib;
     bool resizes = size.vcpus != sandbox->size.vcpus || size.memory_mib != sandbox->size.memory_mib;
-    bool has_memory = !text_after(sandbox->state, "stopp");
+    bool is_stopped = text_after(sandbox->state, "stopp");
+    bool has_memory = !is_stopped && !text_equal(sandbox->state, "failed");
     if (has_memory && !drops_memory && resizes)
         return error_set(err, ERR_INVALID,
                          "a sandbox's memory can be restored only at `cpuCount` %" PRId64
@@ -108,7 +127,7 @@ static int resume(const struct e2b_call *call, const struct sandbox *sandbox, bo
                                             size.memory_mib, err) < 0 ||
                     e2b_act(call, "update", update, NULL, err) < 0))
         return error_failure(err->code);
-    if (has_memory && e2b_act(call, "kill", NULL, NULL, err) < 0)
+    if (!is_stopped && end_run(call, sandbox, err) < 0)
         return error_failure(err->code);
     return e2b_act(call, "start", NULL, NULL, err);
 }

@@ -28,8 +28,8 @@ int e2b_sandbox_get(const struct e2b_call *call, const char *id, PGresult **ret,
     if (r < 0)
         return r;
     struct sandbox sandbox = sandbox_at(rows, 0);
-    if (sandbox.failure)
-        return error_set(err, ERR_NOT_FOUND, "the sandbox has failed: %s", sandbox.failure);
+    if (sandbox.is_lost)
+        return error_set(err, ERR_NOT_FOUND, "the sandbox has failed: %s", sandbox.failure ?: "");
     if (!is_among(E2B_RUNNING_STATES E2B_PAUSED_STATES, sandbox.state))
         return error_set(err, ERR_NOT_FOUND, "no such sandbox");
     *ret = take(&rows);
@@ -132,10 +132,10 @@ int e2b_render_details(const struct e2b_call *call, const struct sandbox *sandbo
         return r;
     add_access(call, sandbox, details);
     json_object_set_new(details, "lifecycle", render_lifecycle(sandbox));
-    if (sandbox->saved.type || text_equal(sandbox->state, "paused"))
+    if (sandbox->saved.type || is_among("paused,failed,", sandbox->state))
         json_object_set_new(
             details, "pauseMode",
-            json_string(text_equal(sandbox->state, "stopped") ? "filesystem" : "full"));
+            json_string(is_among("stopped,failed,", sandbox->state) ? "filesystem" : "full"));
     AUTO_JSON json_t *ingress = json_loads(sandbox->ingress ?: "", 0, NULL);
     e2b_network_render(json_is_object(policy) ? policy : NULL, ingress, details);
     *ret = details;
