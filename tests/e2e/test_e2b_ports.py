@@ -205,10 +205,16 @@ def test_running_code_needs_the_access_token(stack, public):
     variables = json.loads(base64.b64decode(seen["spaceport-environment"]))
     assert (variables["GREETING"], variables["E2B_SANDBOX_ID"]) == ("hello", public["sandboxID"])
 
-    # The newer clients send none with these.
+    # Most clients send none with these.
+    typed = {"Content-Type": "application/json"}
+    host.request("/execute", "POST", headers=typed).expect(401)
     for method, path in (("GET", "/contexts"), ("POST", "/contexts/a-1/restart")):
         assert "spaceport-environment" not in headers.seen(path, method=method)["headers"]
         host.request(path, method).expect(401)
+        host.request(path, method, headers={"Content-Type": "text/plain"}).expect(401)
+        assert (
+            "spaceport-environment" not in host.seen(path, method=method, headers=typed)["headers"]
+        )
     for path in ("/execute", "/contexts/../restart", "/contexts/%2e%2e/restart", "/"):
         headers.request(path, "POST").expect(401)
         headers.request(path, "POST", headers={"X-Access-Token": "0" * 72}).expect(401)

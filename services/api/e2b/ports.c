@@ -27,14 +27,16 @@ static bool has_token(const struct e2b_call *call, const char *purpose, const ch
     return token_is_for(purpose, http_header(call->exchange, header), call->sandbox_id);
 }
 
-/* The newer clients send no access token to list, make, restart or remove a context. They do send
- * the routing headers, which no page of another origin can. */
+/* Most clients send no access token to list, make, restart or remove a context. They do send the
+ * routing headers or JSON's media type, and no page of another origin can send either. */
 static bool manages_contexts(const struct e2b_call *call, const char *path)
 {
     const char *method = http_method(call->exchange);
     bool is_post = text_equal(method, "POST");
     size_t length = strcspn(path, "?");
-    if (!http_header(call->exchange, "e2b-sandbox-id") ||
+    bool is_json =
+        text_equal(http_header(call->exchange, "content-type") ?: "", "application/json");
+    if (!(is_json || http_header(call->exchange, "e2b-sandbox-id")) ||
         strspn(path, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "/-_") != length)
         return false;
     return (e2b_path_matches("/contexts", path) && (is_post || text_equal(method, "GET"))) ||
