@@ -333,6 +333,24 @@ def test_contexts_are_apart_and_can_be_restarted_and_removed(server, new_context
     assert server.request("POST", "/execute", {"code": "", "context_id": context})[0] == 404
 
 
+def test_a_new_machine_id_reseeds_what_the_user_has_not(server, new_context):
+    context, machine_id = new_context(), server.cwd / "machine-id"
+
+    def is_reseeded_after(code):
+        states = "[hash(random.getstate()), hash(numpy.random.get_state()[1].tobytes())]"
+        (before,) = server.run(f"{code}\n{states}", context_id=context).results
+        machine_id.write_text(code)
+        (after,) = server.run(states, context_id=context).results
+        return [a != b for a, b in zip(before["json"], after["json"], strict=True)]
+
+    setup = "import pathlib, random, numpy, interpreter.randomness as ours\n"
+    setup += f"ours.MACHINE_ID = pathlib.Path('{machine_id}'); numpy.random.seed(1)"
+    assert is_reseeded_after(setup) == [True, False]
+    assert is_reseeded_after("random.seed(0); numpy.random.seed()") == [False, True]
+    assert is_reseeded_after("random.seed()") == [True, True]
+    assert is_reseeded_after("numpy.random.seed(seed=2)") == [True, False]
+
+
 def test_a_context_takes_its_processes_with_it(server, new_context):
     context = new_context(language="bash")
     pid = int(server.run("sleep 999 & echo $!", context_id=context).stdout)

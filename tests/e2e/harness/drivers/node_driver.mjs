@@ -27,13 +27,15 @@ const label = (prefix, owner, isStatic, name) =>
 // From the declarations: at run time nothing tells a private method from a public one.
 function surface({ prefix, base }) {
   const names = new Set()
+  // A class may be declared only as a type.
+  const source = fs.readFileSync(`${base}.mjs`, 'utf8')
   let owner
   for (const line of fs.readFileSync(`${base}.d.mts`, 'utf8').split('\n')) {
     const declared = /^declare (?:abstract )?(class|function) (\w+)/.exec(line)
     const method = /^ {2}(static )?(\w+)[(<]/.exec(line)
     if (declared?.[1] === 'function') names.add(label(prefix, '', false, declared[2]))
-    if (/^[a-z]|^}$/.test(line)) owner = declared?.[1] === 'class' ? declared[2] : undefined
-    else if (owner && method && method[2] !== 'constructor')
+    if (/^[a-z]|^}$/.test(line)) owner = declared?.[1] === 'class' && declared[2]
+    else if (owner && method && method[2] !== 'constructor' && source.includes(`var ${owner} =`))
       names.add(label(prefix, owner, method[1], method[2]))
   }
   return [...names]

@@ -20,26 +20,39 @@ def _machine_id() -> bytes:
         return b""
 
 
+class Generator:
+    """A module's global generator. Its seed() is wrapped, to learn whether the user gives one."""
+
+    def __init__(self, module: Any, is_seeded: bool) -> None:
+        self._original = module.seed
+        self._is_seeded = is_seeded
+
+        @functools.wraps(self._original)
+        def seed(*args: Any, **options: Any) -> None:
+            self._original(*args, **options)
+            given = args[0] if args else options.get("a", options.get("seed"))
+            self._is_seeded = given is not None
+
+        # So that pickle finds it.
+        seed.__module__, seed.__qualname__ = module.__name__, "seed"
+        module.seed = seed
+
+    def refresh(self) -> None:
+        if not self._is_seeded:
+            self._original()
+
+
 class Reseeder:
     def __init__(self) -> None:
         self._machine_id = _machine_id()
-        self._is_seeded = False
-        original = random.seed
-
-        @functools.wraps(original)
-        def seed(a: Any = None, version: int = 2) -> None:
-            original(a, version)
-            self._is_seeded = a is not None
-
-        random.seed = seed
+        self._generators = {"random": Generator(random, False)}
 
     def reseed_if_copied(self) -> None:
+        if "numpy" not in self._generators and (module := sys.modules.get("numpy.random")):
+            # The cell that imported it may have seeded it, and then it has dropped this.
+            entropy = module.mtrand._rand._bit_generator._seed_seq
+            self._generators["numpy"] = Generator(module, entropy is None)
         previous, self._machine_id = self._machine_id, _machine_id()
-        if previous == self._machine_id:
-            return
-        if not self._is_seeded:
-            random.seed()
-        # numpy forgets its sequence of entropy when it is given a seed.
-        numpy_random = sys.modules.get("numpy.random")
-        if numpy_random and numpy_random.mtrand._rand._bit_generator._seed_seq is not None:
-            numpy_random.seed()
+        if previous != self._machine_id:
+            for generator in self._generators.values():
+                generator.refresh()
