@@ -8,6 +8,7 @@
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/support/log.h>
 #include <pthread.h>
+#include <string.h>
 
 static grpc_completion_queue *completions;
 static pthread_t thread;
@@ -47,6 +48,7 @@ void rpc_shutdown(void)
     pthread_join(thread, NULL);
     grpc_completion_queue_destroy(take(&completions));
     grpc_shutdown_blocking();
+    rpc_tls_end();
 }
 
 grpc_completion_queue *rpc_completion_queue(void)
@@ -119,9 +121,13 @@ ProtobufCMessage *rpc_unpack(const ProtobufCMessageDescriptor *type, grpc_byte_b
         .type = GRPC_ARG_INTEGER, .key = (name), .value.integer = (number) \
     }
 
-const grpc_channel_args *rpc_channel_args(void)
+#define TEXT_OPTION(name, text) \
+    ((grpc_arg){.type = GRPC_ARG_STRING, .key = (name), .value.string = (char *)(text)})
+
+grpc_channel_args rpc_channel_args(bool over_tcp, const char *server_name,
+                                   grpc_arg room[RPC_OPTIONS_MAX])
 {
-    static grpc_arg options[] = {
+    static const grpc_arg options[] = {
         /* Otherwise https_proxy applies even to 127.0.0.1. */
         OPTION(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
         /* Otherwise a second server shares the port in silence. */
@@ -134,6 +140,37 @@ const grpc_channel_args *rpc_channel_args(void)
         OPTION(GRPC_ARG_HTTP2_BDP_PROBE, 0),
         OPTION(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 256 * 1024),
     };
-    static const grpc_channel_args args = {.num_args = ARRAY_LEN(options), .args = options};
-    return &args;
+    static const grpc_arg tcp_options[] = {
+        /* A machine that has gone closes nothing. Both ends ping, and put up with being pinged. */
+        OPTION(GRPC_ARG_KEEPALIVE_TIME_MS, 10000),
+        OPTION(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10000),
+        OPTION(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
+        OPTION(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
+        OPTION(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000),
+        /* Despite its name, how long connecting may take. */
+        OPTION(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000),
+        OPTION(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10000),
+        OPTION(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 2000),
+    };
+    _Static_assert(ARRAY_LEN(options) + ARRAY_LEN(tcp_options) + 2 <= RPC_OPTIONS_MAX, "no room");
+    size_t count = ARRAY_LEN(options);
+    memcpy(room, options, sizeof(options));
+    if (over_tcp) {
+        memcpy(room + count, tcp_options, sizeof(tcp_options));
+        count += ARRAY_LEN(tcp_options);
+        /* A name with several addresses is a set of replicas. */
+        room[count++] = TEXT_OPTION(GRPC_ARG_LB_POLICY_NAME, "round_robin");
+    }
+    if (server_name)
+        room[count++] = TEXT_OPTION(GRPC_SSL_TARGET_NAME_OVERRIDE_ARG, server_name);
+    return (grpc_channel_args){.num_args = count, .args = room};
+}
+
+void rpc_warn_of_plain_tcp(const char *address, bool listening)
+{
+    static bool warned[2];
+    if (!warned[listening])
+        log_warn("gRPC over TCP is neither encrypted nor authenticated: set SPACE_TLS_DIR",
+                 LOG_TEXT(listening ? "listening_on" : "calling", address));
+    warned[listening] = true;
 }

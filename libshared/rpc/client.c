@@ -1,12 +1,23 @@
 #include "rpc/internal.h"
 
 #include "base/text.h"
+#include "rpc/access.h"
 
 #include <assert.h>
 
-struct rpc_channel {
+/* gRPC's channel, whose credentials are fixed. When ours change, new calls get a new link, and the
+ * old one lasts as long as its streams. */
+struct link {
     grpc_channel *channel;
+    unsigned generation; /* of the credentials */
+    size_t users;
+};
+
+struct rpc_channel {
+    struct link *link; /* NULL until the first call */
     const ProtobufCServiceDescriptor *service;
+    char *address;
+    struct peer server;
 };
 
 /* A unary call is a stream whose one reply is asked for with the request. */
@@ -14,6 +25,7 @@ struct rpc_stream {
     struct rpc_tag sent; /* first, so that the tag is its stream; unused with only one request */
     grpc_byte_buffer *request;
 
+    struct link *link;
     grpc_call *call;
     const ProtobufCServiceDescriptor *service;
     const ProtobufCMethodDescriptor *method;
@@ -28,20 +40,68 @@ struct rpc_stream {
     grpc_byte_buffer *reply;
 };
 
+struct rpc_channel *rpc_channel_open_node(const char *address,
+                                          const ProtobufCServiceDescriptor *service,
+                                          const char *node)
+{
+    struct rpc_channel *channel = xcalloc(1, sizeof(*channel));
+    channel->service = service;
+    channel->address = xstrdup(address);
+    channel->server.role = access_server(service->name);
+    /* With no node, the name is one that no certificate has. */
+    if (!text_copy(channel->server.node, sizeof(channel->server.node), node ?: ""))
+        channel->server.node[0] = '\0';
+    return channel;
+}
+
 struct rpc_channel *rpc_channel_open(const char *address, const ProtobufCServiceDescriptor *service)
 {
-    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-    struct rpc_channel *channel = xcalloc(1, sizeof(*channel));
-    channel->channel = grpc_channel_create(address, credentials, rpc_channel_args());
-    channel->service = service;
+    return rpc_channel_open_node(address, service, rpc_self()->node);
+}
+
+static void link_release(struct link *link)
+{
+    if (!link || --link->users > 0)
+        return;
+    grpc_channel_destroy(link->channel);
+    free(link);
+}
+
+static struct link *link_new(const struct rpc_channel *channel, bool over_tcp, unsigned generation)
+{
+    char name[PEER_NAME_SIZE];
+    peer_format(&channel->server, name);
+    if (over_tcp && generation == 0 && channel->server.role != ROLE_ANONYMOUS)
+        rpc_warn_of_plain_tcp(channel->address, false);
+    grpc_arg room[RPC_OPTIONS_MAX];
+    grpc_channel_args args = rpc_channel_args(over_tcp, generation > 0 ? name : NULL, room);
+    grpc_channel_credentials *credentials =
+        generation > 0 ? rpc_tls_for_channel() : grpc_insecure_credentials_create();
+
+    struct link *link = xmalloc(sizeof(*link));
+    *link = (struct link){grpc_channel_create(channel->address, credentials, &args), generation, 1};
     grpc_channel_credentials_release(credentials);
-    return channel;
+    return link;
+}
+
+static struct link *link_acquire(struct rpc_channel *channel)
+{
+    bool over_tcp = !text_after(channel->address, "unix:");
+    unsigned generation = over_tcp ? rpc_tls_generation() : 0;
+    if (!channel->link || channel->link->generation != generation) {
+        link_release(channel->link);
+        channel->link = link_new(channel, over_tcp, generation);
+    }
+    channel->link->users++;
+    return channel->link;
 }
 
 void rpc_channel_close(struct rpc_channel *channel)
 {
-    if (channel)
-        grpc_channel_destroy(channel->channel);
+    if (!channel)
+        return;
+    link_release(channel->link);
+    free(channel->address);
     free(channel);
 }
 
@@ -71,7 +131,8 @@ static struct rpc_stream *start(struct rpc_channel *channel, const char *method,
                              gpr_time_from_millis(deadline - clock_ms(), GPR_TIMESPAN));
     AUTO_FREE char *path = xasprintf("/%s/%s", channel->service->name, method);
     grpc_slice path_slice = grpc_slice_from_copied_string(path);
-    stream->call = grpc_channel_create_call(channel->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
+    stream->link = link_acquire(channel);
+    stream->call = grpc_channel_create_call(stream->link->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
                                             rpc_completion_queue(), path_slice, NULL, limit, NULL);
     grpc_slice_unref(path_slice);
 
@@ -241,5 +302,6 @@ void rpc_stream_close(struct rpc_stream *stream)
     grpc_metadata_array_destroy(&stream->trailers);
     grpc_slice_unref(stream->details);
     grpc_call_unref(stream->call);
+    link_release(stream->link);
     free(stream);
 }

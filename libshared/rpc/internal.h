@@ -1,6 +1,7 @@
 /* Between the client and the server: batches, messages and statuses. */
 #pragma once
 
+#include "rpc/peer.h"
 #include "rpc/rpc.h"
 
 #include <grpc/grpc.h>
@@ -29,8 +30,26 @@ grpc_byte_buffer *rpc_pack(const void *message);
 /* Consumes the buffer. NULL if there is none, or it is malformed. */
 ProtobufCMessage *rpc_unpack(const ProtobufCMessageDescriptor *type, grpc_byte_buffer *buffer);
 
-/* The options of both channels and servers. */
-const grpc_channel_args *rpc_channel_args(void);
+#define RPC_OPTIONS_MAX 20
+
+/* The options of both channels and servers, kept in `room`. `server_name` is NULL, or what a TLS
+ * server's certificate must say. */
+grpc_channel_args rpc_channel_args(bool over_tcp, const char *server_name,
+                                   grpc_arg room[RPC_OPTIONS_MAX]);
+
+/* tls.c. The generation is 0 without TLS, and rises when the credentials change. */
+unsigned rpc_tls_generation(void);
+grpc_channel_credentials *rpc_tls_for_channel(void);
+/* *served starts at 0, and must outlive the server. */
+grpc_server_credentials *rpc_tls_for_server(unsigned *served);
+int rpc_tls_identify(grpc_call *call, struct peer *ret, struct error *err);
+void rpc_tls_end(void);
+/* Says, once for each direction, that TCP is used without TLS. */
+void rpc_warn_of_plain_tcp(const char *address, bool listening);
+
+void rpc_health_add(struct rpc_server *server);
+/* Whether the exchange's server has a service of this full name. */
+bool rpc_is_offered(const struct rpc_exchange *exchange, const char *service);
 
 #define RPC_ERROR_KEY "space-error"
 #define RPC_REASON_KEY "space-reason"

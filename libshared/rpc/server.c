@@ -2,8 +2,11 @@
 
 #include "base/address.h"
 #include "base/fs.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "metrics/metrics.h"
+#include "rpc/access.h"
+#include "rpc/health.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -12,6 +15,14 @@
 
 METRIC_HISTOGRAM(call_seconds, "space_rpc_seconds", "gRPC calls served, by method and result.",
                  "method", "result");
+METRIC_COUNTER(refusals, "space_rpc_refused_total", "gRPC calls refused for who made them.",
+               "reason");
+
+/* What callers with no certificate can make a TLS server hold. */
+#define ANONYMOUS_CALLS_MAX 256
+#define ANONYMOUS_REQUEST_TIMEOUT_MS 10000
+
+static int (*admit_node)(const struct peer *peer, struct error *err);
 
 struct offer {
     const ProtobufCServiceDescriptor *service;
@@ -20,10 +31,12 @@ struct offer {
 
 struct rpc_server {
     grpc_server *server;
-    struct offer offers[4];
+    struct offer offers[8];
     size_t offer_count;
     int lock_fd;
-    bool stopping;
+    bool secure, stopping;
+    unsigned tls_generation; /* gRPC's threads own it */
+    size_t anonymous_calls;
     struct coro *acceptor;
     struct group handlers;
 };
@@ -34,6 +47,8 @@ struct rpc_exchange {
     struct coro *cancel_on_close;
 
     struct rpc_server *server;
+    const ProtobufCServiceDescriptor *service;
+    struct peer caller;
     grpc_call *call;
     grpc_call_details details;
     grpc_metadata_array headers;
@@ -107,7 +122,7 @@ int rpc_send(struct rpc_exchange *exchange, const void *message, struct error *e
     return sent ? 0 : error_set(err, ERR_CANCELED, "the call has ended");
 }
 
-int rpc_receive(struct rpc_exchange *exchange, void *ret, struct error *err)
+static int receive(struct rpc_exchange *exchange, void *ret, int64_t deadline, struct error *err)
 {
     if (!exchange->receiving) {
         grpc_op op = {.op = GRPC_OP_RECV_MESSAGE,
@@ -115,7 +130,7 @@ int rpc_receive(struct rpc_exchange *exchange, void *ret, struct error *err)
         rpc_batch_start(exchange->call, &op, 1, &exchange->received);
         exchange->receiving = true;
     }
-    int result = rpc_tag_wait(&exchange->received, NO_DEADLINE);
+    int result = rpc_tag_wait(&exchange->received, deadline);
     if (result < 0)
         return wait_error(err, result, "receive a request");
     if (!exchange->request)
@@ -127,6 +142,40 @@ int rpc_receive(struct rpc_exchange *exchange, void *ret, struct error *err)
         return error_set(err, ERR_INVALID, "malformed %s", exchange->request_type->short_name);
     *(void **)ret = request;
     return 0;
+}
+
+int rpc_receive(struct rpc_exchange *exchange, void *ret, struct error *err)
+{
+    return receive(exchange, ret, NO_DEADLINE, err);
+}
+
+const struct peer *rpc_caller(const struct rpc_exchange *exchange)
+{
+    return &exchange->caller;
+}
+
+int rpc_check_node(const struct rpc_exchange *exchange, const char *node, struct error *err)
+{
+    const struct peer *caller = &exchange->caller;
+    if (caller->role == ROLE_UNCHECKED || (*caller->node && text_equal(caller->node, node)))
+        return 0;
+    metric_add(&refusals, 1, "other_node");
+    return error_reason(err, ERR_FORBIDDEN, "other_node",
+                        "the caller's certificate is for %s, and not for that node",
+                        *caller->node ? caller->node : peer_role_name(caller->role));
+}
+
+void rpc_admit_nodes_with(int (*admit)(const struct peer *peer, struct error *err))
+{
+    admit_node = admit;
+}
+
+bool rpc_is_offered(const struct rpc_exchange *exchange, const char *service)
+{
+    for (size_t i = 0; i < exchange->server->offer_count; i++)
+        if (text_equal(exchange->server->offers[i].service->name, service))
+            return true;
+    return false;
 }
 
 static void send_status(struct rpc_exchange *exchange, bool with_reply, int code, struct error *err)
@@ -162,7 +211,7 @@ static void send_status(struct rpc_exchange *exchange, bool with_reply, int code
     grpc_slice_unref(trailers[1].value);
 }
 
-/* Also notes the type of its requests. */
+/* Also notes its service, and the type of its requests. */
 static const struct rpc_method *find_method(struct rpc_exchange *exchange)
 {
     const struct rpc_server *server = exchange->server;
@@ -176,6 +225,7 @@ static const struct rpc_method *find_method(struct rpc_exchange *exchange)
             const ProtobufCMethodDescriptor *descriptor =
                 protobuf_c_service_descriptor_get_method_by_name(service, method->name);
             assert(descriptor);
+            exchange->service = service;
             exchange->request_type = descriptor->input;
             return method;
         }
@@ -190,11 +240,37 @@ static void on_closed(struct rpc_tag *tag)
         coro_cancel(exchange->cancel_on_close);
 }
 
-static int dispatch(struct rpc_exchange *exchange, const struct rpc_method *method,
-                    struct error *err)
+static int admit(struct rpc_exchange *exchange, const struct rpc_method *method, struct error *err)
+{
+    struct peer *caller = &exchange->caller;
+    int result = 0;
+    if (exchange->server->secure)
+        result = rpc_tls_identify(exchange->call, caller, err);
+    else
+        caller->role = ROLE_UNCHECKED;
+    if (result == 0)
+        result = access_check(exchange->service->name, method->name, caller, rpc_self(), err);
+    if (result == 0 && *caller->node && admit_node)
+        result = admit_node(caller, err);
+    if (result != ERR_FORBIDDEN && result != ERR_UNAUTHORIZED)
+        return result;
+
+    metric_add(&refusals, 1, err->reason);
+    static int64_t quiet_until;
+    if (clock_ms() >= quiet_until) {
+        quiet_until = deadline_in(1000);
+        log_warn("refused a call", LOG_TEXT("method", method->name),
+                 LOG_TEXT("role", peer_role_name(caller->role)), LOG_TEXT("node", caller->node),
+                 LOG_ERROR(err));
+    }
+    return result;
+}
+
+static int run_handler(struct rpc_exchange *exchange, const struct rpc_method *method,
+                       int64_t request_deadline, struct error *err)
 {
     AUTO_MESSAGE ProtobufCMessage *request = NULL;
-    int result = rpc_receive(exchange, &request, err);
+    int result = receive(exchange, &request, request_deadline, err);
     if (coro_is_canceled())
         return wait_error(err, ERR_CANCELED, method->name);
     if (result < 0)
@@ -204,6 +280,25 @@ static int dispatch(struct rpc_exchange *exchange, const struct rpc_method *meth
     result = method->handle(exchange, request, err);
     metric_since(&call_seconds, start_us, method->name, error_name(result));
     return MIN(result, 0);
+}
+
+/* No byte of a request is parsed before its caller has been let in. */
+static int dispatch(struct rpc_exchange *exchange, const struct rpc_method *method,
+                    struct error *err)
+{
+    int result = admit(exchange, method, err);
+    if (result < 0)
+        return result;
+    if (exchange->caller.role != ROLE_ANONYMOUS)
+        return run_handler(exchange, method, NO_DEADLINE, err);
+
+    struct rpc_server *server = exchange->server;
+    if (server->anonymous_calls == ANONYMOUS_CALLS_MAX)
+        return error_set(err, ERR_UNAVAILABLE, "too many callers have no certificate");
+    server->anonymous_calls++;
+    result = run_handler(exchange, method, deadline_in(ANONYMOUS_REQUEST_TIMEOUT_MS), err);
+    server->anonymous_calls--;
+    return result;
 }
 
 static void exchange_free(struct rpc_exchange *exchange)
@@ -266,8 +361,9 @@ void rpc_server_add(struct rpc_server *server, const ProtobufCServiceDescriptor 
     server->offers[server->offer_count++] = (struct offer){service, methods};
 }
 
-int rpc_server_start(const char *address, const ProtobufCServiceDescriptor *service,
-                     const struct rpc_method *methods, struct rpc_server **ret, struct error *err)
+/* With no service, it only answers for health. */
+static int start(const char *address, const ProtobufCServiceDescriptor *service,
+                 const struct rpc_method *methods, struct rpc_server **ret, struct error *err)
 {
     struct address parsed;
     if (address_parse(address, &parsed, err) < 0)
@@ -283,11 +379,21 @@ int rpc_server_start(const char *address, const ProtobufCServiceDescriptor *serv
     }
 
     struct rpc_server *server = xcalloc(1, sizeof(*server));
-    rpc_server_add(server, service, methods);
+    bool over_tcp = !parsed.path[0];
+    server->secure = service && over_tcp && rpc_tls_generation() > 0;
+    if (service && over_tcp && !server->secure)
+        rpc_warn_of_plain_tcp(address, true);
+    if (service)
+        rpc_server_add(server, service, methods);
+    rpc_health_add(server);
     server->lock_fd = take_fd(&lock_fd);
-    server->server = grpc_server_create(rpc_channel_args(), NULL);
+    grpc_arg room[RPC_OPTIONS_MAX];
+    grpc_channel_args args = rpc_channel_args(over_tcp, NULL, room);
+    server->server = grpc_server_create(&args, NULL);
     grpc_server_register_completion_queue(server->server, rpc_completion_queue(), NULL);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    grpc_server_credentials *credentials = server->secure
+                                               ? rpc_tls_for_server(&server->tls_generation)
+                                               : grpc_insecure_server_credentials_create();
     int port = grpc_server_add_http2_port(server->server, address, credentials);
     grpc_server_credentials_release(credentials);
     grpc_server_start(server->server);
@@ -299,6 +405,17 @@ int rpc_server_start(const char *address, const ProtobufCServiceDescriptor *serv
     }
     *ret = server;
     return 0;
+}
+
+int rpc_server_start(const char *address, const ProtobufCServiceDescriptor *service,
+                     const struct rpc_method *methods, struct rpc_server **ret, struct error *err)
+{
+    return start(address, service, methods, ret, err);
+}
+
+int rpc_health_listen(const char *address, struct rpc_server **ret, struct error *err)
+{
+    return start(address, NULL, NULL, ret, err);
 }
 
 void rpc_server_stop(struct rpc_server *server)

@@ -1,4 +1,4 @@
-space_library(space_service SOURCES identity.c seccomp.c service.c
+space_library(space_service SOURCES certificates.c identity.c seccomp.c service.c
               LINK space_http space_rpc space_settings PkgConfig::libseccomp)
 
 space_test(test_confine SOURCES tests/test_confine.c LINK space_service)

@@ -5,7 +5,8 @@
 #include "base/text.h"
 #include "http/server.h"
 #include "metrics/metrics.h"
-#include "rpc/rpc.h"
+#include "rpc/health.h"
+#include "service/certificates.h"
 #include "service/confine.h"
 
 #include <errno.h>
@@ -50,6 +51,7 @@ static void cancel_on_signal(void *coro)
 {
     if (coro_wait_fd(signal_fd, WAIT_READ, NO_DEADLINE) == 0) {
         log_info("stopping");
+        rpc_health_set(false);
         coro_cancel(coro);
     }
 }
@@ -71,7 +73,15 @@ static int run_service(void *arg)
     struct coro *watcher = coro_start(cancel_on_signal, coro_self());
     rpc_init();
     log_info("started", LOG_TEXT("version", SPACE_VERSION), LOG_INT("uid", getuid()));
-    int result = run->service->run(run->err);
+    struct rpc_server *health = NULL;
+    int result = certificates_start(run->err);
+    if (result == 0 && *settings.health_address &&
+        rpc_health_listen(settings.health_address, &health, run->err) < 0)
+        result = error_wrap(run->err, "SPACE_HEALTH_ADDRESS");
+    if (result == 0)
+        result = run->service->run(run->err);
+    rpc_server_stop(health);
+    certificates_stop();
     coro_stop(watcher);
     if (metrics)
         http_server_stop(metrics);
@@ -117,9 +127,13 @@ static int start(const struct service *service, struct error *err)
 
     umask(022);
     raise_file_limit();
-    if (take_signals(err) < 0 || (service->prepare && service->prepare(err) < 0) ||
+    if (take_signals(err) < 0 || certificates_prepare(service->name, err) < 0 ||
+        (service->prepare && service->prepare(err) < 0) ||
         (root && identity_assume(&identity, err) < 0) || seccomp_confine(err) < 0)
         return error_failure(err->code);
+    /* libpq looks for a client certificate there, and fails if it may not. */
+    if (root)
+        unsetenv("HOME");
     return loop_run(run_service, &(struct run){service, err});
 }
 
@@ -148,6 +162,7 @@ int service_main(const struct service *service, int argc, char **argv)
 void service_wait(void)
 {
     struct waitq never = {0};
+    rpc_health_set(!coro_is_canceled());
     waitq_wait(&never, NO_DEADLINE);
 }
 
