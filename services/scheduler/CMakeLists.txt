@@ -1,5 +1,5 @@
 space_program(spaceport-scheduler
-              SOURCES attempt.c blobs.c captures.c chore.c main.c node_link.c operation.c pools.c
+              SOURCES attempt.c blobs.c captures.c chore.c main.c node_link.c nodes.c operation.c pools.c
                       release_config.c releases.c repair.c runner.c
                       state_machine.c timers.c usage.c steps/fork.c steps/saved.c steps/snapshot.c
                       steps/steps.c steps/update.c steps/vm.c

@@ -3,6 +3,7 @@
 #include "captures.h"
 #include "chore.h"
 #include "node_link.h"
+#include "nodes.h"
 #include "pools.h"
 #include "releases.h"
 #include "repair.h"
@@ -35,6 +36,7 @@ static int run(struct error *err)
         rpc_channel_open(settings.vm_manager_address, &node__vm_manager__descriptor);
     scheduler.store = rpc_channel_open(settings.store_address, &store__store__descriptor);
     scheduler.passing_states = transitions_passing_states();
+    nodes_start();
     blobs_start();
     runner_start();
     captures_start();
@@ -55,6 +57,7 @@ static int run(struct error *err)
     runner_stop();
     free(scheduler.passing_states);
     blobs_close();
+    nodes_close();
     rpc_channel_close(scheduler.store);
     rpc_channel_close(scheduler.vm_manager);
     queue_close(scheduler.queue);

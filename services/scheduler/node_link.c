@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "nodes.h"
 #include "pools.h"
 #include "releases.h"
 #include "repair.h"
@@ -16,21 +17,9 @@
 
 static int record_status(const Node__Status *status, struct error *err)
 {
-    static const char sql[] =
-        "INSERT INTO nodes (id, name, address, runtime, state, problem, memory_limit_mib,"
-        "  memory_committed_mib, sandbox_count, warm_count, last_heartbeat) "
-        "VALUES ($1, $2, $3, $4, $5, nullif($6, ''), $7, $8, $9, $10, now()) "
-        "ON CONFLICT (id) DO UPDATE SET name = $2, address = $3, runtime = $4, state = $5,"
-        "  problem = nullif($6, ''), memory_limit_mib = $7, memory_committed_mib = $8,"
-        "  sandbox_count = $9, warm_count = $10, last_heartbeat = now()";
-    int result =
-        db_query(scheduler.db, sql,
-                 DB_ARGS(status->node_id, status->name, settings.vm_manager_address,
-                         status->runtime, status->state, status->problem,
-                         DB_INT(status->memory_limit_mib), DB_INT(status->memory_committed_mib),
-                         DB_INT(status->sandbox_count), DB_INT(status->warm_count)),
-                 NULL, err);
-    return MIN(result, 0);
+    AUTO_FREE char *report = nodes_format_status(status);
+    return execute(scheduler.db, "SELECT record_followed_node($1, $2)",
+                   DB_ARGS(report, settings.vm_manager_address), err);
 }
 
 static int handle_status(const Node__Status *status, int64_t *next_sync, struct error *err)

@@ -19,6 +19,7 @@ static int prepare(struct error *err)
     if (node.state_fd < 0)
         return error_wrap(err, "SPACE_VM_STATE_DIR");
     host_inspect(&node.host);
+    uuid_generate(node.boot_id);
     AUTO_FREE char *lock_path = xasprintf("%s/vm-manager.lock", settings.pool_dir);
     return privsep_start("spaceport-vm-manager-helper", HELPER_LANES, lock_path, &node.helper, err);
 }

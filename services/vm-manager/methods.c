@@ -62,6 +62,10 @@ static int send_status(struct rpc_exchange *exchange, struct error *err)
     Node__Status status = NODE__STATUS__INIT;
     status.node_id = node.id;
     status.name = node.host.name;
+    status.boot_id = node.boot_id;
+    status.cpu_model = node.host.cpu_model;
+    status.cpu_count = node.host.cpu_count;
+    status.vmm_version = node.vmm_version.text;
     status.runtime = node.driver ? (char *)node.driver->runtime : "";
     status.state = pools.ready && node.driver ? "ready" : "starting";
     status.problem = (char *)pools.problem;

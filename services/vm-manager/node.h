@@ -11,6 +11,7 @@
 
 struct node {
     char id[UUID_SIZE];
+    char boot_id[UUID_SIZE]; /* of this process */
     int state_fd;
     struct privsep *helper;
     struct rpc_channel *store, *gateway;
