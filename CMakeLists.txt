@@ -19,3 +19,5 @@ foreach(part IN LISTS parts)
     cmake_path(GET part PARENT_PATH directory)
     add_subdirectory(${directory})
 endforeach()
+
+include(cmake/Install.cmake)

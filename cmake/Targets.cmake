@@ -59,9 +59,10 @@ function(space_executable name directory)
                           RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${directory})
 endfunction()
 
-# space_program(NAME SOURCES ... LINK ...): a program in bin/.
+# space_program(NAME SOURCES ... LINK ...): a program in bin/, which is installed.
 function(space_program name)
     space_executable(${name} bin ${ARGN})
+    install(TARGETS ${name} RUNTIME DESTINATION lib/spaceport/bin)
     add_dependencies(programs ${name})
 endfunction()
 

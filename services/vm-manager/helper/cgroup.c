@@ -5,6 +5,7 @@
 #include "settings/settings.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <linux/sched.h>
@@ -50,6 +51,31 @@ static int open_subtree(enum controller controller, struct error *err)
     return take_fd(&fd);
 }
 
+static bool is_a_hierarchy_of_ours(dev_t device)
+{
+    struct stat status;
+    for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++)
+        if (fstat(subtrees[controller], &status) == 0 && status.st_dev == device)
+            return true;
+    return false;
+}
+
+/* A container's runtime and systemd find what to kill in hierarchies that hold no limit of ours.
+ * VMMs inherit this process's place in those. It needs no killing: it ends with its socket. */
+static int leave_other_hierarchies(struct error *err)
+{
+    AUTO(globfree) glob_t tops = {0};
+    if (glob(CGROUP_ROOT "/*/cgroup.procs", 0, NULL, &tops) != 0)
+        return error_set(err, ERR_NOT_FOUND, "there is no hierarchy in " CGROUP_ROOT);
+    for (size_t i = 0; i < tops.gl_pathc; i++) {
+        struct stat status;
+        if (stat(tops.gl_pathv[i], &status) == 0 && !is_a_hierarchy_of_ours(status.st_dev) &&
+            fs_put(AT_FDCWD, tops.gl_pathv[i], "0", err) < 0)
+            return error_wrap(err, "SPACE_CGROUP_DETACH");
+    }
+    return 0;
+}
+
 int cgroup_init(struct error *err)
 {
     if (!text_is_made_of(settings.cgroup_name, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "-_", 128))
@@ -61,7 +87,7 @@ int cgroup_init(struct error *err)
         if (subtrees[controller] < 0)
             return subtrees[controller];
     }
-    return 0;
+    return settings.cgroup_detach && !v2 ? leave_other_hierarchies(err) : 0;
 }
 
 bool cgroup_is_v2(void)

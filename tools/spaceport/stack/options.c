@@ -25,6 +25,8 @@ static const struct flag {
      "Room for disks and snapshots, such as 50G. Default: 80% of the free space"},
     {OPTION_MOVED, "--objects-moved", NULL,
      "Accept another object store than the one that has the snapshots"},
+    {OPTION_REPLACE, "--replace", NULL,
+     "If it is up, start its services anew while the sandboxes run on"},
     {OPTION_FORCE, "--force", NULL, "Go on if sandboxes cannot be suspended, and end those"},
     {OPTION_DISCARD, "--discard", NULL, "End the running sandboxes without saving them"},
     {OPTION_TIMEOUT, "--timeout", "SECONDS",
@@ -86,6 +88,9 @@ static int set_option(const struct flag *flag, const char *value, struct options
         return 0;
     case OPTION_MOVED:
         options->objects_moved = true;
+        return 0;
+    case OPTION_REPLACE:
+        options->replace = true;
         return 0;
     case OPTION_FORCE:
         options->force = true;

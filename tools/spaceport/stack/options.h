@@ -19,12 +19,13 @@ enum {
     OPTION_DISCARD = 1 << 8,
     OPTION_TIMEOUT = 1 << 9,
     OPTION_TLS_PORT = 1 << 10,
+    OPTION_REPLACE = 1 << 11,
 };
 
 /* NULL or 0 where not given. */
 struct options {
     const char *dir;
-    bool help, json, detach, objects_moved, force, discard;
+    bool help, json, detach, objects_moved, force, discard, replace;
     uint32_t timeout_s;
     uint16_t port, data_port, tls_port;
     uint64_t pool_bytes;

@@ -3,7 +3,7 @@
  *   down, or half up   It clears what is left and starts afresh. A failure takes it all down again.
  *   unsupervised, or   It replaces the units under a new supervisor. The VMs run on, whatever
  *   an older release's fails.
- *   up                 It only waits for it to be ready.
+ *   up                 It only waits for it to be ready, unless --replace asks for the above.
  *
  * Then it wakes the sandboxes that a `down` has suspended. */
 #include "base/text.h"
@@ -249,6 +249,8 @@ static int rejoin(struct launch *launch, struct error *err)
         return replace_units(launch, "The supervisor is gone", err);
     if (roster.is_outdated || !stack->config.tls_port)
         return replace_units(launch, "The supervisor is an earlier release's", err);
+    if (launch->options->replace)
+        return replace_units(launch, "The supervisor has the old programs and settings", err);
     say("The stack is up already, with the settings that it was started with.");
     launch->startup.is_ours = false;
     return open_logs(launch, err) < 0 ? err->code : ready_wait(stack, &launch->startup, err);
@@ -350,7 +352,7 @@ int stack_up(int argc, char **argv)
         "--detach it stays in the foreground, and Ctrl-C takes it down. It is safe to repeat.\n"
         "It wakes the sandboxes that `down` suspended. SPACE_* variables pass to the services.",
         OPTION_DIR | OPTION_DETACH | OPTION_PORT | OPTION_DATA_PORT | OPTION_TLS_PORT |
-            OPTION_POOL_SIZE | OPTION_MOVED,
+            OPTION_POOL_SIZE | OPTION_MOVED | OPTION_REPLACE,
         run};
     return verb_main(&verb, argc, argv);
 }
