@@ -4,7 +4,7 @@ space_library(broker_crypto
 
 space_program(spaceport-broker
               SOURCES authority.c custody.c events.c logins.c main.c outside.c store_http.c uses.c
-              LINK broker_crypto space_db space_queue space_service PkgConfig::libcurl)
+              LINK broker_crypto space_aws space_db space_queue space_service PkgConfig::libcurl)
 
 space_test(test_seal SOURCES tests/test_seal.c LINK broker_crypto)
 space_test(test_certificate SOURCES tests/test_certificate.c LINK broker_crypto)

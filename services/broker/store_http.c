@@ -1,5 +1,6 @@
 #include "store_http.h"
 
+#include "aws/source.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "locator.h"
@@ -15,6 +16,8 @@
 #define TOKEN_MAX_BYTES 8192
 #define TOKEN_CHARACTERS TEXT_LOWER TEXT_UPPER TEXT_DIGITS "-._+/=@"
 #define URL_CHARACTERS TEXT_LOWER TEXT_UPPER TEXT_DIGITS "-._:[]"
+
+static struct aws_source *aws_keys;
 
 static int check_url(const char *name, const char *url, struct error *err)
 {
@@ -50,18 +53,23 @@ int store_http_prepare(struct error *err)
                          "SPACE_VAULT_TOKEN_FILE");
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return error_set(err, ERR_INTERNAL, "cannot start libcurl");
-    return 0;
+    const struct aws_source_config keys = {.id = settings.aws_access_key_id,
+                                           .secret = settings.aws_secret_access_key,
+                                           .session_token = settings.aws_session_token,
+                                           .url = settings.aws_container_url,
+                                           .token_file = settings.aws_container_token_file};
+    return *keys.id || *keys.url ? aws_source_open(&keys, &aws_keys, err) : 0;
 }
 
 void store_http_finish(void)
 {
+    aws_source_close(take(&aws_keys));
     curl_global_cleanup();
 }
 
 bool store_is_configured(const char *provider)
 {
-    return *(text_equal(provider, PROVIDER_VAULT) ? settings.vault_address
-                                                  : settings.aws_access_key_id);
+    return text_equal(provider, PROVIDER_VAULT) ? *settings.vault_address != 0 : aws_keys != NULL;
 }
 
 struct transfer {
@@ -95,8 +103,11 @@ static void set_url(struct transfer *transfer, const char *base, const char *fol
     curl_easy_setopt(transfer->curl, CURLOPT_URL, url);
 }
 
-static void ask_aws(struct transfer *transfer, const char *arn)
+static int ask_aws(struct transfer *transfer, const char *arn, struct error *err)
 {
+    AUTO(aws_key_free) struct aws_key key = {0};
+    if (aws_source_get(aws_keys, &key, err) < 0)
+        return error_failure(err->code);
     char region[REGION_SIZE];
     locator_region(arn, region);
     AUTO_FREE char *usual = xasprintf("https://secretsmanager.%s.amazonaws.com%s", region,
@@ -106,12 +117,13 @@ static void ask_aws(struct transfer *transfer, const char *arn)
     set_url(transfer, *settings.aws_secrets_endpoint ? settings.aws_secrets_endpoint : usual, "/",
             "");
     curl_easy_setopt(transfer->curl, CURLOPT_AWS_SIGV4, signing);
-    curl_easy_setopt(transfer->curl, CURLOPT_USERNAME, settings.aws_access_key_id);
-    curl_easy_setopt(transfer->curl, CURLOPT_PASSWORD, settings.aws_secret_access_key);
+    curl_easy_setopt(transfer->curl, CURLOPT_USERNAME, key.id);
+    curl_easy_setopt(transfer->curl, CURLOPT_PASSWORD, key.secret);
     curl_easy_setopt(transfer->curl, CURLOPT_COPYPOSTFIELDS, body);
     add_header(transfer, "Content-Type", "application/x-amz-json-1.1");
     add_header(transfer, "X-Amz-Target", "secretsmanager.GetSecretValue");
-    add_header(transfer, "X-Amz-Security-Token", settings.aws_session_token);
+    add_header(transfer, "X-Amz-Security-Token", key.session_token);
+    return 0;
 }
 
 static int ask_vault(struct transfer *transfer, const char *path, struct error *err)
@@ -146,9 +158,7 @@ int store_http_get(const char *provider, const char *locator, const char *field,
     CURL *curl = transfer.curl;
     if (!curl)
         abort();
-    if (!text_equal(provider, PROVIDER_VAULT))
-        ask_aws(&transfer, locator);
-    else if (ask_vault(&transfer, locator, err) < 0)
+    if ((text_equal(provider, PROVIDER_VAULT) ? ask_vault : ask_aws)(&transfer, locator, err) < 0)
         return error_failure(err->code);
 
     /* Redirects are not followed: the token would go with them. */

@@ -14,7 +14,7 @@ space_library(store_durable
                       durable/manifest.c durable/pages.c durable/plan.c durable/upload.c
                       durable/vault.c objects/directory.c objects/objects.c objects/s3.c
                       objects/s3_http.c objects/s3_reply.c
-              LINK store_pool Threads::Threads PkgConfig::expat PkgConfig::libcurl
+              LINK store_pool space_aws Threads::Threads PkgConfig::expat PkgConfig::libcurl
                    PkgConfig::libzstd)
 target_include_directories(store_durable PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 

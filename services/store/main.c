@@ -28,6 +28,8 @@ static int open_objects(struct error *err)
         .ca_file = settings.s3_ca_file,
         .path_style = settings.s3_path_style,
         .timeout_s = settings.s3_timeout_s,
+        .key_url = settings.aws_container_url,
+        .key_token_file = settings.aws_container_token_file,
     };
     /* An endpoint without a bucket is a mistake, not a wish for the directory. */
     if (s3.bucket[0] || s3.endpoint[0])

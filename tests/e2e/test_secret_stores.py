@@ -66,7 +66,7 @@ class Aws:
         self.key_id, self.key = "dummy", "dummy"
         iam = self.client("iam")
         iam.create_user(UserName="broker")
-        statement = {"Effect": "Allow", "Action": "secretsmanager:*", "Resource": "*"}
+        statement = {"Effect": "Allow", "Action": "*", "Resource": "*"}
         policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
         iam.put_user_policy(UserName="broker", PolicyName="secrets", PolicyDocument=policy)
         key = iam.create_access_key(UserName="broker")["AccessKey"]

@@ -18,6 +18,7 @@ struct s3_config {
     const char *endpoint, *bucket, *region, *prefix, *access_key_id, *secret_access_key, *ca_file;
     bool path_style;
     long timeout_s;
+    const char *key_url, *key_token_file; /* see aws/source.h; used if there is no access key */
 };
 
 /* Sends nothing. An error names the setting that is wrong. Call it before there are threads. */

@@ -1,5 +1,6 @@
 #include "objects/s3_http.h"
 
+#include "aws/source.h"
 #include "base/text.h"
 #include "crypto/sha256.h"
 
@@ -12,13 +13,15 @@
 #define IDLE_MAX 32
 #define SLOWEST_BYTES_PER_S 1024L
 #define DELETE_TIMEOUT_S 30L
-_Static_assert(ATTEMPTS *(DELETE_TIMEOUT_S + 1) <= OBJECTS_DELETE_MAX_S, "a delete is bounded");
+_Static_assert(ATTEMPTS *(AWS_SOURCE_TIMEOUT_S + DELETE_TIMEOUT_S + 1) <= OBJECTS_DELETE_MAX_S,
+               "a delete is bounded");
 
 #define NAME_CHARACTERS TEXT_LOWER TEXT_UPPER TEXT_DIGITS "-._"
 
 struct s3_http {
     struct s3_config config;
     char *bucket_url, *signing;
+    struct aws_source *keys;
 
     pthread_mutex_t mutex;
     CURL *idle[IDLE_MAX];
@@ -43,6 +46,21 @@ static int make_bucket_url(const struct s3_config *config, char **ret, struct er
     return 0;
 }
 
+static int open_keys(const struct s3_config *config, struct aws_source **ret, struct error *err)
+{
+    bool fixed = config->access_key_id[0] || config->secret_access_key[0] || !config->key_url[0];
+    if (fixed && !text_is_made_of(config->access_key_id, NAME_CHARACTERS "+=@:", 256))
+        return error_set(err, ERR_INVALID, "SPACE_S3_ACCESS_KEY_ID: expected an access key's id");
+    if (fixed && !config->secret_access_key[0])
+        return error_set(err, ERR_INVALID,
+                         "SPACE_S3_SECRET_ACCESS_KEY must be set with a key's id");
+    const struct aws_source_config source = {.id = config->access_key_id,
+                                             .secret = config->secret_access_key,
+                                             .url = config->key_url,
+                                             .token_file = config->key_token_file};
+    return aws_source_open(&source, ret, err);
+}
+
 int s3_http_new(const struct s3_config *config, struct s3_http **ret, struct error *err)
 {
     AUTO_FREE char *bucket_url = NULL;
@@ -50,15 +68,17 @@ int s3_http_new(const struct s3_config *config, struct s3_http **ret, struct err
         return err->code;
     if (!text_is_made_of(config->region, NAME_CHARACTERS, 63))
         return error_set(err, ERR_INVALID, "SPACE_S3_REGION: expected a name such as us-east-1");
-    if (!text_is_made_of(config->access_key_id, NAME_CHARACTERS "+=@:", 256))
-        return error_set(err, ERR_INVALID, "SPACE_S3_ACCESS_KEY_ID: expected an access key's id");
-    if (!config->secret_access_key[0])
-        return error_set(err, ERR_INVALID, "SPACE_S3_SECRET_ACCESS_KEY must be set with a bucket");
-    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+    struct aws_source *keys = NULL;
+    if (open_keys(config, &keys, err) < 0)
+        return err->code;
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
+        aws_source_close(keys);
         return error_set(err, ERR_INTERNAL, "cannot start libcurl");
+    }
 
     struct s3_http *http = xcalloc(1, sizeof(*http));
     http->config = *config;
+    http->keys = keys;
     http->bucket_url = take(&bucket_url);
     http->signing = xasprintf("aws:amz:%s:s3", config->region);
     pthread_mutex_init(&http->mutex, NULL);
@@ -70,6 +90,7 @@ void s3_http_free(struct s3_http *http)
 {
     while (http->idle_count > 0)
         curl_easy_cleanup(http->idle[--http->idle_count]);
+    aws_source_close(http->keys);
     curl_global_cleanup();
     pthread_mutex_destroy(&http->mutex);
     free(http->bucket_url);
@@ -137,14 +158,15 @@ static int on_progress(void *task, UNUSED curl_off_t to_get, UNUSED curl_off_t g
     return ((struct task *)task)->canceled;
 }
 
-static void configure(CURL *curl, const struct s3_http *http, struct task *task)
+static void configure(CURL *curl, const struct s3_http *http, const struct aws_key *key,
+                      struct task *task)
 {
     const struct s3_config *config = &http->config;
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, http->signing);
-    curl_easy_setopt(curl, CURLOPT_USERNAME, config->access_key_id);
-    curl_easy_setopt(curl, CURLOPT_PASSWORD, config->secret_access_key);
+    curl_easy_setopt(curl, CURLOPT_USERNAME, key->id);
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, key->secret);
     if (config->ca_file[0])
         curl_easy_setopt(curl, CURLOPT_CAINFO, config->ca_file);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, config->timeout_s);
@@ -179,13 +201,19 @@ static void describe(CURL *curl, struct attempt *attempt)
 static int send_once(struct s3_http *http, struct task *task, struct s3_request *request,
                      const char *hash_header, struct error *err)
 {
+    AUTO(aws_key_free) struct aws_key key = {0};
+    if (aws_source_get(http->keys, &key, err) < 0)
+        return error_failure(err->code);
     AUTO_FREE char *url = xasprintf("%s%s", http->bucket_url, request->target);
-    struct curl_slist headers = {.data = (char *)hash_header};
+    AUTO_FREE char *token_header = xasprintf("x-amz-security-token: %s", key.session_token);
+    struct curl_slist token = {.data = token_header};
+    struct curl_slist headers = {.data = (char *)hash_header,
+                                 .next = *key.session_token ? &token : NULL};
     struct attempt attempt = {.request = request};
     buf_clear(&request->reply);
 
     CURL *curl = borrow_handle(http);
-    configure(curl, http, task);
+    configure(curl, http, &key, task);
     describe(curl, &attempt);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, &headers);

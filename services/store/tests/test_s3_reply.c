@@ -65,7 +65,7 @@ static void assert_refused(struct s3_config config, const char *setting)
 static void a_bad_setting_is_named(UNUSED void **state)
 {
     const struct s3_config good = {
-        "https://example.test:8333/", "b", "r", "/a/b", "id", "hunter2", "", true, 1};
+        "https://example.test:8333/", "b", "r", "/a/b", "id", "hunter2", "", true, 1, "", ""};
     struct objects *objects = NULL;
     assert_int_equal(objects_open_s3(&good, &objects, &err), 0);
     objects_close(objects);
@@ -77,6 +77,7 @@ static void a_bad_setting_is_named(UNUSED void **state)
     assert_field_refused(region, "a:b", "SPACE_S3_REGION");
     assert_field_refused(prefix, "../other", "SPACE_S3_PREFIX");
     assert_field_refused(access_key_id, "id\r\nHost: x", "SPACE_S3_ACCESS_KEY_ID");
+    assert_field_refused(access_key_id, "", "SPACE_S3_ACCESS_KEY_ID");
     assert_field_refused(secret_access_key, "", "SPACE_S3_SECRET_ACCESS_KEY");
 }
 
