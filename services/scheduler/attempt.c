@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "metrics/metrics.h"
+#include "nodes.h"
 #include "scheduler.h"
 #include "settings/settings.h"
 #include "steps/steps.h"
@@ -83,6 +84,14 @@ static void give_up_as_the_node_has_it(struct attempt *attempt, const char *outc
                      : operation->from_state);
 }
 
+/* A launch that found no node has left nothing anywhere. With one node, no record is kept. */
+static bool may_have_reached_a_node(const struct attempt *attempt)
+{
+    enum step_kind step = attempt->transition->step;
+    return !nodes_are_many() || attempt->operation->is_placed ||
+           (step != STEP_LAUNCH && step != STEP_BOOT);
+}
+
 static void handle_failure(struct attempt *attempt)
 {
     const struct operation *operation = attempt->operation;
@@ -98,7 +107,7 @@ static void handle_failure(struct attempt *attempt)
     const char *outcome = transient ? "expired" : "failed";
     if (text_equal(operation->from_state, "creating"))
         give_up(attempt, outcome, "failed");
-    else if (step->changes_vm)
+    else if (step->changes_vm && may_have_reached_a_node(attempt))
         give_up_as_the_node_has_it(attempt, outcome);
     else
         give_up(attempt, outcome, attempt->transition->during ? operation->from_state : NULL);

@@ -10,6 +10,14 @@ struct chore {
     int64_t period_ms;
 };
 
-/* The chore must outlive chores_stop(). */
+/* Every scheduler runs it, so it must share its work out, as SKIP LOCKED does. The chore must
+ * outlive chores_stop(). */
 void chore_start(const struct chore *chore);
+/* Only the scheduler that leads runs it. That saves work and is no lock: as the lead changes
+ * hands, two may run it at once. */
+void chore_start_alone(const struct chore *chore);
+/* Yields. */
 void chores_stop(void);
+
+/* Whether this scheduler leads. */
+bool chores_are_ours(void);

@@ -1,6 +1,7 @@
 #include "blobs.h"
 #include "builds/builds.h"
 #include "captures.h"
+#include "census.h"
 #include "chore.h"
 #include "node_link.h"
 #include "nodes.h"
@@ -37,6 +38,7 @@ static int run(struct error *err)
     scheduler.store = rpc_channel_open(settings.store_address, &store__store__descriptor);
     scheduler.passing_states = transitions_passing_states();
     nodes_start();
+    census_start();
     blobs_start();
     runner_start();
     captures_start();
@@ -57,6 +59,7 @@ static int run(struct error *err)
     runner_stop();
     free(scheduler.passing_states);
     blobs_close();
+    census_stop();
     nodes_close();
     rpc_channel_close(scheduler.store);
     rpc_channel_close(scheduler.vm_manager);

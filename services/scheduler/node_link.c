@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "nodes.h"
-#include "pools.h"
 #include "releases.h"
 #include "repair.h"
 #include "runner.h"
@@ -27,7 +26,7 @@ static int handle_status(const Node__Status *status, int64_t *next_sync, struct 
     if (repair_failures(status, err) < 0)
         return error_failure(err->code);
     if (clock_ms() >= *next_sync) {
-        int result = releases_sync(err) ?: pools_sync(err) ?: repair_node(status->node_id, err);
+        int result = releases_sync(err) ?: repair_node(status->node_id, err);
         /* Once connected, the node can serve from its pools while its store is away. */
         if (result < 0 && !scheduler.node_id[0])
             return result;
@@ -35,7 +34,6 @@ static int handle_status(const Node__Status *status, int64_t *next_sync, struct 
             log_warn("cannot compare the node with the database", LOG_ERROR(err));
         *next_sync = deadline_in(SYNC_PERIOD_MS);
     }
-    pools_note(status);
     if (record_status(status, err) < 0)
         return error_failure(err->code);
 

@@ -1,6 +1,8 @@
 #include "operation.h"
 
 #include "base/text.h"
+#include "census.h"
+#include "nodes.h"
 #include "scheduler.h"
 
 #include <string.h>
@@ -46,19 +48,27 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
         "  (extract(epoch FROM now() - (o).started_at) * 1000)::bigint AS age_ms,"
         "  (s).template_digest IS NOT NULL"
         "    OR has_releases((s).org_id, template_name((s).template)) AS template_has_releases,"
-        "  contents.capture_id AS release_capture_id, contents.config AS release_config "
-        "FROM claim_operation($1, nullif($2, '')::uuid, $3, $4)"
-        "  LEFT JOIN release_contents contents ON contents.digest = (s).template_digest,"
-        "  LATERAL (SELECT CASE WHEN (s).state = 'starting' THEN (s).requested_resources END)"
-        "    AS asked (size),"
-        "  LATERAL (SELECT coalesce(nullif((asked.size->>'vcpus')::int, 0), (s).vcpus),"
-        "    coalesce(nullif((asked.size->>'memory_mib')::int, 0), (s).memory_mib))"
-        "    AS size (vcpus, memory_mib)";
-    char node_id[UUID_SIZE];
-    text_copy(node_id, sizeof(node_id), scheduler.node_id);
+        "  contents.capture_id AS release_capture_id, contents.config AS release_config,"
+        "  (s).node_id IS NOT NULL AND CASE WHEN $2 THEN sole.id IS NOT NULL"
+        "    ELSE (o).is_placed OR (o).next_verb IS NOT DISTINCT FROM 'arrive' END AS is_placed,"
+        "  CASE WHEN NOT $2 AND (s).state IN ('creating', 'restoring', 'starting')"
+        "    THEN holder_for(s) END AS holder_id, coalesce((s).node_id, (saved).node_id) AS "
+        "home_id,"
+        "  (saved).runtime AS saved_runtime, (saved).cpu_model, (saved).vmm_version "
+        "FROM (SELECT (SELECT id FROM nodes WHERE $2 AND takes_work AND " CENSUS_IS_KNOWN(
+            "$2") "    LIMIT 1) OFFSET 0) AS sole (id)"
+                  "  CROSS JOIN claim_operation($1, sole.id, $3, $4)"
+                  "  LEFT JOIN release_contents contents ON contents.digest = (s).template_digest,"
+                  "  LATERAL (SELECT CASE WHEN (s).state = 'starting' THEN (s).requested_resources "
+                  "END)"
+                  "    AS asked (size),"
+                  "  LATERAL (SELECT coalesce(nullif((asked.size->>'vcpus')::int, 0), (s).vcpus),"
+                  "    coalesce(nullif((asked.size->>'memory_mib')::int, 0), (s).memory_mib))"
+                  "    AS size (vcpus, memory_mib)";
     AUTO_ROWS PGresult *row = NULL;
     int count = db_query(scheduler.db, sql,
-                         DB_ARGS(sandbox_id, node_id, DB_INT(LEASE_MS), scheduler.passing_states),
+                         DB_ARGS(sandbox_id, nodes_are_many() ? "f" : "t", DB_INT(LEASE_MS),
+                                 scheduler.passing_states),
                          &row, err);
     if (count <= 0)
         return count;
@@ -89,6 +99,12 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
         .memory_mib = db_int(row, 0, "memory_mib"),
         .disk_mib = db_int(row, 0, "disk_mib"),
         .node_id = db_text(row, 0, "node_id"),
+        .is_placed = db_bool(row, 0, "is_placed"),
+        .holder_id = db_text(row, 0, "holder_id"),
+        .home_id = db_text(row, 0, "home_id"),
+        .saved_runtime = db_text(row, 0, "saved_runtime"),
+        .saved_cpu_model = db_text(row, 0, "cpu_model"),
+        .saved_vmm_version = db_text(row, 0, "vmm_version"),
         .network = db_text(row, 0, "network"),
         .mounts = json_loads(db_text(row, 0, "mounts") ?: "", 0, NULL),
         .is_helper = db_bool(row, 0, "is_helper"),
@@ -121,6 +137,26 @@ int operation_renew(struct operation *operation, struct error *err)
     if (result == 0)
         operation->waiting = waiting_in(row);
     return result;
+}
+
+int operation_place(struct operation *operation, const char *node_id, struct error *err)
+{
+    static const char sql[] =
+        "WITH node AS (SELECT id FROM nodes WHERE id = $3 AND takes_work),"
+        "  held AS (UPDATE operations SET is_placed = is_placed OR EXISTS (SELECT FROM node)"
+        "    WHERE " HELD_AND_LOCKED " RETURNING sandbox_id),"
+        "  moved AS (UPDATE sandboxes s SET node_id = node.id FROM held, node"
+        "    WHERE s.id = sandbox_id AND s.node_id IS DISTINCT FROM node.id) "
+        "SELECT EXISTS (SELECT FROM node) AS is_placed FROM held";
+    AUTO_ROWS PGresult *row = NULL;
+    int result = while_held(scheduler.db, sql,
+                            DB_ARGS(operation->id, DB_INT(operation->attempt), node_id), &row, err);
+    if (result < 0 || !db_bool(row, 0, "is_placed"))
+        return result;
+    text_copy(operation->placed_on, UUID_SIZE, node_id);
+    operation->node_id = operation->placed_on;
+    operation->is_placed = true;
+    return 1;
 }
 
 void operation_report(const struct operation *operation, const char *text)
@@ -186,7 +222,8 @@ int operation_end(struct db *db, const struct operation *operation, const struct
 {
     static const char go_on[] =
         "WITH held AS ("
-        "  UPDATE operations SET next_verb = $7, from_state = NULL, held_until = NULL"
+        "  UPDATE operations SET next_verb = $7, from_state = NULL, held_until = NULL,"
+        "    is_placed = false"
         "  WHERE " HELD_AND_LOCKED " RETURNING sandbox_id) " CHANGE_SANDBOX;
     static const char finish[] =
         "WITH held AS ("

@@ -13,6 +13,8 @@
 #include "json/json.h"
 
 #define LEASE_MS 4000
+/* How many nodes may refuse a launch before it fails. */
+#define REFUSALS_MAX 6
 
 /* Which later operations of the sandbox have long been waiting for this one. */
 enum waiting {
@@ -39,6 +41,14 @@ struct operation {
     const char *release_capture_id, *release_config; /* NULL if the digest has no contents */
     uint32_t vcpus, memory_mib, disk_mib;
     const char *node_id; /* NULL if the sandbox was never placed */
+    /* Placement's. That node was chosen for this launch, and may have been called. */
+    bool is_placed;
+    const char *holder_id; /* from holder_for() in SQL */
+    /* Where its capture was last; and the runtime, CPU and VMM that took it. Each may be NULL. */
+    const char *home_id, *saved_runtime, *saved_cpu_model, *saved_vmm_version;
+    char placed_on[UUID_SIZE], refused_by[REFUSALS_MAX][UUID_SIZE];
+    size_t refusal_count;
+
     const char *network; /* for a launch; NULL if it is closed */
     /* The sandbox's capture, or NULL; and whether a VM can carry on from it, or must boot. */
     const char *saved_id;
@@ -59,14 +69,17 @@ void operation_free(struct operation *operation);
 /* Whether an argument is true. */
 bool operation_has_flag(const struct operation *operation, const char *name);
 
-/* Claims the sandbox's next operation. A sandbox that is to be launched is placed on the node, if
- * that is connected, and its template is pinned. Returns 1, or 0 if there is none to claim now. */
+/* Claims the sandbox's next operation. Where there is only one node and it takes work, a sandbox
+ * that is to be launched is placed on it at once, and its template is pinned. Returns 1, or 0 if
+ * there is none to claim now. */
 int operation_claim(const char *sandbox_id, struct operation *ret, struct error *err);
 
 /* The rest fail with ERR_STALE if the lease has passed to someone else. */
 
 /* Also updates `waiting`. */
 int operation_renew(struct operation *operation, struct error *err);
+/* Makes it the sandbox's node. Returns 1, or 0 if that node takes no work. */
+int operation_place(struct operation *operation, const char *node_id, struct error *err);
 /* Shows the text as its progress. A failure is ignored. */
 void operation_report(const struct operation *operation, const char *text);
 /* Gives it back, to be claimed again after a pause. */

@@ -1,4 +1,4 @@
-/* Warm pools: from the rows of warm_pools to the node, and the node's counts back. */
+/* Warm pools: from the rows of warm_pools to the nodes, and their counts back. */
 #pragma once
 
 #include "db/db.h"
@@ -9,10 +9,8 @@ void pools_start(void);
 /* After chores_stop(). */
 void pools_stop(void);
 
-/* Tells the node all its pools, changed or not. Yields. */
+/* Tells the nodes all their pools, changed or not. Yields. */
 int pools_sync(struct error *err);
-/* Keeps the counts, for the chore to record. */
-void pools_note(const Node__Status *status);
 
 /* The `defaults` that SQL's size_for() takes. The caller frees it. */
 char *pools_default_size(void);

@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "builds/builds.h"
 #include "metrics/metrics.h"
+#include "nodes.h"
+#include "pools.h"
 #include "scheduler.h"
 
 #define SCAN_PERIOD_MS 1000
@@ -101,6 +103,9 @@ static void consume(UNUSED void *arg)
 void runner_node_is_back(void)
 {
     struct error ignored;
+    /* A stack that is starting need not wait for the chore. */
+    if (!nodes_are_many())
+        pools_sync(&ignored);
     db_query(
         scheduler.db,
         "UPDATE operations SET held_until = NULL WHERE completed_at IS NULL AND state = 'queued'",

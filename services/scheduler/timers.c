@@ -2,7 +2,7 @@
 
 #include "chore.h"
 #include "metrics/metrics.h"
-#include "node.pb-c.h"
+#include "nodes.h"
 #include "runner.h"
 #include "scheduler.h"
 
@@ -15,12 +15,21 @@
 
 METRIC_COUNTER(fired_count, "space_timers_fired_total",
                "Operations that idle rules and snapshot schedules have queued.", "verb");
+METRIC_HISTOGRAM(pass_seconds, "space_timer_pass_seconds",
+                 "Looks for timers that are due, by whether they found any.", "found");
+
+struct guest {
+    const char *sandbox_id, *node_id;
+};
 
 static int fire(struct error *err)
 {
+    int64_t start_us = clock_us();
     AUTO_ROWS PGresult *rows = NULL;
     int count =
         db_query(scheduler.db, "SELECT * FROM fire_timers($1)", DB_ARGS(DB_INT(BATCH)), &rows, err);
+    if (count >= 0)
+        metric_since(&pass_seconds, start_us, count > 0 ? "some" : "none");
     for (int i = 0; i < count; i++) {
         if (!db_text(rows, i, "fired"))
             continue;
@@ -32,8 +41,9 @@ static int fire(struct error *err)
 
 /* The counters are the guest's word, so they are cut to fit; all that it can gain by lying is what
  * it could by spinning. A first sample counts as activity, since nothing is known before it. */
-static void sample_guest(void *sandbox_id)
+static void sample_guest(void *arg)
 {
+    const struct guest *guest = arg;
     static const char sql[] =
         "UPDATE sandboxes SET guest_active_at = CASE"
         "    WHEN (guest_sample->>'bytes')::bigint = $3"
@@ -43,15 +53,15 @@ static void sample_guest(void *sandbox_id)
         "  guest_sample = jsonb_build_object('at', now(), 'cpu_us', $2, 'bytes', $3) "
         "WHERE id = $1";
     Node__StatsRequest request = NODE__STATS_REQUEST__INIT;
-    request.sandbox_id = sandbox_id;
+    request.sandbox_id = (char *)guest->sandbox_id;
     struct error ignored;
     AUTO_MESSAGE Node__Stats *stats = NULL;
-    if (rpc_call(scheduler.vm_manager, "ReadStats", &request, &stats,
-                 deadline_in(SAMPLE_TIMEOUT_MS), &ignored) < 0 ||
+    if (node_call(guest->node_id, "ReadStats", &request, &stats, deadline_in(SAMPLE_TIMEOUT_MS),
+                  &ignored) < 0 ||
         !stats->usage)
         return;
     execute(scheduler.db, sql,
-            DB_ARGS(sandbox_id, DB_INT(stats->usage->cpu_usage_us & INT64_MAX),
+            DB_ARGS(guest->sandbox_id, DB_INT(stats->usage->cpu_usage_us & INT64_MAX),
                     DB_INT(stats->traffic ? stats->traffic->forwarded_bytes & INT64_MAX : 0),
                     DB_INT(ACTIVE_CPU_PERCENT)),
             &ignored);
@@ -66,12 +76,15 @@ static int sample_guests(struct error *err)
         "  AS stage (source text, after_s bigint) WHERE source = 'guest') "
         "WHERE id IN (SELECT id FROM sandboxes WHERE guest_sample_due_at <= now()"
         "  ORDER BY guest_sample_due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED) "
-        "RETURNING id";
+        "RETURNING id, node_id";
     AUTO_ROWS PGresult *rows = NULL;
     int count = db_query(scheduler.db, sql, DB_ARGS(DB_INT(SAMPLE_BATCH)), &rows, err);
     struct group samplers = {0};
-    for (int i = 0; i < count; i++)
-        group_spawn(&samplers, sample_guest, (void *)db_text(rows, i, "id"));
+    struct guest guests[SAMPLE_BATCH];
+    for (int i = 0; i < count; i++) {
+        guests[i] = (struct guest){db_text(rows, i, "id"), db_text(rows, i, "node_id")};
+        group_spawn(&samplers, sample_guest, &guests[i]);
+    }
     group_wait(&samplers, NO_DEADLINE);
     group_stop(&samplers);
     return count < 0 ? count : count == SAMPLE_BATCH;

@@ -14,7 +14,7 @@
 #define IS_LOST "(s.state = 'failed' AND coalesce(deadline_action, 'delete') = 'delete')"
 
 #define SELECT_SANDBOXES                                                                       \
-    "SELECT s.id, name, s.state, failure, template, template_digest, s.node_id, runtime, "     \
+    "SELECT s.id, name, s.state, failure, template, template_digest, s.node_id, s.runtime, "   \
     "  metadata, s.vcpus, s.memory_mib, s.disk_mib, parent_id, lifecycle, snapshot_schedule, " \
     "  (SELECT json_agg(json_build_object('volume_id', volume_id, 'path', path, "              \
     "     'read_only', read_only) ORDER BY drive) "                                            \
@@ -111,46 +111,63 @@ int sandbox_get(const char *org_id, const char *id, PGresult **ret, struct error
     return 0;
 }
 
-#define FILTERED                                                                  \
-    "AND ($4::text IS NULL OR s.state = ANY (string_to_array($4, ','))) "         \
-    "AND ($5::text IS NULL OR $5 IN (template, template_name(template))) "        \
-    "AND ($6::text IS NULL OR name = $6) "                                        \
-    "AND NOT EXISTS (SELECT FROM jsonb_each_text($7) wanted "                     \
-    "                WHERE metadata->>wanted.key IS DISTINCT FROM wanted.value) " \
-    "AND ($8::uuid IS NULL OR project_id = $8) "                                  \
+/* Each filter is written so that its index can serve. */
+#define FILTERED                                                                          \
+    "AND ($4::text IS NULL OR s.state = ANY (string_to_array($4, ','))) "                 \
+    "AND ($5::text IS NULL OR template_name(template) = template_name($5) "               \
+    "     AND (template = $5 OR template_name($5) = $5)) "                                \
+    "AND ($6::text IS NULL OR name = $6) "                                                \
+    "AND ($7::jsonb = '{}' OR metadata <> '{}' AND metadata @> ANY (metadata_forms($7)) " \
+    "     AND NOT EXISTS (SELECT FROM jsonb_each_text($7) wanted "                        \
+    "                     WHERE metadata->>wanted.key IS DISTINCT FROM wanted.value)) "   \
+    "AND ($8::uuid IS NULL OR project_id = $8) "                                          \
     "AND ($9::uuid IS NULL OR sees_project($9, project_id)) "
 #define BY_ID "AND s.id < $2 ORDER BY s.id DESC LIMIT $3"
+
+/* Which index serves depends on the filters that are given, and on their values. */
+static int query_page(const char *sql, struct db_args args, PGresult **ret, struct error *err)
+{
+    AUTO_ROLLBACK struct db *transaction = NULL;
+    if (core_hide_outage(db_begin(core.db, &transaction, err), err) < 0 ||
+        core_query_in(transaction, "SET LOCAL plan_cache_mode = force_custom_plan", DB_NO_ARGS,
+                      NULL, err) < 0 ||
+        core_query_in(transaction, sql, args, ret, err) < 0)
+        return error_failure(err->code);
+    return 0;
+}
 
 int sandbox_list(const char *org_id, const struct sandbox_filter *filter, struct range range,
                  PGresult **ret, struct error *err)
 {
     AUTO_FREE char *metadata = filter->metadata ? json_format(filter->metadata) : xstrdup("{}");
-    int r = core_query(org_id ? SELECT_SANDBOXES "AND org_id = $1 " FILTERED BY_ID
-                              : SELECT_SANDBOXES "AND $1::uuid IS NULL " FILTERED BY_ID,
-                       DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1),
-                               filter->states, filter->template, filter->name, metadata,
-                               id_or_null(filter->project_id), id_or_null(filter->viewer)),
-                       ret, err);
-    return r < 0 ? r : 0;
+    return query_page(SELECT_SANDBOXES "AND ($1::uuid IS NULL OR org_id = $1) " FILTERED BY_ID,
+                      DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1),
+                              filter->states, filter->template, filter->name, metadata,
+                              id_or_null(filter->project_id), id_or_null(filter->viewer)),
+                      ret, err);
 }
 
-#define SINCE \
-    "AND org_id = $1 AND NOT " IS_LOST FILTERED "AND coalesce(" STARTED_AT " >= $10, true) "
+#define BY_START(beyond, direction)                                             \
+    SELECT_SANDBOXES "AND org_id = $1 AND NOT " IS_LOST FILTERED                \
+                     "AND ($10::timestamptz IS NULL OR " STARTED_AT " >= $10) " \
+                     "AND ($2::uuid IS NULL OR (" STARTED_AT ", s.id) " beyond  \
+                     " ($11::timestamptz, $2)) "                                \
+                     "ORDER BY " STARTED_AT direction ", s.id" direction " LIMIT $3"
 
 int sandbox_list_by_start(const char *org_id, const struct sandbox_filter *filter,
                           const char *since, bool oldest_first, struct range range, PGresult **ret,
                           struct error *err)
 {
     AUTO_FREE char *metadata = filter->metadata ? json_format(filter->metadata) : xstrdup("{}");
-    int r = core_query(oldest_first ? SELECT_SANDBOXES SINCE
-                           "AND coalesce(" POSITION " > $2, true) ORDER BY position LIMIT $3"
-                                    : SELECT_SANDBOXES SINCE
-                           "AND coalesce(" POSITION " < $2, true) ORDER BY position DESC LIMIT $3",
-                       DB_ARGS(org_id, range.after, DB_INT(range.limit + 1), filter->states,
-                               filter->template, filter->name, metadata,
-                               id_or_null(filter->project_id), id_or_null(filter->viewer), since),
-                       ret, err);
-    return MIN(r, 0);
+    const char *after = range.after;
+    AUTO_FREE char *after_time =
+        after ? xasprintf("%.8sT%.6s.%.6sZ", after, after + 8, after + 14) : NULL;
+    return query_page(oldest_first ? BY_START(">", "") : BY_START("<", " DESC"),
+                      DB_ARGS(org_id, after ? after + POSITION_DIGITS : NULL,
+                              DB_INT(range.limit + 1), filter->states, filter->template,
+                              filter->name, metadata, id_or_null(filter->project_id),
+                              id_or_null(filter->viewer), since, after_time),
+                      ret, err);
 }
 
 bool sandbox_position_is_valid(const char *position)

@@ -1,5 +1,6 @@
 /* Steps that give a sandbox a VM, hold it still, or end it. */
 #include "base/text.h"
+#include "placement.h"
 #include "release_config.h"
 #include "releases.h"
 #include "scheduler.h"
@@ -51,19 +52,26 @@ static int create_on_node(struct operation *operation, struct error *err)
     return made->failure[0] ? error_set(err, ERR_INTERNAL, "%s", made->failure) : 0;
 }
 
-static int launch(struct operation *operation, struct error *err)
+static int launch_on_node(struct operation *operation, struct error *err)
 {
-    if (!operation->node_id)
-        return error_set(err, ERR_UNAVAILABLE, "waiting for a node");
-    if (!operation->template_digest)
-        return release_missing(operation->template, operation->template_has_releases, err);
-
     int result = create_on_node(operation, err);
     if (result != ERR_NOT_FOUND || !(operation->saved_id || operation->mounts) ||
         !text_equal(err->reason, "snapshot_not_local"))
         return result;
     result = operation->saved_id ? saved_fetch(operation, operation->saved_id, err) : 0;
     return result ?: mounts_fetch(operation, err) ?: create_on_node(operation, err);
+}
+
+static int launch(struct operation *operation, struct error *err)
+{
+    if (placement_ensure(operation, err) < 0)
+        return error_failure(err->code);
+    if (!operation->template_digest)
+        return release_missing(operation->template, operation->template_has_releases, err);
+    while (launch_on_node(operation, err) < 0)
+        if (!placement_try_another(operation, err))
+            return error_failure(err->code);
+    return 0;
 }
 
 static int record_size(struct db *transaction, const struct operation *operation, struct error *err)

@@ -1,0 +1,207 @@
+#include "placement.h"
+
+#include "base/text.h"
+#include "census.h"
+#include "metrics/metrics.h"
+#include "nodes.h"
+#include "scheduler.h"
+
+#include <string.h>
+
+/* No launch waits for a census while the chore keeps up. */
+#define USUAL_AGE_MS 30000
+/* But none is refused on the word of one older than this. */
+#define RECENT_MS 100
+#define TRIES_MAX 4
+#define NOT_RESTORABLE "snapshot_not_restorable"
+
+METRIC_COUNTER(choices, "space_placements_total", "Nodes that were chosen, by the reason.",
+               "reason");
+METRIC_COUNTER(refusals, "space_placement_refusals_total",
+               "Launches that the chosen node has refused.");
+METRIC_HISTOGRAM(place_seconds, "space_placement_seconds",
+                 "The choice of a sandbox's node, with its commit.");
+
+struct wish {
+    struct fleet_need need;
+    /* What took the memory that is to be restored; empty if there is none. The second is without
+     * the VMM's version, since a node may be able to restore another's. */
+    char same_platform[FLEET_PLATFORM_SIZE], like_platform[FLEET_PLATFORM_SIZE];
+    /* Nothing else has a copy yet. */
+    bool home_is_holder;
+};
+
+static struct fleet_node *pick(const struct wish *wish, enum fleet_reason *ret_reason)
+{
+    struct fleet *fleet = census_fleet();
+    struct fleet_need need = wish->need;
+    const struct fleet_node *home = fleet_find(fleet, need.home_node);
+    if (home && !wish->home_is_holder && home->launches_since_report >= FLEET_BUSY_LAUNCHES)
+        need.home_node = NULL;
+
+    need.platform = wish->same_platform[0] ? wish->same_platform : census_preferred_platform();
+    struct fleet_node *node = fleet_choose(fleet, &need, ret_reason);
+    if (!need.platform || (node && *ret_reason != FLEET_LAST_RESORT))
+        return node;
+    need.platform = wish->like_platform[0] ? wish->like_platform : NULL;
+    return fleet_choose(fleet, &need, ret_reason);
+}
+
+static int explain_none(const struct wish *wish, struct error *err)
+{
+    const struct fleet *fleet = census_fleet();
+    bool any_is_open = false, any_is_like = false;
+    for (size_t i = 0; i < fleet_count(fleet); i++) {
+        any_is_open |= fleet_at(fleet, i)->is_open;
+        any_is_like |= text_after(fleet_at(fleet, i)->platform, wish->like_platform) != NULL;
+    }
+    if (any_is_open && !any_is_like) {
+        const char *runtime = wish->like_platform, *cpu = strchr(runtime, '\n') + 1;
+        return error_reason(
+            err, ERR_PRECONDITION, NOT_RESTORABLE,
+            "its memory needs the runtime %.*s and the CPU %.*s, which no node has; "
+            "its disk can still be booted",
+            (int)(cpu - 1 - runtime), runtime, (int)strcspn(cpu, "\n"), cpu);
+    }
+    return error_set(err, ERR_UNAVAILABLE, "waiting for a node%s",
+                     !any_is_open             ? ""
+                     : wish->like_platform[0] ? " that can restore its memory"
+                     : wish->need.needs_image ? " that has its image"
+                                              : "");
+}
+
+static int choose(const struct wish *wish, bool needs_room, char ret_node_id[UUID_SIZE],
+                  struct error *err)
+{
+    static const char *const names[] = {[FLEET_HOME] = "home",
+                                        [FLEET_WARM] = "warm",
+                                        [FLEET_CACHED] = "cached",
+                                        [FLEET_ROOM] = "room",
+                                        [FLEET_LAST_RESORT] = "last_resort"};
+    enum fleet_reason reason = FLEET_LAST_RESORT;
+    if (census_take(USUAL_AGE_MS, err) < 0)
+        return error_failure(err->code);
+    struct fleet_node *node = pick(wish, &reason);
+    if (!node || (needs_room && reason == FLEET_LAST_RESORT)) {
+        if (census_take(MAX(RECENT_MS, census_period_ms() - 1000), err) < 0)
+            return error_failure(err->code);
+        node = pick(wish, &reason);
+    }
+    if (!node)
+        return explain_none(wish, err);
+    if (needs_room && reason == FLEET_LAST_RESORT)
+        return error_reason(err, ERR_CAPACITY, "memory_full", "no node has room for it");
+    census_charge(node, &wish->need);
+    metric_add(&choices, 1, names[reason]);
+    text_copy(ret_node_id, UUID_SIZE, node->id);
+    return 0;
+}
+
+static struct wish wish_of(const struct operation *operation)
+{
+    bool is_new = !operation->saved_id;
+    struct wish wish = {
+        .need = {.digest = operation->template_digest,
+                 .size = {operation->vcpus, operation->memory_mib, operation->disk_mib},
+                 .takes_warm = is_new,
+                 .needs_image = is_new && !operation->release_capture_id,
+                 .home_node = operation->holder_id
+                                  ?: is_new ? NULL
+                                            : operation->home_id},
+        .home_is_holder = operation->holder_id,
+    };
+    for (size_t i = 0; i < operation->refusal_count; i++)
+        wish.need.avoid[i] = operation->refused_by[i];
+    if (operation->saved_is_restorable && operation->saved_runtime && operation->saved_cpu_model) {
+        census_platform(wish.same_platform, operation->saved_runtime, operation->saved_cpu_model,
+                        operation->saved_vmm_version);
+        census_platform(wish.like_platform, operation->saved_runtime, operation->saved_cpu_model,
+                        NULL);
+    }
+    return wish;
+}
+
+/* The commit has the last word on whether a node takes work. */
+static int place(struct operation *operation, struct error *err)
+{
+    int64_t start_us = clock_us();
+    struct wish wish = wish_of(operation);
+    for (int tries = 0; tries < TRIES_MAX; tries++) {
+        char node_id[UUID_SIZE];
+        int result = choose(&wish, false, node_id, err) ?: operation_place(operation, node_id, err);
+        if (result > 0)
+            metric_since(&place_seconds, start_us);
+        if (result != 0)
+            return MIN(result, 0);
+        if (census_take(0, err) < 0)
+            return error_failure(err->code);
+    }
+    return error_set(err, ERR_UNAVAILABLE, "waiting for a node");
+}
+
+/* The create may have been accepted before any node had told of its images. */
+static int look_for_template(const struct operation *operation, struct error *err)
+{
+    AUTO_ROWS PGresult *row = NULL;
+    int count = db_query(scheduler.db,
+                         "WITH pinned AS (UPDATE sandboxes"
+                         "  SET template_digest = resolve_template(template)"
+                         "  WHERE id = $1 AND template_digest IS NULL RETURNING template_digest) "
+                         "SELECT FROM pinned WHERE template_digest IS NULL"
+                         "  AND EXISTS (SELECT FROM nodes WHERE images IS NOT NULL)",
+                         DB_ARGS(operation->sandbox_id), &row, err);
+    return count == 0 ? error_set(err, ERR_UNAVAILABLE, "waiting for a node") : MIN(count, 0);
+}
+
+int placement_ensure(struct operation *operation, struct error *err)
+{
+    if (operation->is_placed)
+        return 0;
+    if (!nodes_are_many())
+        return error_set(err, ERR_UNAVAILABLE, "waiting for a node");
+    return operation->template_digest ? place(operation, err) : look_for_template(operation, err);
+}
+
+bool placement_try_another(struct operation *operation, struct error *refusal)
+{
+    bool is_full = refusal->code == ERR_CAPACITY;
+    if (!nodes_are_many() || !(is_full || text_equal(refusal->reason, NOT_RESTORABLE)))
+        return false;
+    metric_add(&refusals, 1);
+    if (is_full)
+        census_shun(operation->node_id);
+    text_copy(operation->refused_by[operation->refusal_count++], UUID_SIZE, operation->node_id);
+    if (operation->refusal_count == REFUSALS_MAX)
+        return false;
+
+    struct wish wish = wish_of(operation);
+    enum fleet_reason reason;
+    struct error err;
+    if (census_take(census_period_ms(), &err) == 0 && !pick(&wish, &reason))
+        return false;
+    if (place(operation, &err) == 0)
+        return true;
+    *refusal = err;
+    return false;
+}
+
+int placement_choose(const struct placement_need *need, char ret_node_id[UUID_SIZE],
+                     struct error *err)
+{
+    struct wish wish = {
+        .need = {.digest = need->digest,
+                 .size = {need->vcpus, need->memory_mib, need->disk_mib},
+                 .home_node = need->home_node,
+                 .avoid = {need->leaves_node ?: need->avoid_node, need->avoid_node}},
+        .home_is_holder = true,
+    };
+    if (census_take(USUAL_AGE_MS, err) < 0)
+        return error_failure(err->code);
+    const struct fleet_node *left = fleet_find(census_fleet(), need->leaves_node);
+    if (left) {
+        text_copy(wish.same_platform, FLEET_PLATFORM_SIZE, left->platform);
+        text_copy(wish.like_platform, FLEET_PLATFORM_SIZE, left->platform);
+        strchr(strchr(wish.like_platform, '\n') + 1, '\n')[1] = '\0';
+    }
+    return choose(&wish, need->needs_room, ret_node_id, err);
+}
