@@ -11,5 +11,5 @@ endforeach()
 file(CONFIGURE OUTPUT migrations.inc CONTENT "${rows}" @ONLY)
 
 space_library(space_db SOURCES connection.c db.c migrate.c
-              LINK space_loop space_metrics PkgConfig::libpq)
+              LINK space_loop space_metrics PkgConfig::libpq PkgConfig::libssl)
 target_include_directories(space_db PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
+#include <openssl/ssl.h>
 #include <string.h>
 
 #define CONNECT_TIMEOUT_MS 5000
@@ -28,6 +29,10 @@ static int wait_socket(struct connection *connection, int events, int64_t deadli
     int fd = PQsocket(connection->pg);
     if (fd < 0)
         return lost(connection, err);
+    /* libpq may have taken only part of a TLS record, and the socket does not show the rest. */
+    const SSL *ssl = PQsslStruct(connection->pg, "OpenSSL");
+    if (ssl && (events & WAIT_READ) && SSL_pending(ssl) > 0)
+        return 0;
     int result = coro_wait_fd(fd, events, deadline);
     if (result == ERR_TIMEOUT)
         return error_set(err, ERR_UNAVAILABLE, "PostgreSQL does not answer");
@@ -54,6 +59,21 @@ static int start_connecting(void *arg)
     return 0;
 }
 
+static void warn_if_unverified(PGconn *pg)
+{
+    static bool checked;
+    const char *address = PQhostaddr(pg);
+    if (checked || !*address || text_after(address, "127.") || text_equal(address, "::1"))
+        return;
+    checked = true;
+    PQconninfoOption *options = PQconninfo(pg);
+    for (const PQconninfoOption *option = options; option && option->keyword; option++)
+        if (text_equal(option->keyword, "sslmode") && !text_after(option->val ?: "", "verify-"))
+            log_warn("PostgreSQL is not verified: put sslmode=verify-full and sslrootcert in "
+                     "SPACE_DATABASE_URL");
+    PQconninfoFree(options);
+}
+
 static int finish_connecting(struct connection *connection, struct error *err)
 {
     int64_t deadline = deadline_in(CONNECT_TIMEOUT_MS);
@@ -66,6 +86,7 @@ static int finish_connecting(struct connection *connection, struct error *err)
         if (result < 0)
             return result;
     }
+    warn_if_unverified(connection->pg);
     PQsetnonblocking(connection->pg, 1);
     PQsetNoticeProcessor(connection->pg, log_notice, NULL);
     return connection_script(connection,

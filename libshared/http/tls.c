@@ -9,12 +9,22 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define RECORD_SIZE KIB(16)
 
+struct version {
+    ino_t inode;
+    off_t size;
+    struct timespec changed;
+};
+
 struct http_tls {
-    SSL_CTX *context;
+    SSL_CTX *context; /* each connection has a reference of its own */
+    char *paths[2];
+    struct version versions[2];
 };
 
 static int choose_protocol(UNUSED SSL *ssl, const uint8_t **out, uint8_t *out_length,
@@ -36,8 +46,8 @@ static int load_error(struct error *err, const char *path, const char *wanted)
                      cause ?: "it is not one");
 }
 
-int http_tls_load(const char *certificate_path, const char *key_path, struct http_tls **ret,
-                  struct error *err)
+static int new_context(const char *certificate_path, const char *key_path, SSL_CTX **ret,
+                       struct error *err)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_server_method());
     if (!context)
@@ -64,15 +74,59 @@ int http_tls_load(const char *certificate_path, const char *key_path, struct htt
         SSL_CTX_free(context);
         return r;
     }
-    *ret = xmalloc(sizeof(**ret));
-    (*ret)->context = context;
+    *ret = context;
     return 0;
+}
+
+int http_tls_refresh(struct http_tls *tls, struct error *err)
+{
+    struct version versions[2] = {0};
+    for (size_t i = 0; i < ARRAY_LEN(versions); i++) {
+        struct stat file;
+        if (stat(tls->paths[i], &file) == 0)
+            versions[i] = (struct version){file.st_ino, file.st_size, file.st_mtim};
+        /* One that only root could read is in use until a restart. */
+        else if (errno == EACCES)
+            versions[i] = tls->versions[i];
+    }
+    if (tls->context && memcmp(versions, tls->versions, sizeof(versions)) == 0)
+        return 0;
+    SSL_CTX *context = NULL;
+    if (new_context(tls->paths[0], tls->paths[1], &context, err) < 0)
+        return error_failure(err->code);
+    SSL_CTX_free(tls->context);
+    tls->context = context;
+    memcpy(tls->versions, versions, sizeof(versions));
+    return 1;
+}
+
+int http_tls_load(const char *certificate_path, const char *key_path, struct http_tls **ret,
+                  struct error *err)
+{
+    struct http_tls *tls = xmalloc(sizeof(*tls));
+    *tls = (struct http_tls){.paths = {xstrdup(certificate_path), xstrdup(key_path)}};
+    if (http_tls_refresh(tls, err) < 0) {
+        http_tls_free(tls);
+        return error_failure(err->code);
+    }
+    *ret = tls;
+    return 0;
+}
+
+int64_t http_tls_expiry_unix_ms(const struct http_tls *tls)
+{
+    struct tm parts;
+    const ASN1_TIME *end = X509_get0_notAfter(SSL_CTX_get0_certificate(tls->context));
+    return ASN1_TIME_to_tm(end, &parts) ? (int64_t)timegm(&parts) * 1000 : 0;
 }
 
 void http_tls_free(struct http_tls *tls)
 {
-    if (tls)
-        SSL_CTX_free(tls->context);
+    if (!tls)
+        return;
+    SSL_CTX_free(tls->context);
+    free(tls->paths[0]);
+    free(tls->paths[1]);
     free(tls);
 }
 

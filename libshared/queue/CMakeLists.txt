@@ -1,1 +1,2 @@
-space_library(space_queue SOURCES queue.c redis.c LINK space_loop space_metrics PkgConfig::hiredis)
+space_library(space_queue SOURCES queue.c redis.c redis_tls.c
+              LINK space_crypto space_loop space_metrics space_settings PkgConfig::hiredis PkgConfig::libssl)

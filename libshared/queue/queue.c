@@ -5,7 +5,6 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "loop/io.h"
 #include "metrics/metrics.h"
 #include "queue/redis.h"
 
@@ -82,7 +81,7 @@ static int send_outbox(struct queue *queue, struct redis *redis, UNUSED void *ar
         queue->outbox_count = 0;
 
         int64_t deadline = deadline_in(REDIS_TIMEOUT_MS);
-        int result = io_write_all(redis->fd, batch.data, batch.length, deadline, err);
+        int result = redis_write(redis, &batch, deadline, err);
         for (size_t i = 0; i < count && result == 0; i++)
             result = redis_read(redis, NULL, deadline, err);
         if (result < 0) {

@@ -1,8 +1,11 @@
 #include "queue/redis.h"
 
 #include "loop/io.h"
+#include "queue/redis_tls.h"
+#include "settings/settings.h"
 
 #include <assert.h>
+#include <openssl/ssl.h>
 
 int redis_open(struct redis *redis, const char *address, const char *password, struct error *err)
 {
@@ -11,12 +14,18 @@ int redis_open(struct redis *redis, const char *address, const char *password, s
     if (fd < 0)
         return fd;
     *redis = (struct redis){.fd = fd, .reader = redisReaderCreate()};
+    if (settings.redis_tls &&
+        redis_tls_start(fd, address, settings.redis_ca_file, &redis->ssl, deadline, err) < 0)
+        return error_failure(err->code);
+    if (settings.redis_user && *settings.redis_user)
+        return redis_call(redis, WORDS("AUTH", settings.redis_user, password), NULL, deadline, err);
     return redis_call(redis, password[0] ? WORDS("AUTH", password) : WORDS("PING"), NULL, deadline,
                       err);
 }
 
 void redis_close(struct redis *redis)
 {
+    SSL_free(take(&redis->ssl));
     close_fd(&redis->fd);
     if (redis->reader)
         redisReaderFree(take(&redis->reader));
@@ -43,7 +52,8 @@ int redis_read(struct redis *redis, redisReply **ret, int64_t deadline, struct e
         if (reply)
             break;
         char bytes[4096];
-        ssize_t got = io_read(redis->fd, bytes, sizeof(bytes), deadline, err);
+        ssize_t got = redis->ssl ? redis_tls_read(redis->ssl, bytes, sizeof(bytes), deadline, err)
+                                 : io_read(redis->fd, bytes, sizeof(bytes), deadline, err);
         if (got <= 0)
             return got < 0 ? (int)got : error_set(err, ERR_CLOSED, "the connection was closed");
         redisReaderFeed(redis->reader, bytes, got);
@@ -55,12 +65,18 @@ int redis_read(struct redis *redis, redisReply **ret, int64_t deadline, struct e
     return 0;
 }
 
+int redis_write(struct redis *redis, const struct buf *commands, int64_t deadline,
+                struct error *err)
+{
+    return redis->ssl ? redis_tls_write(redis->ssl, commands->data, commands->length, deadline, err)
+                      : io_write_all(redis->fd, commands->data, commands->length, deadline, err);
+}
+
 int redis_send(struct redis *redis, const char *const *words, struct error *err)
 {
     AUTO_BUF struct buf command = {0};
     redis_format(&command, words);
-    return io_write_all(redis->fd, command.data, command.length, deadline_in(REDIS_TIMEOUT_MS),
-                        err);
+    return redis_write(redis, &command, deadline_in(REDIS_TIMEOUT_MS), err);
 }
 
 int redis_call(struct redis *redis, const char *const *words, redisReply **ret, int64_t deadline,

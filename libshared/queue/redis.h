@@ -6,9 +6,11 @@
 #include "loop/loop.h"
 
 #include <hiredis/hiredis.h>
+#include <openssl/types.h>
 
 struct redis {
     int fd;
+    SSL *ssl; /* NULL without TLS */
     redisReader *reader;
 };
 
@@ -16,11 +18,16 @@ struct redis {
 #define REDIS_TIMEOUT_MS 5000
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+/* Follows SPACE_REDIS_USER, SPACE_REDIS_TLS and SPACE_REDIS_CA_FILE. */
 int redis_open(struct redis *redis, const char *address, const char *password, struct error *err);
 void redis_close(struct redis *redis);
 
 /* Appends a command in its wire form. */
 void redis_format(struct buf *out, const char *const *words);
+
+/* Sends commands in that form. */
+int redis_write(struct redis *redis, const struct buf *commands, int64_t deadline,
+                struct error *err);
 
 /* Reads a reply; one that is an error fails with ERR_PRECONDITION. `ret` may be NULL. After
  * ERR_TIMEOUT the connection can be read again. */

@@ -54,6 +54,8 @@ struct rpc_exchange;
 const struct peer *rpc_caller(const struct rpc_exchange *exchange);
 /* Fails with ERR_FORBIDDEN unless the caller is a service of that node, or ROLE_UNCHECKED. */
 int rpc_check_node(const struct rpc_exchange *exchange, const char *node, struct error *err);
+/* The server that took the call. */
+struct rpc_server *rpc_server_of(const struct rpc_exchange *exchange);
 /* What this process's certificate says; ROLE_UNCHECKED if it has none. */
 const struct peer *rpc_self(void);
 

@@ -154,6 +154,11 @@ const struct peer *rpc_caller(const struct rpc_exchange *exchange)
     return &exchange->caller;
 }
 
+struct rpc_server *rpc_server_of(const struct rpc_exchange *exchange)
+{
+    return exchange->server;
+}
+
 int rpc_check_node(const struct rpc_exchange *exchange, const char *node, struct error *err)
 {
     const struct peer *caller = &exchange->caller;

@@ -1,6 +1,6 @@
-/* spaceport-api: the public HTTP API, on two listeners, and on a third that is the management one
- * in TLS. It listens from the start, so that a
- * database that is away shows as 503 rather than as a refused connection. */
+/* spaceport-api: the public HTTP API, on two listeners, each of which may have a twin in TLS. It
+ * listens from the start, so that a database that is away shows as 503 rather than as a refused
+ * connection. */
 #include "base/log.h"
 #include "base/text.h"
 #include "core/core.h"
@@ -10,12 +10,14 @@
 #include "http/tls.h"
 #include "native/native.h"
 #include "native/preview_site.h"
+#include "service/certificates.h"
 #include "service/service.h"
 
 #include <string.h>
 #include <sys/resource.h>
 
 #define DRAIN_MS 3000
+#define CERTIFICATE_PERIOD_MS 1000
 #define SPARE_DESCRIPTORS 512
 
 static char *admin_password;
@@ -39,9 +41,10 @@ static void raise_descriptor_limit(void)
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
         return;
+    size_t listeners = 2 + !!*settings.api_tls_address + !!*settings.data_plane_tls_address;
     /* A stream that is watched for its end costs a second descriptor. */
-    rlim_t needed = (*settings.api_tls_address ? 3 : 2) * connections_per_listener() +
-                    (size_t)settings.api_max_streams + SPARE_DESCRIPTORS;
+    rlim_t needed = listeners * connections_per_listener() + (size_t)settings.api_max_streams +
+                    SPARE_DESCRIPTORS;
     struct rlimit enough = {MAX(limit.rlim_cur, needed), MAX(limit.rlim_max, needed)};
     if (setrlimit(RLIMIT_NOFILE, &enough) == 0)
         return;
@@ -54,15 +57,32 @@ static void raise_descriptor_limit(void)
 /* While the process may still read the key. */
 static int load_certificate(struct error *err)
 {
-    if (!*settings.api_tls_address)
+    if (!*settings.api_tls_address && !*settings.data_plane_tls_address)
         return 0;
     if (!*settings.api_tls_cert_file || !*settings.api_tls_key_file)
         return error_set(
-            err, ERR_INVALID,
-            "SPACE_API_TLS_ADDRESS needs SPACE_API_TLS_CERT_FILE and SPACE_API_TLS_KEY_FILE");
+            err, ERR_INVALID, "%s needs SPACE_API_TLS_CERT_FILE and SPACE_API_TLS_KEY_FILE",
+            *settings.api_tls_address ? "SPACE_API_TLS_ADDRESS" : "SPACE_DATA_PLANE_TLS_ADDRESS");
     if (http_tls_load(settings.api_tls_cert_file, settings.api_tls_key_file, &tls, err) < 0)
         return error_wrap(err, "SPACE_API_TLS_CERT_FILE and SPACE_API_TLS_KEY_FILE");
     return 0;
+}
+
+static void follow_certificate(UNUSED void *arg)
+{
+    /* One failure may be an issuer between its two files. */
+    unsigned failures = 0;
+    do {
+        struct error err;
+        int r = http_tls_refresh(tls, &err);
+        failures = r < 0 ? failures + 1 : 0;
+        if (failures % 600 == 2)
+            log_error("keeping the listeners' certificate, since its files are not valid",
+                      LOG_ERROR(&err));
+        if (r > 0)
+            log_info("the listeners have a new certificate");
+        certificates_note_expiry("public", http_tls_expiry_unix_ms(tls));
+    } while (coro_sleep(CERTIFICATE_PERIOD_MS) == 0);
 }
 
 static int prepare(struct error *err)
@@ -91,10 +111,17 @@ static bool is_for_e2b(const struct http_exchange *exchange, const struct listen
     return listener->plane == PLANE_MANAGEMENT && e2b_owns(exchange);
 }
 
+/* Only there may a URL's user part name a port's host. */
+static bool is_secure_management(const struct http_exchange *exchange,
+                                 const struct listener *listener)
+{
+    return listener->plane == PLANE_MANAGEMENT && http_is_secure(exchange);
+}
+
 static void handle(struct http_exchange *exchange, void *arg)
 {
     char host[PORT_HOST_SIZE];
-    if (http_is_secure(exchange) && !port_host_unwrap(exchange, host))
+    if (is_secure_management(exchange, arg) && !port_host_unwrap(exchange, host))
         return;
     if (is_for_preview(exchange, arg))
         preview_site_handle(exchange, arg);
@@ -110,7 +137,7 @@ static bool is_proxied(const struct http_exchange *exchange, void *arg)
     const char *rest = text_after(http_request_head(exchange)->target, "/v1/sessions/");
     char host[PORT_HOST_SIZE];
     return is_for_preview(exchange, arg) || is_for_e2b(exchange, arg) ||
-           (http_is_secure(exchange) &&
+           (is_secure_management(exchange, arg) &&
             port_host_from_login(http_header(exchange, "authorization"), host)) ||
            (rest && text_after(strchrnul(rest, '/'), "/proxy"));
 }
@@ -136,12 +163,16 @@ static int run(struct error *err)
     enum phase phase = PHASE_STARTING;
     struct listener management = {PLANE_MANAGEMENT, &phase}, data = {PLANE_DATA, &phase};
     struct http_server *management_server = NULL, *data_server = NULL, *tls_server = NULL;
+    struct http_server *data_tls_server = NULL;
+    struct coro *follower = tls ? coro_start(follow_certificate, NULL) : NULL;
     int r = core_open(err);
     if (r == 0)
         r = listen_on(settings.api_address, NULL, &management, &management_server, err);
     if (r == 0)
         r = listen_on(settings.data_plane_address, NULL, &data, &data_server, err);
-    if (r == 0 && tls)
+    if (r == 0 && *settings.data_plane_tls_address)
+        r = listen_on(settings.data_plane_tls_address, tls, &data, &data_tls_server, err);
+    if (r == 0 && *settings.api_tls_address)
         r = listen_on(settings.api_tls_address, tls, &management, &tls_server, err);
     if (r == 0)
         r = core_start(admin_password, err);
@@ -163,6 +194,8 @@ static int run(struct error *err)
     http_server_stop(management_server);
     http_server_stop(data_server);
     http_server_stop(tls_server);
+    http_server_stop(data_tls_server);
+    coro_stop(follower);
     http_tls_free(take(&tls));
     core_close();
     return r;

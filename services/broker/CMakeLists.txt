@@ -3,8 +3,10 @@ space_library(broker_crypto
               LINK space_crypto space_json space_policy PkgConfig::libcrypto)
 
 space_program(spaceport-broker
-              SOURCES authority.c custody.c events.c logins.c main.c outside.c store_http.c uses.c
-              LINK broker_crypto space_aws space_db space_queue space_service PkgConfig::libcurl)
+              SOURCES authority.c custody.c enrollment.c events.c logins.c main.c outside.c reach.c
+                      store_http.c uses.c
+              LINK broker_crypto space_aws space_cluster_ca space_db space_members space_queue
+                   space_service PkgConfig::libcurl)
 
 space_test(test_seal SOURCES tests/test_seal.c LINK broker_crypto)
 space_test(test_certificate SOURCES tests/test_certificate.c LINK broker_crypto)

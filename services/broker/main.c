@@ -1,17 +1,20 @@
 /* The broker: serves protos/broker.proto. */
 #include "authority.h"
 #include "custody.h"
+#include "enrollment.h"
 #include "envelope.h"
 #include "events.h"
 #include "logins.h"
 #include "outside.h"
+#include "reach.h"
 #include "uses.h"
 
 #include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "cluster/members.h"
 #include "metrics/metrics.h"
-#include "rpc/rpc.h"
+#include "rpc/health.h"
 #include "service/service.h"
 #include "json/json.h"
 
@@ -38,10 +41,12 @@ static int get_trust(struct rpc_exchange *exchange, UNUSED const void *request, 
     return result < 0 ? result : rpc_reply(exchange, trust);
 }
 
-static int sign_certificate(struct rpc_exchange *exchange, const void *request, struct error *err)
+static int sign_certificate(struct rpc_exchange *exchange, const void *message, struct error *err)
 {
+    const Broker__SignRequest *request = message;
     AUTO_MESSAGE Broker__Certificate *certificate = NULL;
-    int result = authority_sign(authority, request, &certificate, err);
+    int result = reach_check(db, rpc_caller(exchange), request->sandbox_id, err)
+                     ?: authority_sign(authority, request, &certificate, err);
     metric_add(&leaves, 1, result < 0 ? error_name(result) : "ok");
     return result < 0 ? result : rpc_reply(exchange, certificate);
 }
@@ -53,28 +58,39 @@ static int rotate(struct rpc_exchange *exchange, const void *message, struct err
     return result < 0 ? result : get_trust(exchange, NULL, err);
 }
 
-static int record_events(UNUSED struct rpc_exchange *exchange, const void *request,
-                         struct error *err)
+static int record_events(struct rpc_exchange *exchange, const void *request, struct error *err)
 {
-    return events_record(db, queue, request, err);
+    Broker__EventList kept = BROKER__EVENT_LIST__INIT;
+    int result = reach_keep_events(db, rpc_caller(exchange), request, &kept, err)
+                     ?: events_record(db, queue, &kept, err);
+    free(kept.events);
+    return result;
 }
 
-static int use_secrets(struct rpc_exchange *exchange, const void *request, struct error *err)
+static int use_secrets(struct rpc_exchange *exchange, const void *message, struct error *err)
 {
+    const Broker__UseRequest *request = message;
+    const char *sandbox_id = request->use ? request->use->sandbox_id : "";
     AUTO(grant_free) Broker__Grant *grant = NULL;
-    int result = uses_grant(db, &ring, request, &grant, err);
+    int result = reach_check(db, rpc_caller(exchange), sandbox_id, err)
+                     ?: uses_grant(db, &ring, request, &grant, err);
     return result < 0 ? result : rpc_reply(exchange, grant);
 }
 
-static int report_uses(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
+static int report_uses(struct rpc_exchange *exchange, const void *request, struct error *err)
 {
-    return uses_report(db, request, err);
+    Broker__UseReportList kept = BROKER__USE_REPORT_LIST__INIT;
+    int result = reach_keep_reports(db, rpc_caller(exchange), request, &kept, err)
+                     ?: uses_report(db, &kept, err);
+    free(kept.reports);
+    return result;
 }
 
 static int check_uses(struct rpc_exchange *exchange, const void *request, struct error *err)
 {
     AUTO_MESSAGE Broker__UseVerdicts *verdicts = NULL;
-    int result = uses_check(db, request, &verdicts, err);
+    int result = uses_check(db, request, &verdicts, err)
+                     ?: reach_judge_uses(db, rpc_caller(exchange), request, verdicts, err);
     return result < 0 ? result : rpc_reply(exchange, verdicts);
 }
 
@@ -149,7 +165,7 @@ static int prepare(struct error *err)
         return error_wrap(err, "SPACE_BROKER_KEY_FILE");
     /* Outside stores send their secrets as JSON. */
     json_set_alloc_funcs(malloc, wipe_and_free);
-    return outside_prepare(err);
+    return enrollment_prepare(err) ?: outside_prepare(err);
 }
 
 /* Returns how long to wait before the next time. A damaged CA does not stop the broker: events
@@ -157,7 +173,8 @@ static int prepare(struct error *err)
 static int64_t maintain(void)
 {
     struct error err;
-    if ((uses_sweep(db, &err) == 0 && authority_maintain(authority, &err) == 0) ||
+    if ((uses_sweep(db, &err) == 0 && enrollment_sweep(&err) == 0 &&
+         authority_maintain(authority, &err) == 0) ||
         coro_is_canceled())
         return UPKEEP_PERIOD_MS;
     if (error_is_transient(err.code))
@@ -178,21 +195,30 @@ static int open_database(struct error *err)
 
 static int serve(struct error *err)
 {
+    if (enrollment_start(db, err) < 0)
+        return error_failure(err->code);
     int64_t pause_ms = maintain();
+    members_guard(db);
     struct rpc_server *server = NULL, *for_gateways = NULL;
     int result = 0;
     if (*settings.broker_gateway_address)
         result = rpc_server_start(settings.broker_gateway_address, &broker__broker__descriptor,
                                   gateway_methods, &for_gateways, err);
+    if (for_gateways)
+        enrollment_serve(for_gateways);
     if (result == 0)
         result = rpc_server_start(settings.broker_address, &broker__broker__descriptor,
                                   for_gateways ? control_methods : all_methods, &server, err);
-    if (result == 0)
+    if (result == 0) {
         logins_serve(server, db, &ring);
+        enrollment_serve(server);
+        rpc_health_set(!coro_is_canceled());
+    }
     while (result == 0 && coro_sleep(pause_ms) == 0)
         pause_ms = maintain();
     rpc_server_stop(server);
     rpc_server_stop(for_gateways);
+    members_guard(NULL);
     return result;
 }
 

@@ -141,7 +141,9 @@ static int run_verb(const struct verb *verb, int argc, char **argv)
 
     AUTO_CLIENT struct client *client = NULL;
     int result = 0;
-    if (verb->syntax.options & TAKES(DIR))
+    if (*settings.ca_file && client_trust(settings.ca_file, &err) < 0)
+        result = error_wrap(&err, "SPACE_CA_FILE");
+    if (result == 0 && (verb->syntax.options & TAKES(DIR)))
         result = endpoint_connect(args_get(&args, OPTION_DIR), &client, &err);
     if (result == 0)
         result = verb->run(client, &args, &err);

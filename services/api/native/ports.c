@@ -92,7 +92,10 @@ int proxy_session(struct call *call, struct error *err)
 
     struct proxy_terms terms = {
         .target = target.data,
-        .scheme = text_after(settings.public_data_plane_url, "https:") ? "https" : "http",
+        .scheme =
+            http_is_secure(call->exchange) || text_after(settings.public_data_plane_url, "https:")
+                ? "https"
+                : "http",
         .host = http_header(call->exchange, "host") ?: "localhost",
         .prefix = prefix.data,
         .peer = http_peer(call->exchange),

@@ -79,10 +79,11 @@ static void evict_one(void)
     }
 }
 
-static int renew(struct leaf *leaf, int64_t deadline, struct error *err)
+static int renew(struct leaf *leaf, const struct flow *flow, int64_t deadline, struct error *err)
 {
     Broker__SignRequest request = BROKER__SIGN_REQUEST__INIT;
     request.name = leaf->name;
+    request.sandbox_id = (char *)flow_sandbox_id(flow);
     request.public_key = (ProtobufCBinaryData){leaves.public_key_length, leaves.public_key};
     AUTO_MESSAGE Broker__Certificate *reply = NULL;
     if (rpc_call(leaves.broker, "SignCertificate", &request, &reply,
@@ -117,7 +118,7 @@ static int refresh(struct leaf *leaf, struct flow *flow, int64_t deadline, struc
         return wait_error(err, result, "wait for a certificate");
     const char *source = "cached";
     if (!leaf->certificate || clock_unix_ms() >= leaf->renew_unix_ms) {
-        result = flow_admit_certificate(flow, err) ?: renew(leaf, deadline, err);
+        result = flow_admit_certificate(flow, err) ?: renew(leaf, flow, deadline, err);
         source = result < 0 ? "failed" : "signed";
     }
     if (result < 0 && !coro_is_canceled() && leaf->certificate &&

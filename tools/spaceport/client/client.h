@@ -24,6 +24,9 @@ static inline void client_free_pointer(struct client **client)
 
 #define AUTO_CLIENT AUTO(client_free_pointer)
 
+/* From now on every client checks https servers against that file alone. Borrows the path. */
+int client_trust(const char *ca_file, struct error *err);
+
 /* Sends X-Space-Project with each call of the management API. Borrows it. */
 void client_set_project(struct client *client, const char *project);
 

@@ -4,7 +4,9 @@
 #include "client/reply.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #define BODY_MAX_BYTES MIB(32)
 #define CONNECT_TIMEOUT_S 10L
@@ -57,6 +59,16 @@ static bool fits_header(const char *value)
     return true;
 }
 
+static const char *trusted_file;
+
+int client_trust(const char *ca_file, struct error *err)
+{
+    if (access(ca_file, R_OK) < 0)
+        return error_errno(err, errno, "read %s", ca_file);
+    trusted_file = ca_file;
+    return 0;
+}
+
 int transfer_prepare(struct transfer *transfer, CURL *curl, const char *url, const char *token,
                      struct error *err)
 {
@@ -68,6 +80,10 @@ int transfer_prepare(struct transfer *transfer, CURL *curl, const char *url, con
     if (set_url(transfer, url, err) < 0)
         return error_failure(err->code);
 
+    if (trusted_file) {
+        curl_easy_setopt(curl, CURLOPT_CAINFO, trusted_file);
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+    }
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "spaceport/" SPACE_VERSION);
@@ -127,6 +143,10 @@ int transfer_error(const struct transfer *transfer, CURLcode result, struct erro
     case CURLE_HTTP2:
     case CURLE_HTTP2_STREAM:
         return error_set(err, ERR_UNAVAILABLE, "no reply from %s: %s", transfer->origin, detail);
+    case CURLE_PEER_FAILED_VERIFICATION:
+        return error_set(err, ERR_PROTOCOL,
+                         "cannot trust %s: %s; SPACE_CA_FILE names the CA to check it against",
+                         transfer->origin, detail);
     default:
         return error_set(err, ERR_PROTOCOL, "cannot talk to %s: %s", transfer->origin, detail);
     }

@@ -2,6 +2,7 @@
 
 #include "settings/settings.h"
 #include "stack/stack.h"
+#include "verbs/cluster.h"
 
 #include <stdio.h>
 
@@ -238,6 +239,8 @@ const struct verb verbs[] = {
     {"status", "Show its services", .main = stack_status},
     {"env", "Print the export lines that point clients at it", .main = stack_env},
     {"doctor", "Check that this machine can run it", .main = stack_doctor},
+
+#include "verbs/table/cluster.def"
 
     {"settings", "Print the reference of all settings", .run = verb_settings, .operands = "",
      .heading = "Other"},
