@@ -3,7 +3,7 @@
 
 image_packages=(ca-certificates cpio debian-archive-keyring e2fsprogs kmod mmdebstrap xz-utils zstd)
 build_packages=(
-    gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler
+    gcc libc6-dev cmake dpkg-dev ninja-build pkg-config protobuf-c-compiler
     libbtrfsutil-dev libcurl4-openssl-dev libevent-dev libgrpc-dev libhiredis-dev libjansson-dev
     libmnl-dev libnftnl-dev libpq-dev libprotobuf-c-dev libseccomp-dev libssl-dev
     libarchive-dev libc-ares-dev libexpat1-dev libext2fs-dev libnghttp2-dev libwslay-dev libzstd-dev
@@ -12,7 +12,7 @@ build_packages=(
 run_packages=(btrfs-progs curl postgresql qemu-system-x86 redis-server)
 test_packages=(
     clang clang-rt clang-tidy iproute2 libcmocka-dev nftables procps python3-venv runc shellcheck
-    git nghttp2-server npm tmux xfsprogs
+    git nghttp2-server npm tmux xfsprogs zsh
     buildah busybox-static docker-registry skopeo umoci
 )
 
@@ -30,6 +30,7 @@ is_present() {
     postgresql) compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null ;;
     # Debian's package would displace Docker's, which has this program too.
     runc) command -v runc >/dev/null ;;
+    docker.io) command -v dockerd >/dev/null ;;
     npm) command -v npm >/dev/null ;;
     *) is_installed "$1" ;;
     esac
@@ -53,7 +54,8 @@ forbid_cluster() {
     echo 'create_main_cluster = false' >"$no_cluster_file"
 }
 
-# The tests run their own registry too. The package's would take anybody's pushes.
+# The tests run their own Docker engine and registry too. The package's registry would take
+# anybody's pushes.
 disable_servers() {
     local name
     for name; do
@@ -63,6 +65,11 @@ disable_servers() {
             update-rc.d "$name" disable
             invoke-rc.d "$name" stop || true
             ;;
+        docker.io)
+            [[ ! -e /etc/init.d/docker ]] || update-rc.d docker disable
+            [[ ! -d /run/systemd/system ]] ||
+                systemctl disable --now docker.socket docker containerd || true
+            ;;
         docker-registry)
             [[ ! -e /etc/init.d/$name ]] || update-rc.d "$name" disable
             [[ ! -d /run/systemd/system ]] || systemctl disable --now "$name" || true
@@ -71,7 +78,8 @@ disable_servers() {
     done
 }
 
-# install_packages GROUP...: of image, build, run and test. Leaves apt alone if nothing is missing.
+# install_packages GROUP...: of image, build, run, test and docker. Leaves apt alone if nothing is
+# missing.
 install_packages() (
     local needs=() missing=() names group need
     for group; do
@@ -80,6 +88,7 @@ install_packages() (
         build) needs+=("${build_packages[@]}") ;;
         run) needs+=("${run_packages[@]}") ;;
         test) needs+=("${test_packages[@]}") ;;
+        docker) needs+=(docker.io) ;;
         esac
     done
     for need in "${needs[@]}"; do

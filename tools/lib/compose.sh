@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# Docker Compose, for the slow tests of compose/. Debian 12 has only its first version.
+
+compose_version=5.5.1
+
+# Installs it from conda-forge into build-compose/. Without micromamba it only says so.
+want_compose() {
+    local prefix=$PWD/build-compose
+    if [[ -x $prefix/bin/docker-compose ]]; then
+        return 0
+    elif command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$prefix" --override-channels \
+            --channel conda-forge "docker-compose=$compose_version" </dev/null
+    else
+        say "the tests of compose will be skipped: put micromamba on the PATH"
+    fi
+}
