@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "base/trace.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -48,6 +49,15 @@ void log_quote(struct buf *out, const char *text)
     buf_puts(out, "\"");
 }
 
+static void add_field(struct buf *line, const struct log_field *field)
+{
+    buf_printf(line, config.json ? ",\"%s\":" : " %s=", field->key);
+    if (field->text)
+        log_quote(line, field->text);
+    else
+        buf_printf(line, "%" PRId64, field->number);
+}
+
 void log_write(enum log_level level, const char *message, const struct log_field *fields)
 {
     if (level < config.level)
@@ -64,12 +74,18 @@ void log_write(enum log_level level, const char *message, const struct log_field
         buf_printf(&line, "%s %-5s %s ", now, level_names[level], config.program);
     log_quote(&line, message);
 
+    bool names_request = false;
     for (; fields->key; fields++) {
-        buf_printf(&line, config.json ? ",\"%s\":" : " %s=", fields->key);
-        if (fields->text)
-            log_quote(&line, fields->text);
-        else
-            buf_printf(&line, "%" PRId64, fields->number);
+        add_field(&line, fields);
+        names_request |= text_equal(fields->key, "request_id");
+    }
+    const struct trace *trace = trace_current();
+    if (trace) {
+        char trace_id[TRACE_ID_LENGTH + 1];
+        text_copy(trace_id, sizeof(trace_id), trace->traceparent + TRACE_ID_OFFSET);
+        if (!names_request)
+            add_field(&line, &LOG_TEXT("request_id", trace->request_id));
+        add_field(&line, &LOG_TEXT("trace_id", trace_id));
     }
     buf_puts(&line, config.json ? "}\n" : "\n");
 

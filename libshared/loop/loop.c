@@ -6,6 +6,7 @@
 #include "loop/loop.h"
 
 #include "base/mem.h"
+#include "base/trace.h"
 #include "loop/internal.h"
 
 #include <assert.h>
@@ -46,6 +47,7 @@ struct coro {
     void *fake_stack; /* AddressSanitizer's */
     void (*entry)(void *arg);
     void *arg;
+    struct trace trace;
 
     bool parked, done, canceled, shielded;
     int wake_result;
@@ -173,10 +175,12 @@ static void resume(struct coro *coro)
 {
     UNUSED void *fake_stack = NULL;
     loop.current = coro;
+    trace_keep_in(&coro->trace);
     __sanitizer_start_switch_fiber(&fake_stack, coro->stack, STACK_BYTES);
     swapcontext(&loop.context, coro->context);
     __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
     loop.current = NULL;
+    trace_keep_in(NULL);
     if (!coro->done) {
         trim_later(coro);
         return;
@@ -241,6 +245,8 @@ struct coro *coro_start(void (*entry)(void *arg), void *arg)
     struct coro *coro = xcalloc(1, sizeof(*coro));
     coro->entry = entry;
     coro->arg = arg;
+    if (loop.current)
+        coro->trace = loop.current->trace;
     coro->stack = stack_new();
     loop.live_count++;
     coro->context = (ucontext_t *)(coro->stack + CONTEXT_OFFSET);
@@ -387,6 +393,7 @@ void group_spawn(struct group *group, void (*entry)(void *arg), void *arg)
 {
     struct coro *coro = coro_start(entry, arg);
     coro->group = group;
+    coro->trace = (struct trace){0};
     coro->canceled = group->stopping;
     LIST_INSERT_HEAD(&group->members, coro, group_link);
     group->count++;

@@ -1,5 +1,6 @@
 /* The pool of threads for blocking work. Threads are started as they are needed. */
 #include "base/mem.h"
+#include "base/trace.h"
 #include "loop/internal.h"
 #include "loop/loop.h"
 
@@ -11,6 +12,7 @@ struct job {
     struct loop_post finished; /* first, so that a post is its job */
     int (*work)(void *arg);
     void *arg;
+    struct trace trace;
     int result;
     struct waitq waiter;
     STAILQ_ENTRY(job) link;
@@ -40,7 +42,9 @@ static void *run_thread(UNUSED void *arg)
         }
         STAILQ_REMOVE_HEAD(&pool.jobs, link);
         pthread_mutex_unlock(&pool.mutex);
+        trace_keep_in(&job->trace);
         job->result = job->work(job->arg);
+        trace_keep_in(NULL);
         loop_post(&job->finished);
         pthread_mutex_lock(&pool.mutex);
     }
@@ -63,6 +67,9 @@ int loop_offload(int (*work)(void *arg), void *arg)
         return work(arg);
 
     struct job job = {.finished.run = on_finished, .work = work, .arg = arg};
+    const struct trace *trace = trace_current();
+    if (trace)
+        job.trace = *trace;
     pthread_mutex_lock(&pool.mutex);
     STAILQ_INSERT_TAIL(&pool.jobs, &job, link);
     pthread_mutex_unlock(&pool.mutex);

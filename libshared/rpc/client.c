@@ -1,6 +1,7 @@
 #include "rpc/internal.h"
 
 #include "base/text.h"
+#include "base/trace.h"
 #include "rpc/access.h"
 
 #include <assert.h>
@@ -24,6 +25,7 @@ struct rpc_channel {
 struct rpc_stream {
     struct rpc_tag sent; /* first, so that the tag is its stream; unused with only one request */
     grpc_byte_buffer *request;
+    grpc_metadata trace[2];
 
     struct link *link;
     grpc_call *call;
@@ -110,6 +112,19 @@ static void on_sent(struct rpc_tag *tag)
     grpc_byte_buffer_destroy(take(&((struct rpc_stream *)tag)->request));
 }
 
+/* Returns how many entries it has made. */
+static size_t describe_trace(grpc_metadata entries[2])
+{
+    const struct trace *trace = trace_current();
+    if (!trace)
+        return 0;
+    entries[0].key = grpc_slice_from_static_string(RPC_REQUEST_ID_KEY);
+    entries[0].value = grpc_slice_from_copied_string(trace->request_id);
+    entries[1].key = grpc_slice_from_static_string(RPC_TRACEPARENT_KEY);
+    entries[1].value = grpc_slice_from_copied_string(trace->traceparent);
+    return 2;
+}
+
 enum call_kind {
     UNARY,
     STREAMS_REPLIES,
@@ -138,7 +153,9 @@ static struct rpc_stream *start(struct rpc_channel *channel, const char *method,
 
     stream->request = rpc_pack(request);
     grpc_op ops[] = {
-        {.op = GRPC_OP_SEND_INITIAL_METADATA},
+        {.op = GRPC_OP_SEND_INITIAL_METADATA,
+         .data.send_initial_metadata = {.count = describe_trace(stream->trace),
+                                        .metadata = stream->trace}},
         {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = stream->request},
         {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
         {.op = GRPC_OP_RECV_INITIAL_METADATA,
@@ -301,6 +318,8 @@ void rpc_stream_close(struct rpc_stream *stream)
     grpc_metadata_array_destroy(&stream->headers);
     grpc_metadata_array_destroy(&stream->trailers);
     grpc_slice_unref(stream->details);
+    for (size_t i = 0; i < ARRAY_LEN(stream->trace); i++)
+        grpc_slice_unref(stream->trace[i].value);
     grpc_call_unref(stream->call);
     link_release(stream->link);
     free(stream);

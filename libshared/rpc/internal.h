@@ -53,3 +53,7 @@ bool rpc_is_offered(const struct rpc_exchange *exchange, const char *service);
 
 #define RPC_ERROR_KEY "space-error"
 #define RPC_REASON_KEY "space-reason"
+
+/* Metadata of a call; see base/trace.h. */
+#define RPC_REQUEST_ID_KEY "x-request-id"
+#define RPC_TRACEPARENT_KEY "traceparent"

@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/trace.h"
 #include "metrics/metrics.h"
 #include "rpc/access.h"
 #include "rpc/health.h"
@@ -271,6 +272,26 @@ static int admit(struct rpc_exchange *exchange, const struct rpc_method *method,
     return result;
 }
 
+/* NULL if there is none. The caller frees it. */
+static char *find_header(const struct rpc_exchange *exchange, const char *key)
+{
+    for (size_t i = 0; i < exchange->headers.count; i++) {
+        const grpc_metadata *header = &exchange->headers.metadata[i];
+        if (grpc_slice_str_cmp(header->key, key) == 0)
+            return xstrndup((const char *)GRPC_SLICE_START_PTR(header->value),
+                            GRPC_SLICE_LENGTH(header->value));
+    }
+    return NULL;
+}
+
+static void adopt_trace(const struct rpc_exchange *exchange)
+{
+    AUTO_FREE char *request_id = find_header(exchange, RPC_REQUEST_ID_KEY);
+    AUTO_FREE char *traceparent = find_header(exchange, RPC_TRACEPARENT_KEY);
+    if (request_id || traceparent)
+        trace_begin(request_id, traceparent);
+}
+
 static int run_handler(struct rpc_exchange *exchange, const struct rpc_method *method,
                        int64_t request_deadline, struct error *err)
 {
@@ -281,9 +302,14 @@ static int run_handler(struct rpc_exchange *exchange, const struct rpc_method *m
     if (result < 0)
         return result;
 
+    adopt_trace(exchange);
     int64_t start_us = clock_us();
     result = method->handle(exchange, request, err);
     metric_since(&call_seconds, start_us, method->name, error_name(result));
+    if (trace_current())
+        log_debug("call", LOG_TEXT("method", method->name),
+                  LOG_INT("took_us", clock_us() - start_us),
+                  LOG_TEXT(result < 0 ? "error" : NULL, err->message));
     return MIN(result, 0);
 }
 

@@ -4,8 +4,8 @@ list(APPEND core account.c calls.c defaults.c launch.c output_log.c process.c se
                  used_ids.c warm.c)
 
 # The agent is static and never sanitized, so it compiles its own copy of what it shares.
-set(shared base/buf.c base/clock.c base/error.c base/fs.c base/log.c base/mem.c base/text.c
-           guest/frame.c loop/io.c loop/loop.c loop/offload.c)
+set(shared base/buf.c base/clock.c base/error.c base/fs.c base/id.c base/log.c base/mem.c
+           base/text.c base/trace.c guest/frame.c loop/io.c loop/loop.c loop/offload.c)
 list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/libshared/)
 set(protocol guest guest_files guest_ports guest_terminals guest_volumes guest_watches)
 list(TRANSFORM protocol REPLACE ".+" "${PROJECT_BINARY_DIR}/protos/\\0.pb-c.c")

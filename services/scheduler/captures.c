@@ -147,7 +147,8 @@ static int condemn_unused(struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
     int count = db_query(scheduler.db,
-                         "WITH released AS (DELETE FROM released_captures RETURNING id) "
+                         "WITH released AS (DELETE FROM released_captures"
+                         "  WHERE (SELECT may_purge()) RETURNING id) "
                          "UPDATE captures c SET state = 'purging', held_until = NULL "
                          "WHERE id IN (SELECT id FROM released) AND state = 'ready'"
                          "  AND holders = 0"

@@ -1,6 +1,7 @@
 #include "operation.h"
 
 #include "base/text.h"
+#include "base/trace.h"
 #include "census.h"
 #include "nodes.h"
 #include "scheduler.h"
@@ -40,6 +41,7 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
     static const char sql[] =
         "SELECT (o).id, (o).sandbox_id, (o).origin, coalesce((o).next_verb, (o).verb) AS verb,"
         "  (o).from_state, (o).args, (o).attempts, (o).capture_id, (s).generation, (s).node_id,"
+        "  (o).request_id, (o).traceparent,"
         "  (s).template, (s).template_digest, (s).disk_mib, (saved).id AS saved_id, network,"
         "  state_changed, moot, kept_waiting, size.*,"
         "  mounts_for_operation(s, (o).id) AS mounts, (s).helper_of IS NOT NULL AS is_helper,"
@@ -73,6 +75,8 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
     if (count <= 0)
         return count;
 
+    trace_resume(db_text(row, 0, "request_id"), db_text(row, 0, "traceparent"),
+                 db_text(row, 0, "id"));
     const char *args_text = db_text(row, 0, "args");
     json_t *args;
     if (json_parse(args_text, strlen(args_text), &args, err) < 0)

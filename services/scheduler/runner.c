@@ -3,6 +3,7 @@
 #include "attempt.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/trace.h"
 #include "builds/builds.h"
 #include "metrics/metrics.h"
 #include "nodes.h"
@@ -41,6 +42,7 @@ static void work(void *arg)
             log_warn("an operation is left for a later scan",
                      LOG_TEXT("sandbox", worker->sandbox_id), LOG_ERROR(&err));
         worker->look_again |= result > 0;
+        trace_end();
     }
     LIST_REMOVE(worker, link);
     metric_add(&worker_count, -1);

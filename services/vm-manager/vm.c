@@ -3,6 +3,7 @@
 #include "agent.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/trace.h"
 #include "guest/link.h"
 #include "loop/io.h"
 #include "metrics/metrics.h"
@@ -111,6 +112,7 @@ static void drain_console(struct vm *vm)
 
 static void read_console(void *arg)
 {
+    trace_end();
     struct vm *vm = arg;
     while (coro_wait_fd(vm->console_fd, WAIT_READ, NO_DEADLINE) == 0) {
         drain_console(vm);
@@ -156,6 +158,7 @@ static void explain_end(struct vm *vm)
 
 static void watch_exit(void *arg)
 {
+    trace_end();
     struct vm *vm = arg;
     if (coro_wait_fd(vm->pid_fd, WAIT_READ, NO_DEADLINE) < 0)
         return;

@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/trace.h"
 
 #include <errno.h>
 #include <jansson.h>
@@ -118,6 +119,42 @@ static void errors_gain_context_and_keep_their_cause(UNUSED void **state)
         assert_int_equal(error_from_name(error_name(code)), code);
 }
 
+#define TRACE_ID "0123456789abcdef0123456789abcdef"
+#define PARENT_ID "00f067aa0ba902b7"
+#define IDS "-" TRACE_ID "-" PARENT_ID "-"
+
+static void a_traceparent_is_taken_only_in_its_exact_form(UNUSED void **state)
+{
+    char out[TRACEPARENT_LENGTH + 1];
+    assert_true(trace_parse_parent("00" IDS "03", out));
+    assert_string_equal(out, "00" IDS "03");
+    assert_true(trace_parse_parent("c1" IDS "ff-and-more", out));
+    assert_string_equal(out, "00" IDS "01");
+
+    static const char *const malformed[] = {
+        "",
+        "00",
+        "00-" TRACE_ID,
+        "00" IDS,
+        "00" IDS "1",
+        "00" IDS "011",
+        "00" IDS "0A",
+        "00" IDS "01-",
+        "00" IDS "01 ",
+        " 00" IDS "01",
+        "ff" IDS "01",
+        "0" IDS "01",
+        "01" IDS "01.",
+        "00-0123456789ABCDEF0123456789abcdef-" PARENT_ID "-01",
+        "00-00000000000000000000000000000000-" PARENT_ID "-01",
+        "00-" TRACE_ID "-0000000000000000-01",
+        "00-" TRACE_ID "0-" PARENT_ID "-01",
+    };
+    for (size_t i = 0; i < ARRAY_LEN(malformed); i++)
+        if (trace_parse_parent(malformed[i], out))
+            fail_msg("accepted '%s'", malformed[i]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -126,6 +163,7 @@ int main(void)
         cmocka_unit_test(any_text_is_judged_quoted_and_sanitized_as_jansson_expects),
         cmocka_unit_test(uuids_are_version_7_and_rise),
         cmocka_unit_test(times_are_rfc_3339_whatever_they_are),
+        cmocka_unit_test(a_traceparent_is_taken_only_in_its_exact_form),
         cmocka_unit_test(addresses_take_three_forms),
         cmocka_unit_test(errors_gain_context_and_keep_their_cause),
     };

@@ -1,4 +1,5 @@
 #include "base/mem.h"
+#include "base/trace.h"
 #include "loop/io.h"
 
 #include <pthread.h>
@@ -29,6 +30,35 @@ static int cancellation_fails_every_wait_but_a_shielded_one(UNUSED void *arg)
     coro_yield();
     coro_stop(coro);
     assert_memory_equal(results, ((int[]){ERR_CANCELED, ERR_CANCELED, 0}), sizeof(results));
+    return 0;
+}
+
+static int note_request(void *out)
+{
+    const struct trace *trace = trace_current();
+    *(char *)out = trace ? trace->request_id[0] : '-';
+    trace_begin("other", NULL);
+    return 0;
+}
+
+static void note_request_in_coroutine(void *out)
+{
+    note_request(out);
+}
+
+static int a_trace_passes_to_helpers_and_threads_but_not_to_a_group(UNUSED void *arg)
+{
+    char seen[5] = "";
+    struct group group = {0};
+    trace_begin("a", NULL);
+    coro_join(coro_start(note_request_in_coroutine, &seen[0]));
+    loop_offload(note_request, &seen[1]);
+    group_spawn(&group, note_request_in_coroutine, &seen[2]);
+    group_wait(&group, NO_DEADLINE);
+    note_request(&seen[3]);
+    assert_string_equal(seen, "aa-a");
+    trace_end();
+    assert_null(trace_current());
     return 0;
 }
 
@@ -204,6 +234,7 @@ int main(void)
     signal(SIGPIPE, SIG_IGN);
     const struct CMUnitTest tests[] = {
         LOOP_TEST(cancellation_fails_every_wait_but_a_shielded_one),
+        LOOP_TEST(a_trace_passes_to_helpers_and_threads_but_not_to_a_group),
         LOOP_TEST(a_lock_excludes_and_loses_no_wakeup),
         LOOP_TEST(stopping_a_group_ends_latecomers_too),
         LOOP_TEST(blocking_work_runs_side_by_side_and_outlasts_a_cancel),

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "core/operation.h"
 #include "core/quota.h"
+#include "core/traced.h"
 #include "metrics/metrics.h"
 #include "queue/queue.h"
 #include "settings/settings.h"
@@ -111,7 +112,7 @@ static int accept_and_hold(const char *org_id, const char *sandbox_id, const cha
 {
     AUTO_WATCH struct queue_watch *watch = queue_watch_start(core.queue, sandbox_id);
     AUTO_ROWS PGresult *rows = NULL;
-    if (core_query(sql, args, &rows, err) < 0 ||
+    if (traced_query(NULL, sql, args, &rows, err) < 0 ||
         action_check_outcome(db_text(rows, 0, "outcome"), err) < 0)
         return error_failure(err->code);
 

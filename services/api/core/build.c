@@ -7,6 +7,7 @@
 #include "core/network.h"
 #include "core/quota.h"
 #include "core/template.h"
+#include "core/traced.h"
 #include "plan/plan.h"
 #include "queue/queue.h"
 #include "rpc/rpc.h"
@@ -105,11 +106,11 @@ static int insert(const struct actor *actor, const json_t *columns,
     AUTO_ROLLBACK struct db *transaction = NULL;
     AUTO_ROWS PGresult *row = NULL;
     if (audit_begin(actor, &transaction, err) < 0 ||
-        core_query_in(transaction, "SELECT * FROM accept_build($1, $2, $3, $4, $5)",
-                      DB_ARGS(actor->org_id, idempotency ? idempotency->key : NULL,
-                              idempotency ? idempotency->request : NULL, wanted,
-                              DB_INT(BUILDS_OPEN_MAX)),
-                      &row, err) < 0 ||
+        traced_query(transaction, "SELECT * FROM accept_build($1, $2, $3, $4, $5)",
+                     DB_ARGS(actor->org_id, idempotency ? idempotency->key : NULL,
+                             idempotency ? idempotency->request : NULL, wanted,
+                             DB_INT(BUILDS_OPEN_MAX)),
+                     &row, err) < 0 ||
         core_check_outcome(db_text(row, 0, "outcome"), err) < 0)
         return error_failure(err->code);
     const char *outcome = db_text(row, 0, "outcome");

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "core/idle.h"
 #include "core/node.h"
+#include "core/traced.h"
 #include "queue/queue.h"
 #include "settings/settings.h"
 
@@ -24,7 +25,8 @@ static int find_target(const char *org_id, const char *sandbox_id, bool is_acces
                        struct target *target, struct error *err)
 {
     target_free(target);
-    int r = core_query(
+    int r = traced_query(
+        NULL,
         "SELECT b.state, b.vcpus, n.address, "
         "  CASE WHEN $3 THEN access_sandbox(b, false) ELSE readiness(b) END AS readiness "
         "FROM sandboxes b LEFT JOIN nodes n ON n.id = b.node_id "

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "core/traced.h"
 #include "queue/queue.h"
 
 #define WRITE_DELAY_MS 250
@@ -30,8 +31,9 @@ enum readiness idle_take_readiness(const char *sandbox_id, const char *answer)
 int idle_access(const char *sandbox_id, bool is_command, enum readiness *ret, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query("SELECT access_sandbox(s, $2) AS answer FROM sandboxes s WHERE id = $1",
-                       DB_ARGS(sandbox_id, is_command ? "t" : "f"), &rows, err);
+    int r =
+        traced_query(NULL, "SELECT access_sandbox(s, $2) AS answer FROM sandboxes s WHERE id = $1",
+                     DB_ARGS(sandbox_id, is_command ? "t" : "f"), &rows, err);
     if (r < 0)
         return r;
     *ret = r == 0 ? READINESS_ENDED : idle_take_readiness(sandbox_id, db_text(rows, 0, "answer"));

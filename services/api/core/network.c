@@ -1,6 +1,7 @@
 #include "core/network.h"
 
 #include "base/text.h"
+#include "core/traced.h"
 #include "queue/queue.h"
 #include "settings/settings.h"
 
@@ -131,7 +132,7 @@ static bool wait_for_updates(const char *operation_ids)
 static int roll_out(const char *sql, struct db_args args, struct rollout *ret, struct error *err)
 {
     AUTO_ROWS PGresult *updates = NULL;
-    int count = core_query(sql, args, &updates, err);
+    int count = traced_query(NULL, sql, args, &updates, err);
     if (count < 0)
         return count;
     AUTO_BUF struct buf ids = {0};

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "core/exposure.h"
 #include "core/sandbox.h"
+#include "core/traced.h"
 #include "crypto/sha256.h"
 #include "queue/queue.h"
 
@@ -182,8 +183,8 @@ int preview_connect(const PGresult *found, struct tunnel **ret, struct error *er
     if (db_bool(found, 0, "is_closed"))
         return exposure_closed(err, preview.port);
     if (preview.wakes && !db_bool(found, 0, "is_running")) {
-        int r =
-            core_query("SELECT WHERE wake_for_preview($1)", DB_ARGS(preview.sandbox_id), NULL, err);
+        int r = traced_query(NULL, "SELECT WHERE wake_for_preview($1)", DB_ARGS(preview.sandbox_id),
+                             NULL, err);
         if (r < 0)
             return r;
         if (r > 0)

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "core/idle.h"
 #include "core/sandbox.h"
+#include "core/traced.h"
 #include "queue/queue.h"
 
 #define NOTE_RETRY_MS 500
@@ -75,7 +76,8 @@ static int accept_session(const char *org_id, const char *sandbox_id, struct dra
     secret_generate(token);
     secret_hash(token, hash);
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query(
+    int r = traced_query(
+        NULL,
         "SELECT outcome, access, rfc3339(token_expires_at) AS token_expires_at, " SESSION_COLUMNS
         "FROM accept_session($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) a, "
         "LATERAL (SELECT (a.session).*) s",

@@ -4,6 +4,7 @@
 #include "core/action.h"
 #include "core/operation.h"
 #include "core/quota.h"
+#include "core/traced.h"
 #include "metrics/metrics.h"
 #include "queue/queue.h"
 #include "settings/settings.h"
@@ -41,7 +42,8 @@ static int save(const struct actor *actor, const char *id, const struct idempote
                 struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int count = core_query(
+    int count = traced_query(
+        NULL,
         "SELECT enqueue_save(m.sandbox_id, 'user') AS id "
         "FROM volumes v JOIN volume_mounts m ON m.volume_id = v.id "
         "WHERE v.org_id = $1 AND v.id = $2 AND sees_project($3, project_id) AND is_ready "
@@ -64,7 +66,7 @@ static int accept_audited(const struct actor *actor, const struct audit_event *e
     AUTO_ROLLBACK struct db *transaction = NULL;
     AUTO_ROWS PGresult *rows = NULL;
     if (audit_begin(actor, &transaction, err) < 0 ||
-        core_query_in(transaction, sql, args, &rows, err) < 0 ||
+        traced_query(transaction, sql, args, &rows, err) < 0 ||
         action_check_outcome(db_text(rows, 0, "outcome"), err) < 0)
         return error_failure(err->code);
     text_copy(ret_id, UUID_SIZE, db_text(rows, 0, "result_id"));
@@ -207,10 +209,10 @@ int volume_open_files(const struct principal *viewer, const char *id, bool write
         "action", "delete");
     AUTO_FREE char *wanted = json_format(columns);
     AUTO_ROWS PGresult *rows = NULL;
-    if (core_query("SELECT * FROM summon_helper($1, $2, $3, $4, $5, $6)",
-                   DB_ARGS(viewer->org_id, id_or_null(viewer->viewer), id, writes ? "t" : "f",
-                           wanted, DB_INT(settings.volume_helpers)),
-                   &rows, err) < 0 ||
+    if (traced_query(NULL, "SELECT * FROM summon_helper($1, $2, $3, $4, $5, $6)",
+                     DB_ARGS(viewer->org_id, id_or_null(viewer->viewer), id, writes ? "t" : "f",
+                             wanted, DB_INT(settings.volume_helpers)),
+                     &rows, err) < 0 ||
         action_check_outcome(db_text(rows, 0, "outcome"), err) < 0)
         return error_failure(err->code);
     text_copy(ret_sandbox_id, UUID_SIZE, db_text(rows, 0, "sandbox_id"));

@@ -1,7 +1,6 @@
 #include "dialect/request.h"
 
 #include "base/clock.h"
-#include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "metrics/metrics.h"
@@ -13,17 +12,21 @@ METRIC_COUNTER(requests, "space_api_requests_total", "Requests, by route and sta
 METRIC_HISTOGRAM(durations, "space_api_request_seconds",
                  "How long requests took, a stream's whole life included.", "route");
 
+/* Of several, none counts. */
+static const char *only_traceparent(const struct http_exchange *exchange)
+{
+    const struct http_head *head = http_request_head(exchange);
+    size_t count = 0;
+    for (size_t i = 0; i < head->field_count; i++)
+        count += strcasecmp(head->fields[i].name, "traceparent") == 0;
+    return count == 1 ? http_header(exchange, "traceparent") : NULL;
+}
+
 void request_choose_id(struct http_exchange *exchange, char out[REQUEST_ID_MAX + 1])
 {
-    const char *given =
-        http_header(exchange, "x-request-id") ?: http_header(exchange, "x-correlation-id");
-    if (given && text_is_made_of(given, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._:-", REQUEST_ID_MAX)) {
-        text_copy(out, REQUEST_ID_MAX + 1, given);
-    } else {
-        char uuid[UUID_SIZE];
-        uuid_generate(uuid);
-        text_format(out, REQUEST_ID_MAX + 1, "req_%s", uuid);
-    }
+    trace_begin(http_header(exchange, "x-request-id") ?: http_header(exchange, "x-correlation-id"),
+                only_traceparent(exchange));
+    text_copy(out, REQUEST_ID_MAX + 1, trace_current()->request_id);
     http_add_header(exchange, "x-request-id", out);
 }
 
@@ -68,4 +71,5 @@ void request_count(const struct http_exchange *exchange, const char *route, cons
     log_debug("request", LOG_TEXT("request_id", request_id), LOG_TEXT("route", route),
               LOG_TEXT("sandbox", sandbox_id), LOG_TEXT("status", status),
               LOG_INT("took_us", clock_us() - start_us));
+    trace_end();
 }

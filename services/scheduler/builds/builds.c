@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "base/trace.h"
 #include "build.h"
 #include "chore.h"
 #include "metrics/metrics.h"
@@ -263,6 +264,8 @@ static void run(void *arg)
 {
     AUTO_FREE struct attempt *attempt = arg;
     struct build *build = &attempt->build;
+    trace_resume(db_text(build->row, 0, "request_id"), db_text(build->row, 0, "traceparent"),
+                 build->id);
     metric_add(&running_count, 1);
     struct error err;
     struct coro *worker = coro_start(work, attempt);
