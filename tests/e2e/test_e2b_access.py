@@ -166,6 +166,8 @@ def test_what_is_not_served_is_refused_by_name(stack, owner):
     assert "teams" in refusal(owner.control.request("GET", "/teams"), 400)
     assert "GET" in refusal(owner.control.request("PUT", "/snapshots", {}), 405)
     refusal(owner.control.get("no-such-id"), 404)
+    body = {"templateID": "base", "volumeMounts": {"/data": "data"}}
+    assert "volumeMounts" in refusal(owner.control.request("POST", "/sandboxes", body), 400)
     for query in (
         "state=gone",
         "order=up",

@@ -255,7 +255,6 @@ def test_placeholders_wildcards_and_randomized_ones(stack, origins):
         assert hidden["placeholder"] not in details
 
 
-@pytest.mark.slow
 def test_header_rules_over_http2_mask_a_value_under_any_header(stack, origins):
     class Echo(http2.Origin):
         def _answer(self, peer, number, unsent):

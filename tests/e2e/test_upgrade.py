@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from builds_support import submit
+from e2b_control_support import e2b_id
 from e2b_envd_support import Envd, shell
 from harness import BUILD_DIR, REPO_DIR, UNITS, eventually
 from survival_support import calls_by_channel
@@ -74,6 +76,7 @@ def test_a_directory_of_the_release_opens(old_stack, released):
     assert json.loads(stack.cli("doctor", "--json").stdout)["ok"]
     eventually(lambda: stack.api.get(ended)["state"] == "failed")
     assert stack.api.get(ended)["metadata"] == {"from": "before"}
+    assert stack.api.request("GET", "/v2/sandboxes").expect(200) == []
     stack.api.delete(ended)
     assert_survives_down_and_up(stack, stack.api.create())
 
@@ -160,7 +163,8 @@ def test_saved_states_from_before_volumes_wake_and_fork(old_stack, released):
 
     stack.up()
     api = stack.api
-    api.act(sandbox, "wake")
+    [listed] = api.request("GET", "/v2/sandboxes?state=paused").expect(200)
+    api.request("POST", f"/sandboxes/{listed['sandboxID']}/connect", {}).expect(201)
     [child] = api.fork(sandbox)
     api.act(child, "suspend")
     api.act(child, "wake")
@@ -214,3 +218,43 @@ def test_an_agent_from_before_e2b_serves_its_clients_or_says_how_to(old_stack, r
     stack.api.act(sandbox, "stop")
     stack.api.act(sandbox, "start")
     envd.filesystem("MakeDir", {"path": "d"}).expect(200)
+
+
+@pytest.mark.parametrize("released", [LAST_BEFORE_E2B], indirect=True)
+def test_what_a_release_before_e2b_stored_serves_its_clients(old_stack, py_one):
+    stack = py_one.stack = old_stack
+    api = stack.api
+    assert not submit(api, dockerfile="FROM seed\nRUN echo -n built >/note").wait().get("error")
+    volume = api.request("POST", "/v1/volumes", {"name": "data", "size_mib": 16}).expect(202)
+    writer = api.create(volume_mounts=[{"volume_id": volume["target_id"], "mount": "/data"}])
+    assert api.run(writer, "echo -n mounted >/data/note").exit_code == 0
+    api.delete(writer)
+    sandbox = api.create(template="app", metadata={"from": "before"})
+    api.run(sandbox, "echo -n memory >/dev/shm/note")
+    snapshot = api.snapshot(sandbox)
+    before = json.loads((stack.dir / "secrets.json").read_text())
+    stack.up()
+    after = json.loads((stack.dir / "secrets.json").read_text())
+    assert after.pop("tokens") and after == before
+
+    @py_one.run
+    async def _(sdk):
+        [listed] = await sdk.Sandbox.list().next_items()
+        assert (listed.sandbox_id, listed.metadata) == (e2b_id(sandbox), {"from": "before"})
+        box = await sdk.Sandbox.connect(listed.sandbox_id)
+        await box.pause()
+        await box.connect()
+        [child] = await box.fork(timeout=600)
+        [saved] = await box.list_snapshots().next_items()
+        assert saved.snapshot_id.startswith(e2b_id(snapshot.removeprefix("snap_")))
+        for each in (box, child, await sdk.Sandbox.create(saved.snapshot_id)):
+            assert (await each.commands.run("cat /note /dev/shm/note")).stdout == "builtmemory"
+            await each.kill()
+
+        [found] = await sdk.Volume.list()
+        data = await sdk.Volume.connect(found.volume_id)
+        assert await data.read_file("/note") == "mounted"
+        assert await sdk.Template.exists("app")
+        box = await sdk.Sandbox.create("app", volume_mounts={"/data": data})
+        await box.files.rename("/data/note", "/data/moved")
+        assert (await box.commands.run("cat /note /data/moved")).stdout == "builtmounted"

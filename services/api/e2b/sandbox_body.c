@@ -83,7 +83,8 @@ int e2b_body_sandbox(const json_t *body, int64_t default_timeout_s, struct sandb
                              {"envVars", JSON_OBJECT, false, &spec->env},
                              {"metadata", JSON_OBJECT, false, &spec->metadata},
                              {"secure", JSON_TRUE, false, NULL}, {"mcp", JSON_OBJECT, false, &mcp},
-                             {"iam", JSON_OBJECT, false, &iam}),
+                             {"iam", JSON_OBJECT, false, &iam},
+                             {"volumeMounts", JSON_ARRAY, false, NULL}),
                      err) < 0)
         return ERR_INVALID;
     /* For an empty `mcp`, clients send only the template that it stands for. */
