@@ -1,8 +1,10 @@
 """Every public method of E2B's clients is called by a test that passes. This file runs last."""
 
+import types
+
 import pytest
 
-from harness import sdk_coverage
+from harness import REPO_DIR, sdk_coverage
 
 
 @pytest.fixture(scope="module")
@@ -49,13 +51,30 @@ def test_a_scenario_that_fails_says_where_and_covers_nothing(py_one, js):
     assert not js.calls
 
 
-def test_every_public_method_is_called_or_left_out(surface, pytestconfig):
-    recorder = pytestconfig.pluginmanager.get_plugin("sdk-coverage")
+def judge(surface, recorder, config):
     missing = sdk_coverage.uncovered(surface, recorder.calls)
-    if missing and (gaps := recorder.gaps(pytestconfig)):
+    if missing and (gaps := recorder.gaps(config)):
         recorder.notice = (
             f"THE COVERAGE OF E2B'S CLIENTS WAS NOT CHECKED: {', '.join(gaps)}. This run left"
             f" {len(missing)} of {len(surface)} methods uncalled. Use tools/test --all."
         )
         pytest.skip(recorder.notice)
     assert not missing, "no passing test calls:\n" + "\n".join(missing)
+
+
+def test_one_uncalled_method_fails_a_whole_run_and_a_part_says_so(surface):
+    recorder, config = sdk_coverage.Recorder(), types.SimpleNamespace(args=[])
+    recorder.files = {path.name for path in (REPO_DIR / "tests/e2e").iterdir()}
+    recorder.calls = surface - {"npm Pty.resize", "npm Sandbox.getMcpUrl"}
+    with pytest.raises(AssertionError, match=r"calls:\s+npm Pty.resize\s+assert"):
+        try:
+            judge(surface, recorder, config)
+        except pytest.skip.Exception:
+            pytest.fail("a whole run was taken for a part")
+    recorder.not_run.add("a test")
+    with pytest.raises(pytest.skip.Exception, match="NOT CHECKED: 1 of their tests did not run"):
+        judge(surface, recorder, config)
+
+
+def test_every_public_method_is_called_or_left_out(surface, pytestconfig):
+    judge(surface, pytestconfig.pluginmanager.get_plugin("sdk-coverage"), pytestconfig)

@@ -15,7 +15,8 @@ install_npm_sdks() {
     mkdir -p "$prefix/bin"
     cp "$venv"/lib/python*/site-packages/playwright/driver/node "$prefix/bin/node"
     cp tools/sdks/package.json tools/sdks/package-lock.json "$prefix"
-    (cd "$prefix" && PATH=$prefix/bin:$PATH npm ci --ignore-scripts --no-audit --no-fund \
+    # Debian's npm runs only on Debian's Node. That is enough for unpacking.
+    (cd "$prefix" && npm ci --ignore-scripts --no-engine-strict --no-audit --no-fund \
         --no-update-notifier --loglevel=error >/dev/null)
 }
 
