@@ -18,6 +18,14 @@
     "exec \"$(command -v bash || echo /bin/sh)\" -l -c \"$1\""
 #define RESTORE_PATH "PATH=$SPACE_PATH$PATH; unset SPACE_PATH; "
 
+/* The same for the login shells in which clients run commands in the template's sandboxes. */
+#define KEEP_PATH                                                                           \
+    "(given=$PATH; PATH=" STAGE_DEFAULT_PATH "; file=/etc/profile.d/00-spaceport-path.sh; " \
+    "case $given in \"$PATH\" | *\\'*) [ ! -e $file ] || rm $file; exit; esac; "            \
+    "mkdir -p /etc/profile.d; "                                                             \
+    "printf '%s\\n' \"case :\\$PATH: in *:'$given':*) ;; *) PATH='$given':\\$PATH; esac\" " \
+    ">$file); "
+
 /* Gives $1 an account, a home and sudo, unless it has an account. It needs no useradd. */
 #define ADD_ACCOUNT                                                                          \
     "grep -qs \"^$1:\" /etc/passwd || { set -e; id=1000; "                                   \
@@ -113,6 +121,7 @@ static int write_env(const struct writer *w)
         return error_set(w->err, ERR_INVALID, "ENV takes names and values in turn");
     AUTO_JSON json_t *pairs = json_array();
     AUTO_BUF struct buf names = {0};
+    bool sets_path = false;
     for (size_t i = 0; i < json_array_size(w->args); i += 2) {
         const char *name = argument(w, i);
         if (!*name || strchr(name, '='))
@@ -120,8 +129,12 @@ static int write_env(const struct writer *w)
         json_array_append_new(pairs, json_pack("[o, o]", word_literal(name, ESCAPE),
                                                expanding_word(argument(w, i + 1))));
         buf_printf(&names, "%s ", name);
+        sets_path |= text_equal(name, "PATH");
     }
-    return add_step(w, "env", json_pack("{s:O}", "pairs", pairs), text_trim(names.data));
+    add_step(w, "env", json_pack("{s:O}", "pairs", pairs), text_trim(names.data));
+    if (sets_path)
+        add_script(w, KEEP_PATH, "", "(PATH, for login shells)");
+    return 0;
 }
 
 static int write_workdir(const struct writer *w)
@@ -216,7 +229,8 @@ int plan_from_e2b(const char *image, const char *template, const json_t *steps, 
     struct writer w = {.stage = plan_add_stage(plan, origin, text, 0), .mark = base, .err = err};
     json_object_set(w.stage, "mark", base);
     if (!template)
-        add_script(&w, ADD_PROGRAMS ADD_ACCOUNT, DEFAULT_USER, "(usual programs, and `user`)");
+        add_script(&w, KEEP_PATH ADD_PROGRAMS ADD_ACCOUNT, DEFAULT_USER,
+                   "(usual programs, and `user`)");
 
     for (size_t i = 0; i < json_array_size(steps); i++) {
         AUTO_JSON json_t *mark = json_sprintf("%zu", i + 1);

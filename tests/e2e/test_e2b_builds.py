@@ -208,6 +208,7 @@ def test_python_builds_with_every_kind_of_step(py, team, hub, tools):
         assert {tag.build_id for tag in tags} == {built.build_id}
 
     assert team.output("steps", SHOW) == SHOWN
+    assert team.output("steps", ["bash", "-l", "-c", "echo ${PATH%%:*}"]) == "/home/user/bin\n"
 
 
 def test_javascript_builds_with_every_kind_of_step(js, team, hub, tools):
