@@ -1,17 +1,21 @@
 """Commands and terminals through E2B's clients."""
 
 import base64
+import contextlib
+import http.client
 import itertools
 import os
 import pty
 import select
 import subprocess
 import time
+from urllib.parse import urlsplit
 
 import pytest
 
-from e2b_envd_support import Envd, data_of, frame, running_envd, shell
+from e2b_envd_support import STREAM_TYPE, Envd, data_of, frame, running_envd, shell
 from harness import eventually
+from harness.vms import metric
 from harness.waiting import SLOWNESS
 
 WAIT_FOR_GO = "until rm go 2>/dev/null; do sleep 0.1; done"
@@ -290,6 +294,37 @@ def test_a_stream_that_falls_behind_another_says_so(envd):
             envd.upload(b"", path="go").expect(200)
             assert sum(len(piece) for each in fast for piece in data_of([each])) == 64 << 20
         assert list(slow)[-1]["error"]["code"] == "data_loss"
+
+
+@pytest.mark.slow
+def test_a_command_whose_output_is_not_read_runs_on(envd):
+    with (
+        envd.stream("Start", shell("seq 1000000")) as modest,
+        envd.stream("Start", shell("head -c 64M /dev/zero; touch unread")) as flood,
+    ):
+        eventually(lambda: envd.download("unread").status == 200, 120)
+        assert list(flood)[-1]["error"]["code"] == "data_loss"
+        *messages, end = modest
+        assert list(map(int, b"".join(data_of(messages)).split())) == list(range(1, 1000001))
+        assert end == {}
+
+
+@pytest.mark.slow
+def test_a_stream_of_input_that_is_not_taken_ends_when_its_client_leaves(stack, envd):
+    def open_streams():
+        return metric(stack, "api", "space_api_streams")
+
+    with envd.stream("Start", shell("sleep 600", stdin=True)) as stream:
+        selector = {"process": next(stream)["event"]["start"]}
+    eventually(lambda: open_streams() == 0)
+    data = {"input": {"stdin": base64.b64encode(bytes(4 << 20)).decode()}}
+    body = frame({"start": selector}) + frame({"data": data})
+    with contextlib.closing(http.client.HTTPConnection(urlsplit(stack.api.url).netloc)) as client:
+        headers = {**envd.headers, "Content-Type": STREAM_TYPE}
+        client.request("POST", "/process.Process/StreamInput", body, headers)
+        eventually(lambda: open_streams() == 1)
+    eventually(lambda: open_streams() == 0)
+    envd.process("SendSignal", {**selector, "signal": 9}).expect(200)
 
 
 @pytest.mark.slow

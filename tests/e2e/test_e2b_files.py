@@ -1,7 +1,9 @@
 """Files and watches through E2B's clients."""
 
+import base64
 import datetime
 import gzip
+import hashlib
 import io
 import re
 import urllib.error
@@ -9,6 +11,7 @@ import urllib.request
 import uuid
 import zlib
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -197,6 +200,30 @@ def test_signed_urls_need_no_token(py, envd, top):
     assert fetch(download.replace(top, "other"))[0] == 401
     status, text = fetch(expired)
     assert status == 401 and "expired" in text
+
+
+def test_a_page_of_any_origin_can_use_a_signed_url(stack, envd, top):
+    digest = hashlib.sha256(f"{top}:write::{envd.token}".encode()).digest()
+    signature = quote("v1_" + base64.b64encode(digest).decode().rstrip("="))
+
+    def ask(method, query, body=None, **headers):
+        path = f"/files?path={top}&{query}"
+        return stack.api.request(method, path, body=body, headers=headers, token=None, key=None)
+
+    asked = {"Access-Control-Request-Headers": "Content-Type,e2b-sandbox-id, x-metadata-a"}
+    preflight = ask("OPTIONS", f"signature={signature}", **asked)
+    assert preflight.headers["access-control-allow-headers"] == "Content-Type, x-metadata-a"
+    raw = {"Content-Type": "application/octet-stream"}
+    for response, status, origins in [
+        (preflight, 204, ["*"]),
+        (ask("POST", f"signature={signature}", b"a", **raw), 200, ["*"]),
+        (ask("POST", f"signature={signature}", b"a"), 400, ["*"]),
+        (ask("GET", f"signature={signature}&signature_expiration=1"), 401, ["*"]),
+        (ask("OPTIONS", "", **asked), 403, []),
+        (envd.download(top), 200, []),
+    ]:
+        allowed = response.headers.get_all("access-control-allow-origin", [])
+        assert (response.status, allowed) == (status, origins)
 
 
 def test_javascript_handles_files(js, envd, top):

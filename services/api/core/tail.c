@@ -47,6 +47,11 @@ void tail_close(struct tail **pointer)
     core_stream_leave();
 }
 
+void tail_let_go(struct tail *tail)
+{
+    tap_close(take(&tail->tap));
+}
+
 static int64_t patience_ms(enum readiness readiness)
 {
     return readiness == READINESS_ASLEEP ? TAIL_SLEEP_MAX_MS : settings.api_reconnect_s * 1000;

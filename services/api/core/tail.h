@@ -20,6 +20,10 @@ void tail_close(struct tail **tail);
 
 #define AUTO_TAIL AUTO(tail_close)
 
+/* Lets the process run on without this reader, until the next tail_next(), which may then meet a
+ * gap. It must not be called during one. The latest event is no longer valid. */
+void tail_let_go(struct tail *tail);
+
 /* Returns 0 once the deadline has passed. Else it returns 1 and an event, valid until the next
  * call: `started` first and once, then output, gaps and `exited`; or NULL if the input has made
  * progress. Fails with the agent's error, as core_not_running() does, and with ERR_PRECONDITION

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "e2b/envd/entry.h"
 #include "e2b/envd/envelope.h"
+#include "e2b/envd/listing.h"
 #include "e2b/envd/names.h"
 #include "e2b/envd/process_body.h"
 
@@ -154,6 +155,22 @@ static void an_old_agents_entry_is_shown_without_details(UNUSED void **state)
     assert_string_equal(json_get_text(shown, "modifiedTime"), "1970-01-02T00:00:00.000001Z");
 }
 
+static void a_listing_stops_growing_at_its_limit(UNUSED void **state)
+{
+    struct error err;
+    AUTO_LISTING struct listing small = {0}, large = {0};
+    listing_add(&small, json_integer(1));
+    listing_add(&small, json_object());
+    assert_int_equal(listing_close(&small, "a", &err), 0);
+    assert_string_equal(small.text.data, "{\"a\":[1,{}]}\n");
+
+    AUTO_JSON json_t *item = json_sprintf("%*s", (int)MIB(1), "");
+    for (int i = 0; i < 100; i++)
+        listing_add(&large, json_incref(item));
+    assert_true(large.text.length < LISTING_MAX_BYTES + MIB(2));
+    assert_int_equal(listing_close(&large, "a", &err), ERR_PRECONDITION);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -164,6 +181,7 @@ int main(void)
         cmocka_unit_test(what_is_not_held_back_is_whole_characters),
         cmocka_unit_test(paths_start_at_home_and_are_shown_clean),
         cmocka_unit_test(an_old_agents_entry_is_shown_without_details),
+        cmocka_unit_test(a_listing_stops_growing_at_its_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

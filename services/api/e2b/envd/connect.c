@@ -76,6 +76,15 @@ void connect_fail_plain(struct e2b_call *call, const struct error *err)
     e2b_fail(call, &translated);
 }
 
+int connect_reply_listing(struct e2b_call *call, const char *name, struct listing *listing,
+                          struct error *err)
+{
+    if (listing_close(listing, name, err) < 0)
+        return error_failure(err->code);
+    http_respond(call->exchange, 200, "application/json", listing->text.data, listing->text.length);
+    return 0;
+}
+
 static void add_frame(struct buf *out, enum envelope_kind kind, json_t *message)
 {
     size_t begun = envelope_begin(out, kind);

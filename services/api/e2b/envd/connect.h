@@ -2,6 +2,7 @@
 #pragma once
 
 #include "e2b/call.h"
+#include "e2b/envd/listing.h"
 
 /* Reasons of this dialect's own. */
 #define REASON_DATA_LOST "data=lost" /* with ERR_PRECONDITION */
@@ -10,6 +11,10 @@
 void connect_fail(struct e2b_call *call, const struct error *err);
 void connect_fail_stream(struct e2b_call *call, const struct error *err);
 void connect_fail_plain(struct e2b_call *call, const struct error *err);
+
+/* Responds with an object whose one member is the listing. */
+int connect_reply_listing(struct e2b_call *call, const char *name, struct listing *listing,
+                          struct error *err);
 
 /* What Connect-Timeout-Ms says; 0 for no limit. Does not yield. */
 int connect_timeout(const struct e2b_call *call, int64_t *ret_ms, struct error *err);

@@ -7,12 +7,12 @@
 #include "e2b/envd/gunzip.h"
 #include "e2b/envd/multipart.h"
 #include "e2b/envd/names.h"
+#include "e2b/envd/pages.h"
 #include "loop/loop.h"
 
 #include <ctype.h>
 #include <string.h>
 
-#define LABEL_HEADER "x-metadata-"
 #define LABEL_NAME_MAX_BYTES 246 /* with its prefix, the longest name of an extended attribute */
 #define LABELS_MAX_BYTES 4096
 #define PARTS_MAX 10000
@@ -45,9 +45,7 @@ static void upload_free(struct upload *upload)
 
 static int read_query(struct e2b_call *call, Guest__FileCall *file, char **path, struct error *err)
 {
-    /* A signed URL is all that its holder needs, from any page. */
-    if (url_param(&call->query, "signature"))
-        http_add_header(call->exchange, "Access-Control-Allow-Origin", "*");
+    envd_open_to_pages(call);
     guest__file_call__init(file);
     file->is_privileged = true;
     file->user = (char *)(url_param(&call->query, "username") ?: "");
@@ -87,9 +85,9 @@ static int read_labels(struct upload *upload, struct error *err)
     upload->write.labels = upload->label_pointers;
     for (const struct http_field *field = head->fields; field < head->fields + head->field_count;
          field++) {
-        if (strncasecmp(field->name, LABEL_HEADER, strlen(LABEL_HEADER)) != 0)
+        if (strncasecmp(field->name, ENVD_LABEL_HEADER, strlen(ENVD_LABEL_HEADER)) != 0)
             continue;
-        const char *name = field->name + strlen(LABEL_HEADER);
+        const char *name = field->name + strlen(ENVD_LABEL_HEADER);
         total_bytes += strlen(name) + strlen(field->value);
         if (!*name || strlen(name) > LABEL_NAME_MAX_BYTES || total_bytes > LABELS_MAX_BYTES ||
             !text_is_utf8(field->value, strlen(field->value)))

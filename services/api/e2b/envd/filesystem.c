@@ -8,8 +8,6 @@
 
 #include <string.h>
 
-#define LIST_MAX_BYTES MIB(32)
-
 /* `is_required` keeps a path that was left out from meaning the working directory. */
 static int read_path(const struct e2b_call *call, const char *field, bool is_required, char **ret,
                      struct error *err)
@@ -95,10 +93,10 @@ static int gather_entries(struct transfer *transfer, struct buf *records, size_t
         buf_append(records, entry->path, strlen(entry->path) + 1);
         json_append(records, object, 0);
         buf_append(records, "", 1);
-        if (records->length > LIST_MAX_BYTES)
+        if (records->length > LISTING_MAX_BYTES)
             return error_set(err, ERR_INVALID,
                              "the list is over %zu MiB: ask for less depth, or use a command",
-                             LIST_MAX_BYTES >> 20);
+                             LISTING_MAX_BYTES >> 20);
     }
 }
 

@@ -9,7 +9,11 @@
 
 #include <signal.h>
 
+/* What a client has sent before it left is still delivered, if the process takes it so soon. */
+#define ABANDONED_WAIT_MS 2000
+
 struct feed {
+    struct http_exchange *exchange;
     struct found_process process;
     struct input input;
     struct tail *tail;
@@ -28,13 +32,18 @@ static void feed_close(struct feed *feed)
 
 static int feed_wait(struct feed *feed, const Guest__ProcessEvent **ret, struct error *err)
 {
-    int r = tail_next(feed->tail, ret, feed->deadline, err);
+    int r = tail_next(feed->tail, ret, MIN(feed->deadline, deadline_in(ABANDONED_WAIT_MS)), err);
+    if (r == 0) {
+        http_cancel_on_close(feed->exchange);
+        r = tail_next(feed->tail, ret, feed->deadline, err);
+    }
     return r > 0 ? 0 : error_failure(r < 0 ? r : connect_expired(err));
 }
 
 static int feed_open(struct feed *feed, const struct e2b_call *call, const json_t *message,
                      struct error *err)
 {
+    feed->exchange = call->exchange;
     feed->input.skips_output = true;
     uuid_generate(feed->input.writer);
     struct tap_request request = {.process_id = feed->process.id, .input = &feed->input};

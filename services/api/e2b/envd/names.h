@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#define ENVD_LABEL_HEADER "x-metadata-"
 #define ENVD_USER_SIZE 257
 
 /* From an Authorization header, which may be NULL. The template's user is "". Fails with

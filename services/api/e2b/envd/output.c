@@ -9,20 +9,30 @@
 #include "e2b/envd/process_body.h"
 #include "e2b/envd/processes.h"
 #include "e2b/routes/process.h"
+#include "loop/loop.h"
 
 #define KEEPALIVE "{\"event\":{\"keepalive\":{}}}"
 /* Some clients decode each message by itself, so the start of a character waits for its rest. */
 #define HOLD_MS 2000
+#define STALL_MS 10000
+/* Less than this fits a socket's buffers. */
+#define UNGUARDED_MAX_BYTES KIB(16)
 
 struct relay {
     struct connect_stream *stream;
+    struct tail *tail;
     bool has_terminal;
     struct buf held[2]; /* of stdout and stderr */
     int64_t release_at;
+
+    struct coro *guard;
+    uint64_t sent_bytes;
+    bool is_sending;
 };
 
 static void relay_free(struct relay *relay)
 {
+    coro_stop(relay->guard);
     buf_free(&relay->held[0]);
     buf_free(&relay->held[1]);
 }
@@ -75,11 +85,32 @@ static int add_exit(struct relay *relay, const Guest__Exit *exit, struct error *
     return 0;
 }
 
+/* Sync Python reads a background command's stream only in wait(), which a server's owner never
+ * calls. So a client that has stopped reading no longer sets the command's pace. */
+static void guard_against_stalls(void *arg)
+{
+    struct relay *relay = arg;
+    for (uint64_t seen = relay->sent_bytes; coro_sleep(STALL_MS) == 0; seen = relay->sent_bytes)
+        if (relay->is_sending && relay->sent_bytes == seen)
+            tail_let_go(relay->tail);
+}
+
+static int send_added(struct relay *relay, struct error *err)
+{
+    relay->sent_bytes += relay->stream->out.length;
+    if (!relay->guard && relay->sent_bytes > UNGUARDED_MAX_BYTES)
+        relay->guard = coro_start(guard_against_stalls, relay);
+    relay->is_sending = true;
+    int r = connect_tend(relay->stream, KEEPALIVE, err);
+    relay->is_sending = false;
+    return r;
+}
+
 static int relay_events(struct connect_stream *stream, struct tail *tail,
                         const Guest__Started *started, struct error *err)
 {
     AUTO(relay_free)
-    struct relay relay = {.stream = stream, .release_at = NO_DEADLINE};
+    struct relay relay = {.stream = stream, .tail = tail, .release_at = NO_DEADLINE};
     relay.has_terminal = started->console && started->console->columns > 0;
     add_event(stream, "start", json_pack("{s:I}", "pid", (json_int_t)started->pid));
     for (int r = connect_flush(stream, err); r >= 0;) {
@@ -97,7 +128,7 @@ static int relay_events(struct connect_stream *stream, struct tail *tail,
                                 "this stream fell too far behind the command, and has missed "
                                 "output: connect to the command again");
         if (r >= 0)
-            r = connect_tend(stream, KEEPALIVE, err);
+            r = send_added(&relay, err);
     }
     return error_failure(err->code);
 }

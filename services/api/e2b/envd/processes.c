@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "core/process.h"
+#include "e2b/envd/connect.h"
 #include "e2b/envd/process_body.h"
 #include "e2b/routes/process.h"
 
@@ -40,14 +41,14 @@ int envd_open_tail(const struct e2b_call *call, struct tap_request request, stru
 
 static void add_process(const Guest__Process *process, void *list)
 {
-    json_array_append_new(list, process_info_json(process));
+    listing_add(list, process_info_json(process));
 }
 
 int envd_list_processes(struct e2b_call *call, struct error *err)
 {
-    AUTO_JSON json_t *list = json_array();
-    return process_each(call->org_id, call->sandbox_id, 0, "", add_process, list, err)
-               ?: e2b_reply(call, json_pack("{s:O}", "processes", list));
+    AUTO_LISTING struct listing list = {0};
+    return process_each(call->org_id, call->sandbox_id, 0, "", add_process, &list, err)
+               ?: connect_reply_listing(call, "processes", &list, err);
 }
 
 int envd_send_signal(struct e2b_call *call, struct error *err)

@@ -174,19 +174,23 @@ static int ask_watcher(struct watching *watching, const struct e2b_call *call,
 int envd_get_watcher_events(struct e2b_call *call, struct error *err)
 {
     AUTO_WATCHING struct watching watching = {0};
-    AUTO_JSON json_t *list = json_array();
-    size_t size_bytes = 0;
+    AUTO_LISTING struct listing list = {0};
+    size_t size_bytes = 0, count = 0;
     int r = ask_watcher(&watching, call, GUEST__WATCH_CALL__VERB_DRAIN, err);
     for (; r == 0; r = receive_answer(&watching, err)) {
         const Guest__WatchEvents *events = watching.latest;
         size_bytes += guest__watch_events__get_packed_size(events);
-        if (add_events(events, list, err) < 0 || json_array_size(list) > DRAIN_EVENTS_MAX ||
+        count += events->n_events;
+        AUTO_JSON json_t *part = json_array();
+        if (add_events(events, part, err) < 0 || count > DRAIN_EVENTS_MAX ||
             size_bytes > DRAIN_MAX_BYTES || (events->more && events->n_events == 0))
             return nonsense(err);
-        if (events->lost)
+        for (size_t i = 0; i < json_array_size(part); i++)
+            listing_add(&list, json_incref(json_array_get(part, i)));
+        if (events->lost || list.is_too_long)
             return events_lost(err);
         if (!events->more)
-            return e2b_reply(call, json_pack("{s:O}", "events", list));
+            return connect_reply_listing(call, "events", &list, err);
     }
     return r;
 }
