@@ -61,10 +61,7 @@ class Kernel:
         tasks = []
         try:
             process = self._process = await self._spawn(directory)
-            tasks = [
-                asyncio.create_task(job) for job in (self._dispatch(), self._discard_replies())
-            ]
-            tasks.append(asyncio.create_task(self._greet()))
+            tasks = [asyncio.create_task(job) for job in (self._dispatch(), self._greet())]
             status = await process.wait()
         except OSError as error:
             return f"could not start: {error}"
@@ -100,10 +97,14 @@ class Kernel:
         )
 
     async def _greet(self) -> None:
-        """What it publishes before our subscription has reached it is lost."""
+        """Asks until we hear it publish, since a subscription takes a moment. Drops replies."""
         while not self._ready.done():
             self._client.kernel_info()
+            await self._client.shell_channel.get_msg()
             await asyncio.wait([self._ready], timeout=0.5)
+        while True:
+            with contextlib.suppress(ValueError):
+                await self._client.shell_channel.get_msg()
 
     async def _dispatch(self) -> None:
         while True:
@@ -116,11 +117,6 @@ class Kernel:
             if listener := self._listeners.get(message["parent_header"].get("msg_id")):
                 listener(message["msg_type"], message["content"])
             await asyncio.sleep(0)
-
-    async def _discard_replies(self) -> None:
-        while True:
-            with contextlib.suppress(ValueError):
-                await self._client.shell_channel.get_msg()
 
     async def _unless_dead(self, wanted: asyncio.Future[None]) -> None:
         either: list[asyncio.Future[Any]] = [wanted, self.life]

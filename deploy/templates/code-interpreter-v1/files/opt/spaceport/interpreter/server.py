@@ -20,6 +20,7 @@ from .context import Context
 from .kernel import MODULES, KernelDied
 
 ENVIRONMENT_HEADER = "Spaceport-Environment"
+HEALTH_WAIT_S = 20
 MAX_CONTEXTS = 32
 MAX_BODY_BYTES = 64 << 20
 MAX_HEADER_BYTES = 1 << 20
@@ -99,7 +100,7 @@ class Server:
         self._cwd = cwd
         self._contexts: dict[str, Context] = {}
         self._default_ids: dict[str, str] = {}
-        self._is_warm = False
+        self._is_warm = asyncio.Event()
 
     def _add(self, language: str, cwd: str) -> Context:
         if len(self._contexts) >= MAX_CONTEXTS:
@@ -122,7 +123,7 @@ class Server:
         """A failure leaves it serving: after a cold start, the cause may be a user's package."""
         try:
             await asyncio.gather(*(self._default(name).warm(WARM_UP[name]) for name in MODULES))
-            self._is_warm = True
+            self._is_warm.set()
         except (RuntimeError, KernelDied) as error:
             print(f"the kernels could not be warmed: {error!r}", file=sys.stderr)
 
@@ -130,8 +131,11 @@ class Server:
         await asyncio.gather(*(context.close() for context in self._contexts.values()))
 
     async def health(self, _: web.Request) -> web.Response:
-        if not self._is_warm:
-            raise web.HTTPServiceUnavailable(text="the kernels are starting")
+        """It waits, or under emulation the ready command's retries would slow the kernels down."""
+        try:
+            await asyncio.wait_for(self._is_warm.wait(), HEALTH_WAIT_S)
+        except asyncio.TimeoutError:
+            raise web.HTTPServiceUnavailable(text="the kernels are starting") from None
         return web.Response(text="OK")
 
     async def execute(self, request: web.Request) -> web.StreamResponse:
