@@ -5,11 +5,13 @@ space_program(spaceport-scheduler
                       steps/steps.c steps/update.c steps/vm.c
                       census.c fleet.c placement.c
                       steps/mounts.c volumes.c
-              LINK space_db space_json space_queue space_service)
+                      leases.c registry.c steps/move.c upkeep.c vigil.c
+              LINK space_db space_json space_members space_queue space_service)
 add_subdirectory(builds)
 
 space_test(test_state_machine SOURCES tests/test_state_machine.c state_machine.c LINK space_json)
 space_test(test_fleet SOURCES tests/test_fleet.c fleet.c LINK space_base)
+space_test(test_vigil SOURCES tests/test_vigil.c vigil.c LINK space_base)
 space_test(test_release_config SOURCES tests/test_release_config.c release_config.c
            LINK space_json space_protos)
 space_fuzzer(fuzz_release_config SOURCES tests/fuzz_release_config.c release_config.c

@@ -41,7 +41,8 @@ static void succeed(struct attempt *attempt)
         .next_verb = goes_on ? row->then : NULL,
         .sandbox_state = row->during ? to : NULL,
         .counts_as_access = !goes_on && row->to && text_equal(to, "running") &&
-                            !text_equal(operation->origin, "stack"),
+                            !text_equal(operation->origin, "stack") &&
+                            !text_equal(operation->origin, "drain"),
     };
 }
 
@@ -62,8 +63,7 @@ static void give_up_as_the_node_has_it(struct attempt *attempt, const char *outc
     const struct operation *operation = attempt->operation;
     struct error ignored;
     AUTO_MESSAGE Node__Sandbox *seen = NULL;
-    if (step_call_node("Inspect", operation->sandbox_id, operation->generation, &seen, &ignored) <
-        0)
+    if (step_call_node("Inspect", operation, &seen, &ignored) < 0)
         return;
 
     bool had_vm = state_is_live(operation->from_state);

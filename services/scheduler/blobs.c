@@ -1,6 +1,7 @@
 #include "blobs.h"
 
 #include "chore.h"
+#include "nodes.h"
 #include "scheduler.h"
 
 #include "base/blob_part.h"
@@ -15,7 +16,15 @@
 
 METRIC_COUNTER(dropped, "space_blobs_dropped_total", "Blobs that have left the object store.");
 
-struct rpc_channel *images_channel;
+/* Blobs are in the object store, which every node reaches. */
+static int call_any(const char *method, const void *request, void *ret, int64_t timeout_ms,
+                    struct error *err)
+{
+    AUTO_LINK struct link *link = NULL;
+    if (link_open_any(NULL, &link, err) < 0)
+        return error_failure(err->code);
+    return rpc_call(link->images, method, request, ret, deadline_in(timeout_ms), err);
+}
 
 /* The bytes of an upload that was cut off wait a little, for a part that was still on its way. */
 static int sweep(struct error *err)
@@ -33,8 +42,7 @@ static int sweep(struct error *err)
     for (int i = 0; i < count; i++) {
         Images__Blob blob = IMAGES__BLOB__INIT;
         blob.blob_id = (char *)db_text(rows, i, "id");
-        if (rpc_call(images_channel, "DeleteBlob", &blob, NULL, deadline_in(NODE_TIMEOUT_MS), err) <
-                0 ||
+        if (call_any("DeleteBlob", &blob, NULL, NODE_TIMEOUT_MS, err) < 0 ||
             execute(scheduler.db, "DELETE FROM blobs WHERE id = $1", DB_ARGS(blob.blob_id), err) <
                 0)
             return err->code;
@@ -46,13 +54,7 @@ static int sweep(struct error *err)
 void blobs_start(void)
 {
     static const struct chore chore = {"drop expired blobs", sweep, SWEEP_PERIOD_MS};
-    images_channel = rpc_channel_open(settings.store_address, &images__images__descriptor);
     chore_start(&chore);
-}
-
-void blobs_close(void)
-{
-    rpc_channel_close(take(&images_channel));
 }
 
 int blobs_find(const char *org_id, const char *sha256, struct blob *ret, struct error *err)
@@ -80,8 +82,7 @@ int blobs_read(const struct blob *blob, uint32_t index, struct buf *out, struct 
     request.blob_id = (char *)blob->id;
     request.index = index;
     AUTO_MESSAGE Images__BlobPart *part = NULL;
-    if (rpc_call(images_channel, "ReadBlob", &request, &part, deadline_in(READ_TIMEOUT_MS), err) <
-        0)
+    if (call_any("ReadBlob", &request, &part, READ_TIMEOUT_MS, err) < 0)
         return error_failure(err->code);
     if (part->data.len != length)
         return error_reason(err, ERR_NOT_FOUND, "blob_lost",

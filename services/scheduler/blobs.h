@@ -4,13 +4,8 @@
 #include "base/buf.h"
 #include "base/id.h"
 
-/* The store's service of protos/images.proto, between blobs_start() and blobs_close(). */
-extern struct rpc_channel *images_channel;
-
-/* Also starts the chore that drops expired blobs. */
+/* Starts the chore that drops expired blobs. */
 void blobs_start(void);
-/* After all that uses the channel has ended. */
-void blobs_close(void);
 
 /* Plain data. */
 struct blob {

@@ -3,15 +3,23 @@
 #pragma once
 
 #include "base/error.h"
+#include "nodes.h"
 #include "store.pb-c.h"
 
 /* Starts the chores that upload and purge. */
 void captures_start(void);
+/* After chores_stop(). */
+void captures_stop(void);
 
 /* Called about twice a second during a transfer. An error ends the transfer. */
 typedef int (*progress_fn)(const Store__Progress *progress, void *arg, struct error *err);
 
-/* Returns when the node has a whole copy. */
-int capture_fetch(const char *id, progress_fn on_progress, void *arg, struct error *err);
+/* Returns when the node has a whole copy. One that only another node has is uploaded first. */
+int capture_fetch(struct link *link, const char *id, progress_fn on_progress, void *arg,
+                  struct error *err);
+/* The node that took it, or any if that one is lost or the capture is durable. */
+int capture_open_holder(const char *id, struct link **ret, struct error *err);
+/* Removes the node's copies of captures that have been purged. */
+int captures_sweep(struct link *link, struct error *err);
 /* Returns when it is durable. Its row says so afterwards, or says what went wrong. */
 int capture_upload(const char *id, progress_fn on_progress, void *arg, struct error *err);

@@ -3,9 +3,11 @@
 #include "captures.h"
 #include "census.h"
 #include "chore.h"
+#include "leases.h"
 #include "node_link.h"
 #include "nodes.h"
 #include "pools.h"
+#include "registry.h"
 #include "releases.h"
 #include "repair.h"
 #include "runner.h"
@@ -13,6 +15,7 @@
 #include "service/service.h"
 #include "state_machine.h"
 #include "timers.h"
+#include "upkeep.h"
 #include "usage.h"
 #include "volumes.h"
 
@@ -33,9 +36,6 @@ static int run(struct error *err)
     }
 
     scheduler.queue = queue_open(settings.redis_address, settings.redis_password);
-    scheduler.vm_manager =
-        rpc_channel_open(settings.vm_manager_address, &node__vm_manager__descriptor);
-    scheduler.store = rpc_channel_open(settings.store_address, &store__store__descriptor);
     scheduler.passing_states = transitions_passing_states();
     nodes_start();
     census_start();
@@ -50,22 +50,24 @@ static int run(struct error *err)
     builds_start();
     static const struct chore cleanup = {"drop old rows", repair_drop_old_rows, CLEANUP_PERIOD_MS};
     chore_start(&cleanup);
+    upkeep_start();
+    if (nodes_are_many())
+        leases_start();
 
-    node_link_run();
+    result = nodes_are_many() ? registry_run(err) : node_link_run(err);
 
     builds_stop();
     chores_stop();
+    leases_stop();
+    captures_stop();
     pools_stop();
     runner_stop();
     free(scheduler.passing_states);
-    blobs_close();
     census_stop();
     nodes_close();
-    rpc_channel_close(scheduler.store);
-    rpc_channel_close(scheduler.vm_manager);
     queue_close(scheduler.queue);
     db_close(scheduler.db);
-    return 0;
+    return result;
 }
 
 int main(int argc, char **argv)

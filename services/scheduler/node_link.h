@@ -1,6 +1,8 @@
-/* Follows the node: its status goes into PostgreSQL, its store's templates become releases, and it
- * is told what to keep warm. */
+/* Follows the one node of a scheduler that has no address: its status goes into PostgreSQL, and its
+ * store's templates become releases. */
 #pragma once
 
+#include "base/error.h"
+
 /* Runs until canceled. */
-void node_link_run(void);
+int node_link_run(struct error *err);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "chore.h"
 #include "images.pb-c.h"
+#include "rpc/peer.h"
 #include "scheduler.h"
 #include "settings/settings.h"
 #include "store.pb-c.h"
@@ -13,9 +14,9 @@
 
 #define REFRESH_MS 1000
 
-#define SELECT_NODES                                                                   \
-    "SELECT id, name, address, store_address, epoch, state <> 'unreachable' AS heard " \
-    "FROM nodes WHERE state <> 'lost' "
+#define SELECT_NODES                                  \
+    "SELECT id, name, address, store_address, epoch," \
+    "  state <> 'unreachable' AND images IS NOT NULL AS heard FROM nodes WHERE state <> 'lost' "
 
 static struct {
     struct link *only; /* NULL if nodes register */
@@ -41,13 +42,20 @@ static struct link *find(const char *node_id)
     return found ? *found : NULL;
 }
 
-static struct link *link_new(UNUSED const char *name, const char *vm_manager, const char *store)
+static struct rpc_channel *open_channel(const char *address,
+                                        const ProtobufCServiceDescriptor *service, const char *name)
+{
+    return name ? rpc_channel_open_node(address, service, name)
+                : rpc_channel_open(address, service);
+}
+
+static struct link *link_new(const char *name, const char *vm_manager, const char *store)
 {
     struct link *link = xcalloc(1, sizeof(*link));
     link->references = 1;
-    link->vm_manager = rpc_channel_open(vm_manager, &node__vm_manager__descriptor);
-    link->store = rpc_channel_open(store, &store__store__descriptor);
-    link->images = rpc_channel_open(store, &images__images__descriptor);
+    link->vm_manager = open_channel(vm_manager, &node__vm_manager__descriptor, name);
+    link->store = open_channel(store, &store__store__descriptor, name);
+    link->images = open_channel(store, &images__images__descriptor, name);
     return link;
 }
 
@@ -133,6 +141,19 @@ void nodes_close(void)
     nodes.refreshes++;
     forget_unseen();
     free(take(&nodes.links));
+}
+
+void nodes_follow(const char *node_id)
+{
+    text_copy(nodes.only->node_id, UUID_SIZE, node_id ?: "");
+}
+
+bool nodes_are_ready(void)
+{
+    for (size_t i = 0; i < nodes.count; i++)
+        if (nodes.links[i]->is_heard)
+            return true;
+    return nodes.only && nodes.only->node_id[0];
 }
 
 static int hand_out(struct link *link, struct link **ret)

@@ -13,10 +13,10 @@
 
 /* Read-only. Its channels stay open until link_release(). */
 struct link {
-    char node_id[UUID_SIZE]; /* empty for the one node */
+    char node_id[UUID_SIZE]; /* for the one node, empty while it is away */
     struct rpc_channel *vm_manager, *store, *images;
     uint64_t epoch;
-    bool is_heard; /* its heartbeats arrive */
+    bool is_heard; /* its heartbeats arrive, and it has been compared with the database */
 
     /* Private. */
     unsigned references;
@@ -27,6 +27,11 @@ struct link {
 void nodes_start(void);
 /* After all that uses a link has ended. */
 void nodes_close(void);
+
+/* For the one node: its id once its templates are known, and NULL while it is away. */
+void nodes_follow(const char *node_id);
+/* Whether there is a node that works, and whose templates are known. */
+bool nodes_are_ready(void);
 
 /* Whether nodes register. */
 bool nodes_are_many(void);

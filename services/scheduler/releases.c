@@ -18,7 +18,7 @@ static int ignore_progress(UNUSED const Store__Progress *progress, UNUSED void *
     return 0;
 }
 
-static int digest_capture(const char *capture_id, struct error *err)
+static int digest_capture(struct link *link, const char *capture_id, struct error *err)
 {
     int known =
         db_query(scheduler.db, "SELECT FROM captures WHERE id = $1 AND disk_digest IS NOT NULL",
@@ -28,8 +28,8 @@ static int digest_capture(const char *capture_id, struct error *err)
     Store__SnapshotRequest request = STORE__SNAPSHOT_REQUEST__INIT;
     request.snapshot_id = (char *)capture_id;
     AUTO_MESSAGE Store__DiskDigest *disk = NULL;
-    int result = capture_fetch(capture_id, ignore_progress, NULL, err)
-                     ?: rpc_call(scheduler.store, "DigestDisk", &request, &disk,
+    int result = capture_fetch(link, capture_id, ignore_progress, NULL, err)
+                     ?: rpc_call(link->store, "DigestDisk", &request, &disk,
                                  deadline_in(NODE_TIMEOUT_MS), err);
     if (result != 0)
         return result;
@@ -38,14 +38,13 @@ static int digest_capture(const char *capture_id, struct error *err)
         DB_ARGS(capture_id, disk->digest, DB_INT((disk->size_bytes + MIB(1) - 1) / MIB(1))), err);
 }
 
-static int record_bases(const char *boot_digest, struct error *err)
+static int list_bases(struct link *link, const char *boot_digest, json_t *bases, struct error *err)
 {
     AUTO_MESSAGE Store__SnapshotList *list = NULL;
     int result =
-        rpc_call(scheduler.store, "ListSnapshots", NULL, &list, deadline_in(CALL_TIMEOUT_MS), err);
+        rpc_call(link->store, "ListSnapshots", NULL, &list, deadline_in(CALL_TIMEOUT_MS), err);
     if (result != 0)
         return result;
-    AUTO_JSON json_t *bases = json_array();
     for (size_t i = 0; i < list->n_snapshots; i++) {
         const Store__Snapshot *snapshot = list->snapshots[i];
         const Store__SnapshotInfo *info = snapshot->info;
@@ -56,37 +55,63 @@ static int record_bases(const char *boot_digest, struct error *err)
                                  "memory_mib", (int)info->shape->memory_mib, "size_bytes",
                                  (json_int_t)snapshot->size_bytes));
     }
-    AUTO_FREE char *text = json_format(bases);
-    return execute(
-        scheduler.db,
-        "WITH seen AS (SELECT * FROM jsonb_populate_recordset(NULL::base_snapshots, $1)),"
-        "  gone AS (DELETE FROM base_snapshots WHERE id NOT IN (SELECT id FROM seen)) "
-        "INSERT INTO base_snapshots SELECT * FROM seen ON CONFLICT DO NOTHING",
-        DB_ARGS(text), err);
+    return 0;
 }
 
-int releases_sync(struct error *err)
+/* The current ones come last, so that the list changes when they do. */
+static char *list_images(const Store__Description *store)
+{
+    AUTO_JSON json_t *digests = json_array();
+    for (int current = 0; current <= 1; current++)
+        for (size_t i = 0; i < store->n_templates; i++)
+            if (store->templates[i]->current == current)
+                json_array_append_new(digests, json_text(store->templates[i]->digest));
+    return json_format(digests);
+}
+
+/* Among several nodes only a change counts, or those of two releases would take turns with a tag.
+ */
+static int record_images(const char *node_id, const Store__Description *store, const char *images,
+                         struct error *err)
+{
+    int known = !nodes_are_many()
+                    ? 0
+                    : db_query(scheduler.db, "SELECT FROM nodes WHERE id = $1 AND images = $2",
+                               DB_ARGS(node_id, images), NULL, err);
+    for (size_t i = 0; known == 0 && i < store->n_templates; i++) {
+        const Store__Template *image = store->templates[i];
+        known = execute(scheduler.db, "SELECT record_image($1, $2, $3, $4)",
+                        DB_ARGS(image->name, image->digest, DB_INT(image->size_bytes),
+                                image->current ? "t" : "f"),
+                        err);
+    }
+    return MIN(known, 0);
+}
+
+int releases_sync(struct link *link, const char *node_id, struct error *err)
 {
     AUTO_MESSAGE Store__Description *store = NULL;
-    int result =
-        rpc_call(scheduler.store, "Describe", NULL, &store, deadline_in(CALL_TIMEOUT_MS), err);
-    for (size_t i = 0; result == 0 && i < store->n_templates; i++) {
-        const Store__Template *image = store->templates[i];
-        result = execute(scheduler.db, "SELECT record_image($1, $2, $3, $4)",
-                         DB_ARGS(image->name, image->digest, DB_INT(image->size_bytes),
-                                 image->current ? "t" : "f"),
-                         err);
-    }
-    return result ?: record_bases(store->boot_digest, err);
+    int result = rpc_call(link->store, "Describe", NULL, &store, deadline_in(CALL_TIMEOUT_MS), err);
+    if (result != 0)
+        return result;
+    AUTO_FREE char *images = list_images(store);
+    AUTO_JSON json_t *bases = json_array();
+    if (record_images(node_id, store, images, err) < 0 ||
+        list_bases(link, store->boot_digest, bases, err) < 0)
+        return error_failure(err->code);
+    AUTO_FREE char *text = json_format(bases);
+    return execute(scheduler.db, "SELECT record_inventory($1, $2, $3)",
+                   DB_ARGS(node_id, images, text), err);
 }
 
-static int prepare_base(const PGresult *row, Node__Release *release, struct error *err)
+static int prepare_base(struct link *link, const PGresult *row, Node__Release *release,
+                        struct error *err)
 {
     Common__Shape shape = pools_shape_at(row, 0);
     Node__BaseRequest request = NODE__BASE_REQUEST__INIT;
     request.shape = &shape;
     request.release = release;
-    struct rpc_stream *stream = rpc_stream_open(scheduler.vm_manager, "PrepareBase", &request);
+    struct rpc_stream *stream = rpc_stream_open(link->vm_manager, "PrepareBase", &request);
     AUTO_MESSAGE Common__Empty *none = NULL;
     int result = rpc_stream_read(stream, &none, deadline_in(NODE_TIMEOUT_MS), err);
     rpc_stream_close(stream);
@@ -96,8 +121,10 @@ static int prepare_base(const PGresult *row, Node__Release *release, struct erro
 int release_prepare(const char *capture_id, const json_t *config, struct error *err)
 {
     AUTO_MESSAGE Node__Release *release = NULL;
+    AUTO_LINK struct link *link = NULL;
     if (release_from_config(capture_id, config, &release, err) < 0 ||
-        digest_capture(capture_id, err) < 0)
+        capture_open_holder(capture_id, &link, err) < 0 ||
+        digest_capture(link, capture_id, err) < 0)
         return error_failure(err->code);
 
     AUTO_FREE char *text = json_format(config);
@@ -110,7 +137,10 @@ int release_prepare(const char *capture_id, const json_t *config, struct error *
                          DB_ARGS(capture_id, text, defaults), &row, err);
     if (count <= 0)
         return count ?: error_set(err, ERR_NOT_FOUND, "capture %s has been deleted", capture_id);
-    return prepare_base(row, release, err) ?: releases_sync(err);
+    /* Other nodes fetch its disk by themselves. */
+    return prepare_base(link, row, release, err)
+               ?: (nodes_are_many() ? capture_upload(capture_id, ignore_progress, NULL, err) : 0)
+               ?: link->node_id[0] ? releases_sync(link, link->node_id, err) : 0;
 }
 
 bool release_is_stock(const char *reference)

@@ -8,9 +8,10 @@
 #pragma once
 
 #include "base/error.h"
+#include "nodes.h"
 #include "json/json.h"
 
-/* Takes the digest of the capture's disk unless its row has it, and has the node make the base
+/* Takes the digest of the capture's disk unless its row has it, and has a node make the base
  * snapshot of the release's default size. A start or ready command that fails gives
  * ERR_PRECONDITION, reason "template_not_ready", with the end of its output. A config that cannot
  * work gives ERR_INVALID. Yields, for minutes if it must; it can be canceled. */
@@ -21,7 +22,7 @@ int release_missing(const char *reference, bool name_has_releases, struct error 
 /* Whether it names one of the stock templates, installed or not. */
 bool release_is_stock(const char *reference);
 
-/* Records the store's images as templates, and its base snapshots. Yields. */
-int releases_sync(struct error *err);
+/* Records a node's images as templates, and its base snapshots. Yields. */
+int releases_sync(struct link *link, const char *node_id, struct error *err);
 /* Starts the chore that lets go of what deleted releases held. */
 void releases_start(void);

@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "scheduler.h"
 #include "settings/settings.h"
-#include "steps/steps.h"
 #include "json/json.h"
 
 #define DROP_BATCH 5000
@@ -17,15 +16,16 @@ static char *as_parameter(Node__Sandbox *const *sandboxes, size_t count)
 {
     AUTO_JSON json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(list, json_pack("{s:o, s:I, s:o}", "id",
-                                              json_text(sandboxes[i]->sandbox_id), "generation",
-                                              (json_int_t)sandboxes[i]->generation, "failure",
-                                              json_text(sandboxes[i]->failure)));
+        if (uuid_is_valid(sandboxes[i]->sandbox_id))
+            json_array_append_new(list, json_pack("{s:o, s:I, s:o}", "id",
+                                                  json_text(sandboxes[i]->sandbox_id), "generation",
+                                                  (json_int_t)sandboxes[i]->generation, "failure",
+                                                  json_text(sandboxes[i]->failure)));
     return json_format(list);
 }
 
 /* A report may be older than the sandbox's latest launch, so it only prompts a fresh look. */
-int repair_failures(const Node__Status *status, struct error *err)
+int repair_failures(struct link *link, const Node__Status *status, struct error *err)
 {
     if (status->n_failed == 0)
         return 0;
@@ -33,7 +33,7 @@ int repair_failures(const Node__Status *status, struct error *err)
     int count = db_query(scheduler.db,
                          "SELECT FROM " REPORTED " JOIN sandboxes USING (id) WHERE state IN " LIVE,
                          DB_ARGS(failed), NULL, err);
-    return count > 0 ? repair_node(status->node_id, err) : count;
+    return count > 0 ? repair_node(link, status->node_id, err) : count;
 }
 
 /* `live` has the generation of each sandbox that should be in `held`. */
@@ -57,52 +57,72 @@ static int mark_failed(const char *held, const char *live, struct error *err)
     return MIN(count, 0);
 }
 
+static int end_vm(struct link *link, const char *id, uint64_t generation, bool for_good,
+                  struct error *err)
+{
+    Node__ChangeRequest change = NODE__CHANGE_REQUEST__INIT;
+    Node__DeleteRequest deletion = NODE__DELETE_REQUEST__INIT;
+    change.sandbox_id = deletion.sandbox_id = (char *)id;
+    change.generation = deletion.generation = generation;
+    return rpc_call(link->vm_manager, for_good ? "Delete" : "Discard",
+                    for_good ? &deletion.base : &change.base, NULL, deadline_in(NODE_TIMEOUT_MS),
+                    err);
+}
+
 /* One that PostgreSQL has never heard of is left alone: the mistake may be the database's. A failed
  * sandbox keeps a VM that has ended, for the sake of its disk. One at rest must have none: a stale
- * scheduler's would be taken for the answer to its next wake. The generation spares a later VM. */
-static int end_unwanted(const char *held, struct error *err)
+ * scheduler's would be taken for the answer to its next wake. The generation spares a later VM.
+ * One that has gone to another node may be on its way back, so only the VM that was reported goes.
+ */
+static int end_unwanted(struct link *link, const char *node_id, const char *held, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int count = db_query(scheduler.db,
-                         "SELECT id, s.state, s.generation FROM " REPORTED
-                         " LEFT JOIN sandboxes s USING (id) "
-                         "WHERE s.state IS NULL OR s.state = 'deleted'"
-                         "  OR (s.state = 'failed' AND reported.failure = ''"
-                         "    AND s.runtime IS NULL)"
-                         "  OR s.state IN ('suspended', 'stopped')",
-                         DB_ARGS(held), &rows, err);
+    int count = db_query(
+        scheduler.db,
+        "SELECT id, s.state, CASE WHEN s.state IN ('deleted', 'suspended', 'stopped')"
+        "  OR coalesce(s.node_id = $2, $2 IS NULL) THEN s.generation ELSE reported.generation END "
+        "AS generation "
+        "FROM " REPORTED " LEFT JOIN sandboxes s USING (id) "
+        "WHERE s.state IS NULL OR s.state = 'deleted'"
+        "  OR (s.state = 'failed' AND reported.failure = ''"
+        "    AND s.runtime IS NULL)"
+        "  OR s.state IN ('suspended', 'stopped')"
+        "  OR (NOT coalesce(s.node_id = $2, $2 IS NULL) AND reported.generation < s.generation)",
+        DB_ARGS(held, nodes_are_many() ? node_id : NULL), &rows, err);
     for (int i = 0; i < count; i++) {
         const char *id = db_text(rows, i, "id"), *state = db_text(rows, i, "state");
         uint64_t generation = db_int(rows, i, "generation");
         int result = 0;
         if (!state)
             log_warn("the node has a sandbox that the database lacks", LOG_TEXT("sandbox", id));
-        else if (text_equal(state, "deleted"))
-            result = step_delete_on_node(id, generation, err);
         else
-            result = step_call_node("Discard", id, generation, NULL, err);
+            result = end_vm(link, id, generation, text_equal(state, "deleted"), err);
         if (result < 0 && result != ERR_STALE)
             return result;
     }
     return MIN(count, 0);
 }
 
-int repair_node(const char *node_id, struct error *err)
+int repair_node(struct link *link, const char *node_id, struct error *err)
 {
     /* Only a sandbox that had a VM before the node was asked, and is unchanged since, must be in
-     * its answer. Those of a node that it has replaced count too. */
+     * its answer. For the one node, those of a node that it has replaced count too. */
     AUTO_ROWS PGresult *before = NULL;
     AUTO_MESSAGE Node__SandboxList *list = NULL;
     if (db_query(scheduler.db,
                  "SELECT coalesce(jsonb_object_agg(id, generation), '{}') AS live FROM sandboxes "
-                 "WHERE state IN " LIVE " AND (node_id = $1"
-                 "  OR node_id IN (SELECT id FROM nodes WHERE address = $2))",
-                 DB_ARGS(node_id, settings.vm_manager_address), &before, err) < 0 ||
-        rpc_call(scheduler.vm_manager, "List", NULL, &list, deadline_in(30000), err) < 0)
+                 "WHERE state IN " LIVE " AND state <> 'deleted' AND node_id = ANY (ARRAY("
+                 "  SELECT $1::uuid UNION SELECT id FROM nodes WHERE address = $2))",
+                 DB_ARGS(node_id, nodes_are_many() ? NULL : settings.vm_manager_address), &before,
+                 err) < 0 ||
+        rpc_call(link->vm_manager, "List", NULL, &list, deadline_in(30000), err) < 0)
         return error_failure(err->code);
+    if (list->node_id[0] && !text_equal(list->node_id, node_id))
+        return error_set(err, ERR_UNAVAILABLE, "another node has taken its address");
 
     AUTO_FREE char *held = as_parameter(list->sandboxes, list->n_sandboxes);
-    return mark_failed(held, db_text(before, 0, "live"), err) ?: end_unwanted(held, err);
+    return mark_failed(held, db_text(before, 0, "live"), err)
+               ?: end_unwanted(link, node_id, held, err);
 }
 
 static int drop_in_batches(const char *sql, struct error *err)
@@ -124,5 +144,7 @@ int repair_drop_old_rows(struct error *err)
                ?: drop_in_batches("DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes"
                                   "  WHERE state = 'deleted'"
                                   "    AND updated_at < now() - $1 * interval '1 hour' LIMIT $2)",
-                                  err);
+                                  err)
+               ?: drop_in_batches("DELETE FROM purged_captures WHERE id IN (SELECT id FROM purged_captures"
+                                  "  WHERE purged_at < now() - $1 * interval '1 hour' LIMIT $2)", err);
 }

@@ -12,9 +12,6 @@
 struct scheduler {
     struct db *db;
     struct queue *queue;
-    struct rpc_channel *vm_manager, *store;
-    /* The node's id once it has answered and its templates are known; empty while it is away. */
-    char node_id[UUID_SIZE];
     /* From transitions_passing_states(). */
     char *passing_states;
     /* Woken, and counted up, whenever an attempt at an operation ends here. */

@@ -2,8 +2,9 @@
  * remembers the state that it found. When a step fails for good, the sandbox gets the state that
  * its node shows it to be in.
  *
- * Apart from this table, two things change a state: a node's report that a VM has ended, from
- * running or paused to failed, and an operation that gives way to a delete, to deleting. */
+ * Apart from this table, three things change a state: a node's report that a VM has ended, from
+ * running or paused to failed; an operation that gives way to a delete, to deleting; and the loss
+ * of a node, to suspended, stopped or failed (lose_node() in SQL). */
 #include "state_machine.h"
 
 #include "base/mem.h"
@@ -54,9 +55,18 @@ static const struct transition transitions[] = {
 
     {"save_volumes",         LIVE " failed", NULL,         NULL,        STEP_SAVE_VOLUMES, END},
     {"save_volumes",         "*",            NULL,         NULL,        STEP_NONE,      END},
+
+    {"migrate",              LIVE,           "suspending", "suspended", STEP_DEPART,    THEN("arrive")},
+    {"migrate",              "*",            NULL,         NULL,        STEP_NONE,      END},
+    {"recover",              SAVED,          NULL,         NULL,        STEP_NONE,      "restart", "auto_restart"},
+    {"recover",              "failed",       NULL,         NULL,        STEP_ABANDON,   END},
+    {"recover",              "*",            NULL,         NULL,        STEP_NONE,      END},
+
     /* Like "restart", these only follow another verb. */
     {"upload",               SETTLED,        NULL,         NULL,        STEP_UPLOAD,    END},
     {"children",             SETTLED,        NULL,         NULL,        STEP_CHILDREN,  END},
+    {"arrive",               "suspended",    "restoring",  "running",   STEP_ARRIVE,    "pause", "paused"},
+    {"abandon",              "*",            NULL,         NULL,        STEP_ABANDON,   END},
 };
 /* clang-format on */
 

@@ -23,6 +23,9 @@ enum step_kind {
     STEP_UPDATE,
     STEP_SCHEDULE,
     STEP_SAVE_VOLUMES,
+    STEP_DEPART,
+    STEP_ARRIVE,
+    STEP_ABANDON,
 };
 
 /* As `to`: suspended if the capture that the step chose has memory, and else stopped. */

@@ -7,15 +7,17 @@ target_include_directories(vm_manager_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
 
 space_program(spaceport-vm-manager
               SOURCES agent.c base.c capacity.c channel.c drivers/firecracker.c drivers/qemu.c host.c
-                      main.c methods.c network.c node.c pace.c pool.c prefetch.c runtime.c sandbox.c saving.c
+                      lease.c main.c methods.c status.c network.c node.c pace.c pool.c prefetch.c runtime.c sandbox.c saving.c
                       settle.c snapshot.c startup.c sweep.c table.c task.c trust.c vm.c volumes.c
               LINK vm_manager_formats space_crypto space_privsep space_service)
 
 space_program(spaceport-vm-manager-helper
               SOURCES drivers/firecracker_launch.c drivers/qemu_launch.c helper/cgroup.c
-                      helper/dirty_pages.c helper/jail.c helper/launch.c helper/main.c helper/slot.c
+                      helper/dirty_pages.c helper/fence.c helper/jail.c helper/launch.c helper/main.c helper/slot.c
               LINK space_privsep_helper)
-
+space_program(spaceport-warden SOURCES helper/cgroup.c helper/fence.c helper/warden.c
+              LINK space_settings)
+space_program(spaceport-drain SOURCES drain.c LINK space_service)
 
 space_test(test_vm_input SOURCES tests/test_vm_input.c LINK vm_manager_formats)
 space_test(test_jail SOURCES tests/test_jail.c helper/jail.c LINK space_settings)

@@ -1,5 +1,6 @@
 #include "base.h"
 #include "gateway.pb-c.h"
+#include "lease.h"
 #include "methods.h"
 #include "node.h"
 #include "pool.h"
@@ -31,10 +32,13 @@ static int serve(struct error *err)
     int result = rpc_server_start(settings.vm_manager_address, &node__vm_manager__descriptor,
                                   vm_manager_methods, &server, err);
     /* Sandboxes that were adopted are served meanwhile. */
-    if (result == 0)
+    if (result == 0) {
+        lease_start();
         result = runtime_choose(err);
+    }
     if (result == 0)
         service_wait();
+    lease_stop();
     rpc_server_stop(server);
     pool_stop();
     sweep_stop();
@@ -46,10 +50,11 @@ static int run(struct error *err)
     node.store = rpc_channel_open(settings.store_address, &store__store__descriptor);
     node.gateway = rpc_channel_open(settings.gateway_address, &gateway__gateway__descriptor);
     trust_start();
-    int result = node_load_id(err) ?: sandboxes_load(err) ?: serve(err);
+    int result = node_load_id(err) ?: lease_load(err) ?: sandboxes_load(err) ?: serve(err);
     sandboxes_unload();
     base_shutdown();
     trust_stop();
+    lease_close();
     rpc_channel_close(node.store);
     rpc_channel_close(node.gateway);
     privsep_stop(node.helper);

@@ -7,84 +7,19 @@
 #include "node.h"
 #include "pool.h"
 #include "sandbox.h"
+#include "status.h"
 #include "volumes.h"
 
 #define HEARTBEAT_MS 5000
 /* Keeps reports, and the database writes that follow them, out of the way of a create. */
 #define REPORT_DELAY_MS 100
 
-/* Messages that borrow from the sandboxes: pack them before yielding. */
-struct listing {
-    bool failed_only;
-    size_t seen, count;
-    Node__Sandbox **items;
-};
-
-static Node__Sandbox describe(const struct sandbox *sandbox)
-{
-    Node__Sandbox message = NODE__SANDBOX__INIT;
-    message.sandbox_id = (char *)sandbox->id;
-    message.generation = sandbox->state.generation;
-    message.absent = !sandbox->vm;
-    if (message.absent)
-        return message;
-    message.paused = sandbox->state.paused;
-    message.runtime = (char *)sandbox->vm->identity.driver->runtime;
-    message.failure = sandbox->vm->ended ? sandbox->vm->failure : "";
-    return message;
-}
-
-static void add_to_listing(const struct sandbox *sandbox, void *arg)
-{
-    struct listing *listing = arg;
-    listing->seen++;
-    if (listing->failed_only && !sandbox->vm->ended)
-        return;
-    Node__Sandbox *item = xmalloc(sizeof(*item));
-    *item = describe(sandbox);
-    listing->items = xreallocarray(listing->items, listing->count + 1, sizeof(Node__Sandbox *));
-    listing->items[listing->count++] = item;
-}
-
-static void listing_free(struct listing *listing)
-{
-    for (size_t i = 0; i < listing->count; i++)
-        free(listing->items[i]);
-    free(listing->items);
-}
-
-static int send_status(struct rpc_exchange *exchange, struct error *err)
-{
-    AUTO(listing_free) struct listing failed = {.failed_only = true};
-    sandboxes_visit(add_to_listing, &failed);
-    AUTO(pool_status_free) struct pool_status pools = pool_status();
-
-    Node__Status status = NODE__STATUS__INIT;
-    status.node_id = node.id;
-    status.name = node.host.name;
-    status.boot_id = node.boot_id;
-    status.cpu_model = node.host.cpu_model;
-    status.cpu_count = node.host.cpu_count;
-    status.vmm_version = node.vmm_version.text;
-    status.runtime = node.driver ? (char *)node.driver->runtime : "";
-    status.state = pools.ready && node.driver ? "ready" : "starting";
-    status.problem = (char *)pools.problem;
-    status.memory_limit_mib = node_memory_limit_mib();
-    status.memory_committed_mib = capacity_committed_mib();
-    status.sandbox_count = failed.seen - failed.count;
-    status.warm_count = pools.warm_count;
-    status.n_pools = pools.count;
-    status.pools = pools.counts;
-    status.n_failed = failed.count;
-    status.failed = failed.items;
-    return rpc_send(exchange, &status, err);
-}
-
 static int watch(struct rpc_exchange *exchange, UNUSED const void *request, struct error *err)
 {
     for (;;) {
         uint64_t reported = node.revision;
-        int result = send_status(exchange, err);
+        AUTO_MESSAGE Node__Status *status = status_describe();
+        int result = rpc_send(exchange, status, err);
         if (result < 0)
             return result;
         if (node.revision == reported)
@@ -95,12 +30,8 @@ static int watch(struct rpc_exchange *exchange, UNUSED const void *request, stru
 
 static int list(struct rpc_exchange *exchange, UNUSED const void *request, UNUSED struct error *err)
 {
-    AUTO(listing_free) struct listing all = {0};
-    sandboxes_visit(add_to_listing, &all);
-    Node__SandboxList reply = NODE__SANDBOX_LIST__INIT;
-    reply.n_sandboxes = all.count;
-    reply.sandboxes = all.items;
-    return rpc_reply(exchange, &reply);
+    AUTO_MESSAGE Node__SandboxList *reply = status_list();
+    return rpc_reply(exchange, reply);
 }
 
 static int set_pools(UNUSED struct rpc_exchange *exchange, const void *request, struct error *err)
@@ -123,7 +54,7 @@ static int prepare_base(UNUSED struct rpc_exchange *exchange, const void *messag
 
 static int reply_with_sandbox(struct rpc_exchange *exchange, const struct sandbox *sandbox)
 {
-    Node__Sandbox reply = describe(sandbox);
+    Node__Sandbox reply = status_of_sandbox(sandbox);
     return rpc_reply(exchange, &reply);
 }
 

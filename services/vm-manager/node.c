@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "rpc/peer.h"
 #include "settings/settings.h"
 #include "sweep.h"
 
@@ -32,6 +33,12 @@ int node_load_id(struct error *err)
     if (!text_copy(node.id, sizeof(node.id), text_trim(stored.data)) || !uuid_is_valid(node.id))
         return error_set(err, ERR_INVALID, "%s/" ID_FILE " holds no UUID", settings.vm_state_dir);
     return 0;
+}
+
+const char *node_name(void)
+{
+    const char *certified = rpc_self()->node;
+    return *certified ? certified : *settings.node_name ? settings.node_name : node.host.name;
 }
 
 void node_changed(void)

@@ -30,6 +30,9 @@ extern struct node node;
 /* Reads the node's id from the state directory, or gives it one. */
 int node_load_id(struct error *err);
 
+/* That of its certificate, if it has one. */
+const char *node_name(void);
+
 void node_changed(void);
 
 /* The most guest memory that may be promised. */

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "capacity.h"
+#include "lease.h"
 #include "pace.h"
 #include "pool.h"
 #include "settle.h"
@@ -29,7 +30,8 @@ static struct binding binding_of(const Node__CreateRequest *request)
 
 static int activate(struct vm **vm, const Node__CreateRequest *request, struct error *err)
 {
-    int result = volumes_activate(*vm, request, err);
+    /* The workload runs from here on, and a VM that exists by now is stopped with the rest. */
+    int result = lease_check_create(request, err) ?: volumes_activate(*vm, request, err);
     if (result == 0 && (*vm)->ended)
         result = error_set(err, ERR_UNAVAILABLE, "%s", (*vm)->failure);
     if (result < 0)
@@ -147,7 +149,7 @@ int sandbox_create(const Node__CreateRequest *request, const struct sandbox **re
         return error_set(err, ERR_INVALID, "a disk to boot needs its snapshot's id");
     struct shape shape;
     AUTO_CHANGE struct sandbox *sandbox = NULL;
-    int result = shape_from_message(request->shape, &shape, err) ?: volumes_check(VOLUMES_OF(request), err)
+    int result = lease_check_create(request, err) ?: shape_from_message(request->shape, &shape, err) ?: volumes_check(VOLUMES_OF(request), err)
                      ?: change_begin(request->sandbox_id, request->generation, &sandbox, err);
     if (result != 0)
         return result;

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "capacity.h"
+#include "lease.h"
 #include "metrics/metrics.h"
 #include "node.h"
 #include "record_file.h"
@@ -124,6 +125,8 @@ int change_begin(const char *id, uint64_t generation, struct sandbox **ret, stru
 {
     if (!uuid_is_valid(id))
         return error_set(err, ERR_INVALID, "malformed sandbox id");
+    if (lease_check(err) < 0)
+        return error_failure(err->code);
     struct sandbox *sandbox = table_find(id) ?: add(id);
     /* Raised before the wait, so that those who are waiting and are superseded do nothing. */
     sandbox->state.generation = MAX(sandbox->state.generation, generation);
@@ -169,8 +172,8 @@ int sandbox_check_alive(const struct sandbox *sandbox, struct error *err)
 int sandbox_find_vm(const char *id, struct vm **ret, struct error *err)
 {
     const struct sandbox *sandbox = table_find(id);
-    int result = sandbox_check_alive(sandbox, err);
-    if (result < 0)
+    int result = lease_check(err) ?: sandbox_check_alive(sandbox, err);
+    if (result != 0)
         return result;
     if (sandbox->state.paused)
         return not_running(err, "it is paused");

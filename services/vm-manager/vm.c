@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/trace.h"
 #include "guest/link.h"
+#include "lease.h"
 #include "loop/io.h"
 #include "metrics/metrics.h"
 #include "node.h"
@@ -72,14 +73,18 @@ static int helper_open(const struct vm *vm, enum helper_request type, struct err
     return privsep_call(node.helper, type, &message, err) ?: message.fd;
 }
 
-static struct helper_end helper_kill(const struct vm *vm)
+static struct helper_end kill_by_name(struct helper_vm name)
 {
     struct error ignored;
-    struct helper_vm name = helper_name(vm);
     struct helper_end end = {0};
     struct privsep_message message = {&name, sizeof(name), &end, sizeof(end), -1};
     privsep_call(node.helper, HELPER_KILL, &message, &ignored);
     return end;
+}
+
+static struct helper_end helper_kill(const struct vm *vm)
+{
+    return kill_by_name(helper_name(vm));
 }
 
 int vm_connect_vmm(struct vm *vm, struct error *err)
@@ -162,7 +167,8 @@ static void watch_exit(void *arg)
     struct vm *vm = arg;
     if (coro_wait_fd(vm->pid_fd, WAIT_READ, NO_DEADLINE) < 0)
         return;
-    explain_end(vm);
+    if (!vm->failure[0])
+        explain_end(vm);
     if (vm->ended)
         return;
     mark_ended(vm);
@@ -281,6 +287,8 @@ static int start_failed(struct vm *vm, struct error *err)
 {
     if (err->code == ERR_CANCELED || err->code == ERR_CAPACITY)
         return error_failure(err->code);
+    if (lease_check(err) < 0)
+        return error_failure(err->code);
     if (vm->pid_fd >= 0 && coro_wait_fd(vm->pid_fd, WAIT_READ, deadline_in(500)) == 0) {
         explain_end(vm);
         return error_reason(err, ERR_INTERNAL, START_FAILED, "%s", vm->failure);
@@ -300,6 +308,8 @@ bool vm_failed_to_start(const struct error *err)
 int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struct vm **ret,
              struct error *err)
 {
+    if (lease_check(err) < 0)
+        return error_failure(err->code);
     bool restore = restores(plan);
     int64_t start_us = clock_us();
     struct vm *vm = vm_new(wanted);
@@ -400,6 +410,27 @@ int vm_fail(struct vm *vm, struct error *err)
         return wait_error(err, result, "wait for the VMM to end");
     coro_join(take(&vm->watcher));
     return 0;
+}
+
+void vm_fail_all(const char *why)
+{
+    AUTO_FREE struct helper_vm *names = NULL;
+    size_t count = 0;
+    struct vm *vm;
+    LIST_FOREACH(vm, &table, table_link) {
+        names = xreallocarray(names, count + 1, sizeof(*names));
+        names[count++] = helper_name(vm);
+        if (vm->ended)
+            continue;
+        text_copy(vm->failure, sizeof(vm->failure), why);
+        mark_ended(vm);
+        if (vm->on_failure)
+            vm->on_failure(vm->owner);
+    }
+    for (size_t i = 0; i < count; i++)
+        kill_by_name(names[i]);
+    sweep_soon();
+    node_changed();
 }
 
 void vm_destroy(struct vm *vm)

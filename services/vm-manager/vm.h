@@ -94,6 +94,8 @@ int vm_resume(struct vm *vm, struct error *err);
 void vm_kill(struct vm *vm);
 /* Kills a VMM that does not answer, and waits until the VM has failed as if unasked. Yields. */
 int vm_fail(struct vm *vm, struct error *err);
+/* Has every VM fail as if unasked, and kills its VMM. Yields. */
+void vm_fail_all(const char *why);
 /* Ends the VMM and waits for that. All the rest, disk included, is released in the background.
  * Accepts NULL. */
 void vm_destroy(struct vm *vm);

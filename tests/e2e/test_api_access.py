@@ -32,6 +32,10 @@ OPEN = {
 FOR_OPERATOR = {
     *(f"{method} {ADMIN}/orgs/{{org_id}}" for method in ("PATCH", "DELETE")),
     *(f"GET {ADMIN}/nodes{rest}" for rest in ("", "/{node_id}")),
+    *(
+        f"POST {ADMIN}/nodes/{{node_id}}:{verb}"
+        for verb in ("cordon", "drain", "undrain", "terminate")
+    ),
     f"POST {ADMIN}/orgs",
     f"PATCH {ADMIN}/orgs/{{org_id}}/quota",
     f"POST {ADMIN}/egress/ca:rotate",
@@ -240,7 +244,8 @@ def test_admin_routes_refuse_members_and_keys_and_record_it(stack, routes, owner
     assert mistakes(operators, lambda route: route.call(tenant.api, ids).status == 403) == []
     observer = new_user(stack, tenant.org_id, "organization_admin", "observer")
     for route in operators:
-        assert route.call(observer, ids).status == (200 if "/nodes" in route.path else 403), route
+        reads_nodes = str(route).startswith(f"GET {ADMIN}/nodes")
+        assert route.call(observer, ids).status == (200 if reads_nodes else 403), route
 
 
 def looks_missing(route, api, ids, own=()):

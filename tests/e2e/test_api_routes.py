@@ -118,6 +118,7 @@ OTHERS = [
     f"DELETE {ADMIN}/orgs/{{org_id}}/api-keys/{{key_id}}",
     f"GET {ADMIN}/nodes",
     f"GET {ADMIN}/nodes/{{node_id}}",
+    *each("POST", f"{ADMIN}/nodes/{{node_id}}", ":drain :undrain :terminate"),
     f"POST {SB}/protocol-sessions",
     "POST /auth/v1/password",
     *each("GET POST", ADMIN, "/orgs /orgs/{org_id}/users /orgs/{org_id}/projects"),
@@ -134,8 +135,7 @@ OTHERS = [
 REFUSED = {
     "recovery": [f"GET {SB}/process-execution", f"POST {SB}/recovery-commands"],
     "base snapshot policies": each("GET", ADMIN, "/templates/x/base-snapshot-policy"),
-    "nodes": each("POST", f"{ADMIN}/nodes/x", ":drain :undrain :terminate")
-    + each("GET", ADMIN, "/node-groups"),
+    "nodes": each("GET", ADMIN, "/node-groups"),
 }
 
 

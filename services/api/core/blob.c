@@ -4,6 +4,7 @@
 
 #include "base/blob_part.h"
 #include "base/log.h"
+#include "core/fleet.h"
 #include "crypto/sha256.h"
 #include "images.pb-c.h"
 #include "metrics/metrics.h"
@@ -25,7 +26,6 @@
 
 METRIC_COUNTER(received, "space_blob_received_bytes_total", "Bytes of blobs that were uploaded.");
 
-static struct rpc_channel *channel;
 static size_t upload_count;
 
 struct upload {
@@ -34,6 +34,7 @@ struct upload {
     uint64_t size_bytes, reserved_bytes;
     uint32_t part_count;
     struct sha256 *hash;
+    struct rpc_channel *store;
 };
 
 static int reply_with(int count, const PGresult *rows, json_t **ret, struct error *err)
@@ -90,8 +91,7 @@ static int write_part(struct upload *upload, struct buf *pending, struct error *
     part.blob_id = upload->id;
     part.index = upload->part_count++;
     part.data = (ProtobufCBinaryData){length, (uint8_t *)pending->data};
-    channel = channel ?: rpc_channel_open(settings.store_address, &images__images__descriptor);
-    int r = rpc_call(channel, "WriteBlob", &part, NULL, deadline_in(WRITE_TIMEOUT_MS), err);
+    int r = rpc_call(upload->store, "WriteBlob", &part, NULL, deadline_in(WRITE_TIMEOUT_MS), err);
     if (r < 0 && r != ERR_CANCELED) {
         log_warn("cannot store a blob", LOG_ERROR(err));
         if (r == ERR_CAPACITY)
@@ -167,8 +167,10 @@ int blob_store(const struct actor *actor, uint64_t size_hint_bytes, blob_source 
     struct upload upload = {.actor = actor, .hash = sha256_new()};
     uuid_generate(upload.id);
     upload_count++;
-    int r = reserve(&upload, size_hint_bytes, err) ?: receive(&upload, source, arg, ret, err);
+    int r = reserve(&upload, size_hint_bytes, err) ?: fleet_open_store(&upload.store, err) ?: receive(&upload, source, arg, ret, err);
     upload_count--;
+    if (upload.store)
+        rpc_channel_close(upload.store);
     if (r < 0)
         discard(&upload);
     sha256_free(upload.hash);
@@ -223,10 +225,4 @@ int blob_delete(const struct actor *actor, const char *sha256, struct error *err
                                "UPDATE blobs SET org_id = NULL WHERE org_id = $1 AND sha256 = $2 "
                                "RETURNING json_build_object('size_bytes', size_bytes)",
                                DB_ARGS(actor->org_id, sha256), "blob", NULL, err);
-}
-
-void blobs_close(void)
-{
-    if (channel)
-        rpc_channel_close(take(&channel));
 }

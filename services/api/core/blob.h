@@ -28,6 +28,3 @@ int blob_delete(const struct actor *actor, const char *sha256, struct error *err
  * that is kept. blob_use_key() is as blob_use(). */
 int blob_set_key(const char *org_id, const char *key, const char *sha256, struct error *err);
 int blob_use_key(const char *org_id, const char *key, json_t **ret, struct error *err);
-
-/* Closes the channel to the store, after all calls have returned. */
-void blobs_close(void);

@@ -57,18 +57,6 @@ int catalog_release(const char *org_id, const char *id, json_t **ret, struct err
                            DB_ARGS(org_id, id), "release", ret, err);
 }
 
-int catalog_nodes(const char *id, struct range range, json_t **ret, struct error *err)
-{
-    return core_query_json(
-        "SELECT coalesce(json_agg(node ORDER BY id), '[]') FROM ("
-        "  SELECT id, name, address, runtime, state, problem, memory_limit_mib, "
-        "         memory_committed_mib, sandbox_count, warm_count, "
-        "         rfc3339(last_heartbeat) AS last_heartbeat "
-        "  FROM nodes WHERE ($1::uuid IS NULL OR id = $1) AND ($2::uuid IS NULL OR id > $2) "
-        "  ORDER BY id LIMIT $3) node",
-        DB_ARGS(id, range.after, DB_INT(range.limit + 1)), "nodes", ret, err);
-}
-
 int catalog_runtime(json_t **ret, struct error *err)
 {
     return core_query_json("SELECT coalesce(to_json(" RUNTIME "), 'null')", DB_NO_ARGS, "runtime",

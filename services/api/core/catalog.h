@@ -1,5 +1,5 @@
-/* What the platform has, as the scheduler last recorded it: templates and nodes. Each call gives a
- * JSON array: of the one item that is named, if it exists, or with NULL of a range. */
+/* What the platform has, as the scheduler last recorded it: templates and releases. Each call gives
+ * a JSON array: of the one item that is named, if it exists, or with NULL of a range. */
 #pragma once
 
 #include "core/core.h"
@@ -17,9 +17,6 @@ int catalog_releases(const char *org_id, const char *name, struct range range, j
                      struct error *err);
 /* One of those, as an object. Fails with ERR_NOT_FOUND. */
 int catalog_release(const char *org_id, const char *id, json_t **ret, struct error *err);
-
-/* By id: the columns of the `nodes` table. */
-int catalog_nodes(const char *id, struct range range, json_t **ret, struct error *err);
 
 /* The runtime of the node that was heard from last, as a JSON string or null. */
 int catalog_runtime(json_t **ret, struct error *err);

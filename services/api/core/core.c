@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "broker.pb-c.h"
 #include "core/audit.h"
-#include "core/blob.h"
 #include "core/idle.h"
 #include "core/node.h"
 #include "core/token.h"
@@ -137,7 +136,6 @@ void core_close(void)
     group_stop(&core.background);
     idle_stop();
     node_close_channels();
-    blobs_close();
     if (core.broker)
         rpc_channel_close(take(&core.broker));
     platform_free(take(&core.platform));

@@ -27,7 +27,7 @@ static int find_target(const char *org_id, const char *sandbox_id, bool is_acces
     target_free(target);
     int r = traced_query(
         NULL,
-        "SELECT b.state, b.vcpus, n.address, "
+        "SELECT b.state, b.vcpus, n.route AS address, "
         "  CASE WHEN $3 THEN access_sandbox(b, false) ELSE readiness(b) END AS readiness "
         "FROM sandboxes b LEFT JOIN nodes n ON n.id = b.node_id "
         "WHERE b.org_id = $1 AND b.id = $2 AND b.state <> 'deleted'",

@@ -3,26 +3,29 @@
 #include "base/text.h"
 #include "core/core.h"
 #include "node.pb-c.h"
+#include "rpc/peer.h"
 
 #include <string.h>
 
 struct node {
-    char *address;
+    char *route;
     struct rpc_channel *channel;
     struct node *next;
 };
 
 static struct node *nodes;
 
-struct rpc_channel *node_channel(const char *address)
+struct rpc_channel *node_channel(const char *route)
 {
     for (struct node *node = nodes; node; node = node->next)
-        if (text_equal(node->address, address))
+        if (text_equal(node->route, route))
             return node->channel;
 
     struct node *node = xmalloc(sizeof(*node));
-    node->address = xstrdup(address);
-    node->channel = rpc_channel_open(address, &node__vm_manager__descriptor);
+    AUTO_FREE char *name = xstrndup(route, strcspn(route, "\n"));
+    node->route = xstrdup(route);
+    node->channel =
+        rpc_channel_open_node(route + strlen(name) + 1, &node__vm_manager__descriptor, name);
     node->next = nodes;
     nodes = node;
     return node->channel;
@@ -34,7 +37,7 @@ void node_close_channels(void)
         struct node *node = nodes;
         nodes = node->next;
         rpc_channel_close(node->channel);
-        free(node->address);
+        free(node->route);
         free(node);
     }
 }

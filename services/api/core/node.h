@@ -5,9 +5,9 @@
 
 #define REASON_AGENT_OUTDATED "agent_outdated"
 
-/* The channel to the vm-manager at this address, which stays open until node_close_channels().
- * Does not yield. */
-struct rpc_channel *node_channel(const char *address);
+/* The channel to the vm-manager at a `route` of the table `nodes`, which stays open until
+ * node_close_channels(). Does not yield. */
+struct rpc_channel *node_channel(const char *route);
 void node_close_channels(void);
 
 /* Whether a failed call may succeed once the node is back. */

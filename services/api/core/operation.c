@@ -13,6 +13,7 @@
     "SELECT id, coalesce(sandbox_id, volume_id) AS sandbox_id, volume_id, "                   \
     "  verb, state, progress, result_state, error_code, error_reason, "                       \
     "  origin, args->>'snapshot_id' AS snapshot_id, result->'children' AS children, "         \
+    "  args->'recovery' AS recovery, "                                                        \
     "  error_message, rfc3339(created_at) AS created_at, rfc3339(updated_at) AS updated_at, " \
     "  rfc3339(started_at) AS started_at, rfc3339(completed_at) AS completed_at "             \
     "FROM operations "
@@ -44,6 +45,7 @@ struct operation operation_at(const PGresult *rows, int row)
         .origin = db_text(rows, row, "origin"),
         .is_of_volume = db_text(rows, row, "volume_id") != NULL,
         .snapshot_id = db_text(rows, row, "snapshot_id"),
+        .recovery = db_text(rows, row, "recovery"),
         .children = db_text(rows, row, "children"),
         .state = db_text(rows, row, "state"),
         .progress = db_text(rows, row, "progress"),
@@ -68,6 +70,7 @@ static int peek_operations(const struct feed *feed, int limit, PGresult **ret, s
         "           AS position, "
         "         e.sequence, e.operation_id, o.verb, e.type, e.state, e.message, "
         "         coalesce(o.sandbox_id, o.volume_id) AS sandbox_id, o.volume_id, "
+        "         o.args->'recovery' AS recovery, "
         "         o.origin, rfc3339(e.created_at) AS created_at, "
         "         CASE WHEN e.state NOT IN ('queued', 'running') THEN o.result_state END "
         "           AS sandbox_state "
@@ -174,6 +177,7 @@ struct operation_event operation_event_at(const PGresult *rows, int row)
         .verb = db_text(rows, row, "verb"),
         .origin = db_text(rows, row, "origin"),
         .is_of_volume = db_text(rows, row, "volume_id") != NULL,
+        .recovery = db_text(rows, row, "recovery"),
         .sandbox_state = db_text(rows, row, "sandbox_state"),
         .type = db_text(rows, row, "type"),
         .state = db_text(rows, row, "state"),

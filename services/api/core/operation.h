@@ -10,6 +10,7 @@ struct operation {
     const char *started_at, *completed_at, *result_state;
     const char *snapshot_id; /* that it takes */
     const char *children;    /* that a fork made, as a JSON array */
+    const char *recovery;    /* that it follows from, as JSON */
     const char *error_code, *error_reason, *error_message;
 };
 
@@ -23,6 +24,7 @@ struct operation_event {
     const char *operation_id, *sandbox_id, *verb, *origin, *type, *state, *message, *created_at;
     bool is_of_volume;
     const char *sandbox_state; /* NULL but in an operation's last event */
+    const char *recovery;      /* as in its operation */
 };
 
 /* Rows that are appended over a sandbox's life, each with a `position` that rises. Those opened

@@ -23,7 +23,7 @@
 
 #define ROUTE_COLUMNS                                                                       \
     "s.state AS session_state, s.sandbox_id, b.state, b.failure, b.generation, b.node_id, " \
-    "b.history, readiness(b) AS readiness, n.address "
+    "b.history, readiness(b) AS readiness, n.route AS address "
 #define ROUTE_TABLES                                           \
     "FROM sessions s JOIN sandboxes b ON b.id = s.sandbox_id " \
     "LEFT JOIN nodes n ON n.id = b.node_id "

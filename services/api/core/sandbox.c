@@ -23,7 +23,7 @@
     "  rfc3339(rest_ends_at(s)) AS rest_ends_at, rest_limit_s, deadline_action, ingress, "     \
     "  guest_was_silent, " POSITION " AS position, " IS_LOST " AS is_lost, "                   \
     "  org_id, project_id, user_id, "                                                          \
-    "  egress_profiles, requested_resources->>'vcpus' AS requested_vcpus, "                    \
+    "  last_recovery, egress_profiles, requested_resources->>'vcpus' AS requested_vcpus, "     \
     "  requested_resources->>'memory_mib' AS requested_memory_mib, "                           \
     "  requested_resources->>'disk_mib' AS requested_disk_mib, "                               \
     "  rfc3339(s.created_at) AS created_at, rfc3339(updated_at) AS updated_at, "               \
@@ -225,6 +225,7 @@ struct sandbox sandbox_at(const PGresult *rows, int row)
         .rest_limit_s = db_int(rows, row, "rest_limit_s"),
         .guest_was_silent = db_bool(rows, row, "guest_was_silent"),
         .is_lost = db_bool(rows, row, "is_lost"),
+        .last_recovery = db_text(rows, row, "last_recovery"),
         .saved = capture_at(rows, row),
         .metadata = db_text(rows, row, "metadata"),
         .size = {db_int(rows, row, "vcpus"), db_int(rows, row, "memory_mib"),

@@ -68,6 +68,7 @@ struct sandbox {
     const char *snapshot_schedule;                      /* JSON, or NULL */
     const char *mounts;                                 /* JSON, as in a spec, or NULL */
     struct sandbox_size size, requested_size;
+    const char *last_recovery; /* JSON, or NULL */
     struct capture_info saved; /* while it is suspended or stopped */
 
     const char *started_at;              /* its last run, or else when it was created */

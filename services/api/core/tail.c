@@ -62,7 +62,7 @@ static int look(struct tail *tail, struct error *err)
 {
     const char *sandbox_id = tail->request.sandbox_id;
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query("SELECT s.state, s.history, readiness(s) AS readiness, n.address "
+    int r = core_query("SELECT s.state, s.history, readiness(s) AS readiness, n.route AS address "
                        "FROM sandboxes s LEFT JOIN nodes n ON n.id = s.node_id WHERE s.id = $1",
                        DB_ARGS(sandbox_id), &rows, err);
     if (r == 0)

@@ -15,7 +15,7 @@ struct e2b_call;
 /* The same for a request that starts a command, which some idle rules ask about. */
 #define E2B_COMMAND_SQL(columns) E2B_ACCESS_SQL("true", columns)
 #define E2B_ACCESS_SQL(is_command, columns)                                                   \
-    "SELECT s.org_id, s.project_id, s.user_id, s.state, n.address, "                          \
+    "SELECT s.org_id, s.project_id, s.user_id, s.state, n.route AS address, "                 \
     "  o.quota->>'requests_per_second' AS rate, "                                             \
     "  CASE WHEN $2 THEN access_sandbox(s, " is_command                                       \
     ") ELSE readiness(s) END AS readiness" columns                                            \

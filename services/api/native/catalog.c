@@ -1,4 +1,4 @@
-/* Templates and nodes. */
+/* Templates. */
 #include "core/catalog.h"
 
 #include "native/body.h"
@@ -91,25 +91,4 @@ int get_template(struct call *call, struct error *err)
     if (json_array_size(templates) == 0)
         return error_set(err, ERR_NOT_FOUND, "no such template");
     return call_reply(call, render_template(json_array_get(templates, 0)));
-}
-
-int list_nodes(struct call *call, struct error *err)
-{
-    AUTO_PAGE struct page page;
-    AUTO_JSON json_t *nodes = NULL;
-    if (page_open(&page, call, "nodes", uuid_is_valid, err) < 0 ||
-        catalog_nodes(NULL, page.range, &nodes, err) < 0)
-        return error_failure(err->code);
-    return page_reply_with(&page, call, nodes);
-}
-
-int get_node(struct call *call, struct error *err)
-{
-    AUTO_JSON json_t *nodes = NULL;
-    int r = catalog_nodes(call->id, (struct range){0}, &nodes, err);
-    if (r < 0)
-        return r;
-    if (json_array_size(nodes) == 0)
-        return error_set(err, ERR_NOT_FOUND, "no such node");
-    return call_reply(call, json_incref(json_array_get(nodes, 0)));
 }

@@ -9,7 +9,7 @@ embedded_openapi:
     /* One string after another, up to an empty one. */
     .globl embedded_openapi_parts
 embedded_openapi_parts:
-    .irp subject, builds, credentials, files, images, injection, ports, templates, tenancy, terminals, volumes, watches
+    .irp subject, builds, credentials, files, images, injection, nodes, ports, templates, tenancy, terminals, volumes, watches
     .incbin "native/openapi/\subject\().json"
     .byte 0
     .endr

@@ -59,6 +59,12 @@ static json_t *render_error(const struct operation *operation)
                      state ? fault_wake_request(operation->sandbox_id, state) : NULL);
 }
 
+static void add_recovery(json_t *rendered, const char *stored)
+{
+    if (stored)
+        json_object_set_new(rendered, "recovery", json_loads(stored, 0, NULL));
+}
+
 json_t *render_operation(const PGresult *rows, int row)
 {
     struct operation operation = operation_at(rows, row);
@@ -78,6 +84,7 @@ json_t *render_operation(const PGresult *rows, int row)
                   succeeded ? render_result(&operation) : NULL, "created_at", operation.created_at,
                   "started_at", operation.started_at, "completed_at", operation.completed_at,
                   "updated_at", operation.updated_at));
+    add_recovery(rendered, operation.recovery);
     return rendered;
 }
 
@@ -98,6 +105,7 @@ static json_t *render_event(const PGresult *rows, int row, char type[EVENT_TYPE_
         render_target(event.sandbox_id, event.is_of_volume), "state", event.state, "message",
         json_text(event.message), "origin", event.origin, "sandbox_state",
         event.is_of_volume ? NULL : event.sandbox_state);
+    add_recovery(detail, event.recovery);
     return json_pack("{s:o, s:I, s:s, s:o, s:s}", "operation_id",
                      id_json(OPERATION_PREFIX, event.operation_id), "sequence",
                      (json_int_t)event.sequence, "event_type", type, "event", detail, "created_at",

@@ -6,6 +6,7 @@
 #include "native/routes/credentials.h"
 #include "native/routes/files.h"
 #include "native/routes/images.h"
+#include "native/routes/nodes.h"
 #include "native/routes/ports.h"
 #include "native/routes/templates.h"
 #include "native/routes/tenancy.h"
@@ -210,6 +211,7 @@ const struct route routes[] = {
 #include "native/routes/credentials.def"
 #include "native/routes/files.def"
 #include "native/routes/images.def"
+#include "native/routes/nodes.def"
 #include "native/routes/ports.def"
 #include "native/routes/templates.def"
 #include "native/routes/tenancy.def"
@@ -223,9 +225,6 @@ const struct refusal refusals[] = {
     {"GET", SANDBOX "/process-execution", .feature = "recovery mode", .is_not_found = true},
     {"POST", SANDBOX "/recovery-commands", .feature = "recovery mode", .is_not_found = true},
     {NULL, ADMIN "/templates/{name}/base-snapshot-policy", .feature = "base snapshot policies"},
-    {"POST", ADMIN "/nodes/{node_id}:drain", .feature = "managing nodes"},
-    {"POST", ADMIN "/nodes/{node_id}:undrain", .feature = "managing nodes"},
-    {"POST", ADMIN "/nodes/{node_id}:terminate", .feature = "managing nodes"},
-    {NULL, ADMIN "/node-groups/*", .feature = "managing nodes"},
+    {NULL, ADMIN "/node-groups/*", .feature = "groups of nodes"},
     {0},
 };

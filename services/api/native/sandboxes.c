@@ -99,6 +99,8 @@ static json_t *render_sandbox(struct sandbox sandbox)
     json_object_update_new(rendered,
                            json_pack("{s:s, s:s, s:s?}", "org_id", sandbox.org_id, "project_id",
                                      sandbox.project_id, "user_id", sandbox.user_id));
+    if (sandbox.last_recovery)
+        json_object_set_new(rendered, "last_recovery", json_loads(sandbox.last_recovery, 0, NULL));
     if (sandbox.mounts)
         json_object_set_new(rendered, "volume_mounts", render_mounts(sandbox.mounts));
     return rendered;

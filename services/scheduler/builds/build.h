@@ -58,7 +58,7 @@ int cache_add(struct db *transaction, const struct build *build, const char *key
 
 /* workshop.c: the sandbox of one step. What is not closed is deleted when the attempt ends. */
 struct workshop {
-    char id[UUID_SIZE];
+    char id[UUID_SIZE], node_id[UUID_SIZE];
     int64_t disk_mib;
 };
 

@@ -8,6 +8,7 @@
 #include "build.h"
 #include "chore.h"
 #include "metrics/metrics.h"
+#include "nodes.h"
 #include "releases.h"
 #include "runner.h"
 #include "scheduler.h"
@@ -253,7 +254,8 @@ static int conclude(struct attempt *attempt, struct error *err)
     text_sanitize(why->message);
     bool has_lost_disk =
         text_equal(why->reason, "snapshot_lost") || text_equal(why->reason, "snapshot_damaged");
-    bool may_pass = error_is_transient(why->code) && !text_equal(why->reason, "canceled");
+    bool may_pass = (error_is_transient(why->code) && !text_equal(why->reason, "canceled")) ||
+                    text_equal(why->reason, REASON_NODE_LOST);
     if (build->attempt < ATTEMPTS_MAX && (has_lost_disk || may_pass))
         return retry_later(build, why, has_lost_disk, err);
     return finish(attempt, why, err);
@@ -314,13 +316,13 @@ static bool start_next(void)
     return true;
 }
 
-/* Until the node is connected, not all templates are known. */
+/* Until a node is connected, not all templates are known. */
 static void scan(UNUSED void *arg)
 {
     while (!coro_is_canceled()) {
         builds.look_again = false;
         bool has_room =
-            scheduler.node_id[0] && builds.running.count < (size_t)settings.build_concurrency;
+            nodes_are_ready() && builds.running.count < (size_t)settings.build_concurrency;
         if (!(has_room && start_next()) && !builds.look_again)
             waitq_wait(&builds.changed, deadline_in(SCAN_PERIOD_MS));
     }

@@ -5,6 +5,7 @@
 #include "build.h"
 #include "builds.pb-c.h"
 #include "images.pb-c.h"
+#include "nodes.h"
 #include "releases.h"
 #include "scheduler.h"
 #include "settings/settings.h"
@@ -18,6 +19,7 @@
 
 /* A Source, and what it points into. */
 struct source {
+    struct link *link; /* to the node that pulls it */
     Images__Source message;
     Images__Blob blob;
     struct blob found;
@@ -28,6 +30,7 @@ struct source {
 
 static void source_free(struct source *source)
 {
+    link_release(&source->link);
     for (size_t i = 0; i < source->message.n_logins; i++)
         explicit_bzero(source->logins[i].password, strlen(source->logins[i].password));
     json_decref(source->opened);
@@ -108,8 +111,9 @@ static int resolve(const struct build *build, struct source *source, Images__Ima
     if (count <= 0)
         return count < 0 ? count : error_set(err, ERR_STALE, "the organization is gone");
     source->message.tenant_deny = (char *)db_text(source->org, 0, "egress_deny");
-    if (add_logins(build, source, err) < 0 || rpc_call(images_channel, "Resolve", &source->message,
-                                                       ret, deadline_in(SILENCE_MS), err) < 0)
+    if (add_logins(build, source, err) < 0 ||
+        rpc_call(source->link->images, "Resolve", &source->message, ret, deadline_in(SILENCE_MS),
+                 err) < 0)
         return error_failure(err->code);
     source->message.reference = (*ret)->pinned_reference;
     return 0;
@@ -153,10 +157,11 @@ static json_t *config_of(const Images__Image *image)
                      list_or_null(image->triggers, image->n_triggers));
 }
 
-static int follow_import(struct build *build, const Images__ImportRequest *request,
-                         Images__Image **ret, struct error *err)
+static int follow_import(struct build *build, struct link *link,
+                         const Images__ImportRequest *request, Images__Image **ret,
+                         struct error *err)
 {
-    struct rpc_stream *stream = rpc_stream_open(images_channel, "Import", request);
+    struct rpc_stream *stream = rpc_stream_open(link->images, "Import", request);
     char activity[256] = "";
     int result;
     do {
@@ -178,22 +183,21 @@ static int follow_import(struct build *build, const Images__ImportRequest *reque
 }
 
 /* No VM has had such a capture, so it has no vCPUs. */
-static int record_import(const struct build *build, const char *key, const struct layer *layer,
-                         const json_t *config, struct error *err)
+static int record_import(const struct build *build, struct link *link, const char *key,
+                         const struct layer *layer, const json_t *config, struct error *err)
 {
     Store__SnapshotRequest request = STORE__SNAPSHOT_REQUEST__INIT;
     request.snapshot_id = (char *)layer->capture_id;
     AUTO_MESSAGE Store__Snapshot *snapshot = NULL;
     AUTO_ROLLBACK struct db *transaction = NULL;
-    if (rpc_call(scheduler.store, "GetSnapshot", &request, &snapshot, deadline_in(SILENCE_MS),
-                 err) < 0)
+    if (rpc_call(link->store, "GetSnapshot", &request, &snapshot, deadline_in(SILENCE_MS), err) < 0)
         return error_failure(err->code);
     return build_begin(build, &transaction, err)
                ?: execute(transaction,
                           "WITH done AS (UPDATE builds SET import_id = NULL WHERE id = $1) "
                           "INSERT INTO captures (id, type, node_id, vcpus, memory_mib, size_bytes) "
                           "VALUES ($2, 'disk', nullif($3, '')::uuid, 0, 0, $4)",
-                          DB_ARGS(build->id, layer->capture_id, scheduler.node_id,
+                          DB_ARGS(build->id, layer->capture_id, link->node_id,
                                   DB_INT(snapshot->size_bytes)),
                           err)
                ?: cache_add(transaction, build, key, layer, config, err)
@@ -211,11 +215,11 @@ static int import(struct build *build, struct source *source, const char *key, s
     AUTO_MESSAGE Images__Image *image = NULL;
     if (build_query(build, "UPDATE builds SET import_id = $2 WHERE id = $1",
                     DB_ARGS(build->id, layer.capture_id), NULL, err) < 0 ||
-        follow_import(build, &request, &image, err) < 0)
+        follow_import(build, source->link, &request, &image, err) < 0)
         return error_failure(err->code);
     layer.disk_mib = image->disk_mib;
     AUTO_JSON json_t *config = config_of(image);
-    if (record_import(build, key, &layer, config, err) < 0)
+    if (record_import(build, source->link, key, &layer, config, err) < 0)
         return error_failure(err->code);
     *ret = layer;
     *ret_config = take(&config);
@@ -229,7 +233,7 @@ static int open_image(struct build *build, const char *reference, const char *bl
     AUTO(source_free) struct source source = {.message = IMAGES__SOURCE__INIT};
     AUTO_MESSAGE Images__Image *resolved = NULL;
     source.message.reference = (char *)(reference ?: "");
-    if (build_flush(build, NULL, err) < 0 ||
+    if (build_flush(build, NULL, err) < 0 || link_open_any(NULL, &source.link, err) < 0 ||
         (reference && !blob && resolve(build, &source, &resolved, err) < 0))
         return error_failure(err->code);
     char key[DIGEST_SIZE];

@@ -6,6 +6,7 @@
 #include "guest/step.h"
 #include "guest/terminal.h"
 #include "node.pb-c.h"
+#include "nodes.h"
 #include "scheduler.h"
 
 #include <string.h>
@@ -17,6 +18,7 @@ extern const char step_program[], step_program_end[];
 
 struct task {
     struct build *build;
+    struct link *link;
     struct rpc_stream *stream; /* a channel to the agent */
     struct buf received;
     size_t taken_bytes; /* of that */
@@ -31,16 +33,21 @@ static int lost(int code, struct error *err)
     return error_set(err, ERR_UNAVAILABLE, "the connection to the step's sandbox was lost");
 }
 
-static struct task *call_agent(struct build *build, const struct workshop *workshop,
-                               Guest__Request *request)
+static int call_agent(struct build *build, const struct workshop *workshop, Guest__Request *request,
+                      struct task **ret, struct error *err)
 {
+    struct link *link = NULL;
+    if (link_open(workshop->node_id[0] ? workshop->node_id : NULL, &link, err) < 0)
+        return error_failure(err->code);
     Node__ChannelInput first = NODE__CHANNEL_INPUT__INIT;
     first.sandbox_id = (char *)workshop->id;
     first.request = request;
     struct task *task = xcalloc(1, sizeof(*task));
     task->build = build;
-    task->stream = rpc_stream_open_both(scheduler.vm_manager, "Channel", &first);
-    return task;
+    task->link = link;
+    task->stream = rpc_stream_open_both(link->vm_manager, "Channel", &first);
+    *ret = task;
+    return 0;
 }
 
 void task_stop(struct task **task)
@@ -48,6 +55,7 @@ void task_stop(struct task **task)
     if (!*task)
         return;
     rpc_stream_close((*task)->stream);
+    link_release(&(*task)->link);
     buf_free(&(*task)->received);
     free(take(task));
 }
@@ -134,7 +142,9 @@ static int install(struct build *build, const struct workshop *workshop, const j
     end.step_case = GUEST__FILE_STEP__STEP_END;
     end.end = true;
 
-    AUTO(task_stop) struct task *task = call_agent(build, workshop, &request);
+    AUTO(task_stop) struct task *task = NULL;
+    if (call_agent(build, workshop, &request, &task, err) < 0)
+        return error_failure(err->code);
     AUTO_FREE char *text = json_format(action);
     AUTO_MESSAGE Guest__Reply *done = NULL;
     size_t program_bytes = (uintptr_t)step_program_end - (uintptr_t)step_program;
@@ -167,8 +177,7 @@ static int launch(struct build *build, const struct workshop *workshop, const js
     Guest__Request request = GUEST__REQUEST__INIT;
     request.call_case = GUEST__REQUEST__CALL_TERMINAL;
     request.terminal = &call;
-    *ret = call_agent(build, workshop, &request);
-    return 0;
+    return call_agent(build, workshop, &request, ret, err);
 }
 
 int task_start(struct build *build, const struct workshop *workshop, const json_t *action,

@@ -71,7 +71,12 @@ int workshop_open(const struct build *build, const struct layer *layer, struct w
     if (db_text(row, 0, "refusal"))
         return error_reason(err, ERR_LIMIT, "quota_exceeded", "a step needs a sandbox, but %s",
                             db_text(row, 0, "refusal"));
-    return await_operation(ret->id, operation_id, err);
+    AUTO_ROWS PGresult *placed = NULL;
+    int count = await_operation(ret->id, operation_id, err)
+                    ?: db_query(scheduler.db, "SELECT node_id FROM sandboxes WHERE id = $1",
+                                DB_ARGS(ret->id), &placed, err);
+    text_copy(ret->node_id, UUID_SIZE, count > 0 ? db_text(placed, 0, "node_id") ?: "" : "");
+    return MIN(count, 0);
 }
 
 int workshop_save(const struct build *build, const struct workshop *workshop, const char *key,

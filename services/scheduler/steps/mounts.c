@@ -93,11 +93,11 @@ int mounts_save_writable(struct operation *operation, bool ends, struct error *e
     request.ends = ends;
     mounts_put_in(&request, &mounts);
     AUTO_MESSAGE Node__Captured *captured = NULL;
-    int result = rpc_call(scheduler.vm_manager, "SaveVolumes", &request, &captured,
-                          deadline_in(NODE_TIMEOUT_MS), err);
+    int result = step_call(operation, "SaveVolumes", &request, &captured, err);
     if (result == 0)
         mounts_note_saved(operation, &mounts, captured);
-    return result;
+    /* A sandbox whose node has lost it has nothing newer than its volumes. */
+    return result < 0 && text_equal(err->reason, "sandbox_not_running") ? 0 : result;
 }
 
 int mounts_record(struct db *transaction, const struct operation *operation, struct error *err)
@@ -149,11 +149,9 @@ int mounts_abandon(struct db *transaction, const struct operation *operation, in
                    DB_ARGS(operation->id, DB_INT(delay_ms), DB_INT(count_of(operation))), err);
 }
 
-/* A sandbox whose node has lost it has nothing newer than its volumes. */
 static int save_volumes(struct operation *operation, struct error *err)
 {
-    int result = mounts_save_writable(operation, false, err);
-    return result < 0 && text_equal(err->reason, "sandbox_not_running") ? 0 : result;
+    return mounts_save_writable(operation, false, err);
 }
 
 const struct step step_save_volumes = {

@@ -1,6 +1,7 @@
 /* Steps that put a sandbox to rest in a capture, and what all steps do with captures. */
 #include "base/text.h"
 #include "captures.h"
+#include "nodes.h"
 #include "scheduler.h"
 #include "steps/mounts.h"
 #include "steps/steps.h"
@@ -21,8 +22,7 @@ static int call_capturing(struct operation *operation, const char *method, const
                           const struct mounts *mounts, bool has_memory, struct error *err)
 {
     AUTO_MESSAGE Node__Captured *captured = NULL;
-    int result = rpc_call(scheduler.vm_manager, method, request, &captured,
-                          deadline_in(NODE_TIMEOUT_MS), err);
+    int result = step_call(operation, method, request, &captured, err);
     if (result != 0)
         return result;
     choose_new(operation, has_memory, captured->size_bytes);
@@ -98,10 +98,10 @@ int saved_abandon(struct db *transaction, const struct operation *operation, boo
 {
     int64_t delay_ms = settled ? 0 : NODE_TIMEOUT_MS;
     return execute(transaction,
-                   "INSERT INTO captures (id, type, state, vcpus, memory_mib, held_until) "
-                   "VALUES ($1, 'full', 'purging', 0, 0, now() + $2 * interval '1 ms') "
+                   "INSERT INTO captures (id, type, state, node_id, vcpus, memory_mib, held_until) "
+                   "VALUES ($1, 'full', 'purging', $3, 0, 0, now() + $2 * interval '1 ms') "
                    "ON CONFLICT DO NOTHING",
-                   DB_ARGS(operation->id, DB_INT(delay_ms)), err)
+                   DB_ARGS(operation->id, DB_INT(delay_ms), operation->node_id), err)
                ?: mounts_abandon(transaction, operation, delay_ms, err);
 }
 
@@ -119,15 +119,25 @@ static int show_progress(const Store__Progress *progress, void *arg, UNUSED stru
     return 0;
 }
 
-int saved_fetch(const struct operation *operation, const char *capture_id, struct error *err)
+static int fetch_to(struct link *link, const struct operation *operation, const char *capture_id,
+                    struct error *err)
 {
     struct shown_transfer transfer = {operation, "fetching the snapshot"};
-    int result = capture_fetch(capture_id, show_progress, &transfer, err);
+    int result = capture_fetch(link, capture_id, show_progress, &transfer, err);
     if (result < 0 && text_equal(err->reason, "snapshot_lost"))
         return error_reason(err, ERR_PRECONDITION, "snapshot_lost",
                             "%s; a rollback to @last-durable goes back to an earlier state",
                             err->message);
     return result;
+}
+
+int saved_fetch(const struct operation *operation, const char *capture_id, struct error *err)
+{
+    AUTO_LINK struct link *link = NULL;
+    if ((operation->is_placed ? link_open(operation->node_id, &link, err)
+                              : link_open_any(operation->node_id, &link, err)) < 0)
+        return error_failure(err->code);
+    return fetch_to(link, operation, capture_id, err);
 }
 
 static int suspend(struct operation *operation, struct error *err)
@@ -151,8 +161,13 @@ static int keep_disk(struct operation *operation, struct error *err)
     request.snapshot_id = (char *)operation->id;
     request.source_id = (char *)operation->saved_id;
     AUTO_MESSAGE Store__Snapshot *made = NULL;
-    int result = saved_fetch(operation, operation->saved_id, err)
-                     ?: rpc_call(scheduler.store, "CopyDisk", &request, &made,
+    AUTO_LINK struct link *link = NULL;
+    /* The copy's row will name the sandbox's node. */
+    if (link_open_any(operation->node_id, &link, err) < 0 ||
+        (nodes_are_many() && step_set_node(operation, link->node_id, err) < 0))
+        return error_failure(err->code);
+    int result = fetch_to(link, operation, operation->saved_id, err)
+                     ?: rpc_call(link->store, "CopyDisk", &request, &made,
                                  deadline_in(NODE_TIMEOUT_MS), err);
     if (result == 0)
         choose_new(operation, false, made->size_bytes);

@@ -135,13 +135,15 @@ static int rewind_vm(struct operation *operation, struct error *err)
 {
     return choose_target(operation, err)
                ?: saved_fetch(operation, operation->capture_id, err)
-               ?: step_call_node("Discard", operation->sandbox_id, operation->generation, NULL, err);
+               ?: step_call_node("Discard", operation, NULL, err);
 }
 
 static int record_rewind(struct db *transaction, const struct operation *operation,
                          struct error *err)
 {
-    return saved_make_current(transaction, operation, true, err);
+    return saved_make_current(transaction, operation, true, err)
+               ?: execute(transaction, "UPDATE sandboxes SET rewound_at = now() WHERE id = $1",
+                          DB_ARGS(operation->sandbox_id), err);
 }
 
 static int record_schedule(struct db *transaction, const struct operation *operation,

@@ -24,14 +24,22 @@ struct step {
 
 const struct step *step_of(enum step_kind kind);
 
-/* Calls a method of the node that takes a ChangeRequest; `ret` is as in rpc_call(). */
-int step_call_node(const char *method, const char *sandbox_id, uint64_t generation, void *ret,
+/* Calls the sandbox's node, as rpc_call() does. One that is lost has no VM: that is ERR_CONFLICT,
+ * with the reason "sandbox_not_running". */
+int step_call(const struct operation *operation, const char *method, const void *request, void *ret,
+              struct error *err);
+/* The same for a method that takes a ChangeRequest, or Delete. Inspect, Discard and Delete succeed
+ * on a node that is lost; the last two also for a sandbox at rest whose node is away. */
+int step_call_node(const char *method, const struct operation *operation, void *ret,
                    struct error *err);
-/* Ends whatever the node has of the sandbox, for good. */
-int step_delete_on_node(const char *sandbox_id, uint64_t generation, struct error *err);
+/* Makes it the sandbox's node, whether or not that takes work. The node before must have no VM of
+ * it. Accepts NULL. */
+int step_set_node(struct operation *operation, const char *node_id, struct error *err);
 
 /* vm.c */
 extern const struct step step_launch, step_boot, step_delete, step_pause, step_resume;
+/* Gives the sandbox a VM on the node that it has. */
+int vm_launch_here(struct operation *operation, struct error *err);
 
 /* saved.c */
 extern const struct step step_suspend, step_stop, step_kill, step_keep_disk, step_upload;
@@ -46,7 +54,8 @@ int saved_make_current(struct db *transaction, const struct operation *operation
  * call to the node can be under way any more. */
 int saved_abandon(struct db *transaction, const struct operation *operation, bool settled,
                   struct error *err);
-/* Has the store fetch a capture that it lacks, showing the progress. */
+/* Has the store of the sandbox's node fetch a capture that it lacks, showing the progress. If that
+ * node is away, another's does. */
 int saved_fetch(const struct operation *operation, const char *capture_id, struct error *err);
 
 /* snapshot.c */
@@ -64,6 +73,9 @@ void fork_announce(const struct operation *operation);
 
 /* mounts.c */
 extern const struct step step_save_volumes;
+
+/* move.c */
+extern const struct step step_depart, step_arrive, step_abandon;
 
 /* update.c */
 extern const struct step step_update;

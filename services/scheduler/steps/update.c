@@ -36,8 +36,7 @@ static int set_network(const struct operation *operation, const char *rules, str
     request.sandbox_id = (char *)operation->sandbox_id;
     request.generation = operation->generation;
     request.network = &network;
-    int result = rpc_call(scheduler.vm_manager, "SetNetwork", &request, NULL,
-                          deadline_in(NODE_TIMEOUT_MS), err);
+    int result = step_call(operation, "SetNetwork", &request, NULL, err);
     return result < 0 && text_equal(err->reason, "sandbox_not_running") ? 0 : result;
 }
 

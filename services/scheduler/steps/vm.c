@@ -1,5 +1,6 @@
 /* Steps that give a sandbox a VM, hold it still, or end it. */
 #include "base/text.h"
+#include "nodes.h"
 #include "placement.h"
 #include "release_config.h"
 #include "releases.h"
@@ -8,6 +9,20 @@
 #include "steps/steps.h"
 
 #include <string.h>
+
+/* A request must not outlive the loss of its node. So it names the node's epoch, and that is one
+ * which was known while the operation's lease was still held. */
+static int open_node(struct operation *operation, struct link **ret, uint64_t *ret_epoch,
+                     struct error *err)
+{
+    if (link_open(operation->node_id, ret, err) < 0) {
+        if (text_equal(err->reason, REASON_NODE_LOST) && step_set_node(operation, NULL, err) == 0)
+            return error_set(err, ERR_UNAVAILABLE, "its node is lost");
+        return error_failure(err->code);
+    }
+    *ret_epoch = (*ret)->epoch;
+    return *ret_epoch > 0 ? operation_renew(operation, err) : 0;
+}
 
 static int create_on_node(struct operation *operation, struct error *err)
 {
@@ -44,15 +59,21 @@ static int create_on_node(struct operation *operation, struct error *err)
     request.serves_volume = operation->is_helper;
 
     AUTO_MESSAGE Node__Sandbox *made = NULL;
-    int result = rpc_call(scheduler.vm_manager, "Create", &request, &made,
-                          deadline_in(NODE_TIMEOUT_MS), err);
+    AUTO_LINK struct link *link = NULL;
+    int result = open_node(operation, &link, &request.node_epoch, err);
     if (result < 0)
+        return result;
+    if (nodes_are_many())
+        request.node_id = link->node_id;
+    result =
+        rpc_call(link->vm_manager, "Create", &request, &made, deadline_in(NODE_TIMEOUT_MS), err);
+    if (result != 0)
         return result;
     text_copy(operation->runtime, sizeof(operation->runtime), made->runtime);
     return made->failure[0] ? error_set(err, ERR_INTERNAL, "%s", made->failure) : 0;
 }
 
-static int launch_on_node(struct operation *operation, struct error *err)
+int vm_launch_here(struct operation *operation, struct error *err)
 {
     int result = create_on_node(operation, err);
     if (result != ERR_NOT_FOUND || !(operation->saved_id || operation->mounts) ||
@@ -68,7 +89,7 @@ static int launch(struct operation *operation, struct error *err)
         return error_failure(err->code);
     if (!operation->template_digest)
         return release_missing(operation->template, operation->template_has_releases, err);
-    while (launch_on_node(operation, err) < 0)
+    while (vm_launch_here(operation, err) < 0)
         if (!placement_try_another(operation, err))
             return error_failure(err->code);
     return 0;
@@ -89,7 +110,7 @@ static int delete_sandbox(struct operation *operation, struct error *err)
     if (!operation->node_id)
         return 0;
     return mounts_save_writable(operation, true, err)
-               ?: step_delete_on_node(operation->sandbox_id, operation->generation, err);
+               ?: step_call_node("Delete", operation, NULL, err);
 }
 
 /* The node has also finished any capture that an operation left behind when it gave way. */
@@ -113,12 +134,12 @@ static int let_go(struct db *transaction, const struct operation *operation, str
 
 static int pause_vm(struct operation *operation, struct error *err)
 {
-    return step_call_node("Pause", operation->sandbox_id, operation->generation, NULL, err);
+    return step_call_node("Pause", operation, NULL, err);
 }
 
 static int resume_vm(struct operation *operation, struct error *err)
 {
-    return step_call_node("Resume", operation->sandbox_id, operation->generation, NULL, err);
+    return step_call_node("Resume", operation, NULL, err);
 }
 
 const struct step step_launch = {.run = launch, .changes_vm = true};

@@ -1,6 +1,7 @@
 #include "helper/cgroup.h"
 
 #include "base/fs.h"
+#include "base/id.h"
 #include "base/text.h"
 #include "settings/settings.h"
 
@@ -197,15 +198,30 @@ int cgroup_open_proc_dir(const char *name, struct error *err)
     return open_first(name, open_proc_dir, err);
 }
 
-void cgroup_kill(const char *name)
+static void send_signal(const char *name, int signal)
 {
     AUTO_FREE char *pids = get_text(PIDS, name, "cgroup.procs");
     char *next = pids;
     for (long pid; (pid = strtol(next, &next, 10)) > 0;) {
         AUTO_CLOSE int fd = open_member(name, pid, open_pidfd);
         if (fd >= 0)
-            syscall(SYS_pidfd_send_signal, fd, SIGKILL, NULL, 0);
+            syscall(SYS_pidfd_send_signal, fd, signal, NULL, 0);
     }
+}
+
+void cgroup_kill(const char *name)
+{
+    send_signal(name, SIGKILL);
+}
+
+void cgroup_signal_vms(int signal)
+{
+    struct error ignored;
+    AUTO(fs_names_free) struct fs_names found = {0};
+    fs_list(subtrees[PIDS], ".", &found, &ignored);
+    for (size_t i = 0; i < found.count; i++)
+        if (uuid_is_valid(found.names[i]))
+            send_signal(found.names[i], signal);
 }
 
 uint64_t cgroup_oom_kills(const char *name)

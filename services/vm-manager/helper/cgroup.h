@@ -24,6 +24,8 @@ int cgroup_open_process(const char *name, struct error *err);
 int cgroup_open_proc_dir(const char *name, struct error *err);
 /* A cgroup that is missing counts as empty. */
 void cgroup_kill(const char *name);
+/* Signals every VMM. */
+void cgroup_signal_vms(int signal);
 uint64_t cgroup_oom_kills(const char *name);
 /* Fails with ERR_BUSY while it has a process. */
 int cgroup_remove(const char *name, struct error *err);

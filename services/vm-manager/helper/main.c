@@ -5,6 +5,7 @@
 #include "guest/link.h"
 #include "helper/cgroup.h"
 #include "helper/dirty_pages.h"
+#include "helper/fence.h"
 #include "helper/jail.h"
 #include "helper/launch.h"
 #include "helper/slot.h"
@@ -133,6 +134,17 @@ static int remove_vm(struct privsep_message *message, struct error *err)
     return cgroup_remove(vm->id, err) ?: jail_remove(vm, err);
 }
 
+static int extend_lease(struct privsep_message *message, struct error *err)
+{
+    const struct helper_lease *asked = message->request;
+    return fence_extend(asked->until_ms, &((struct helper_lease *)message->reply)->until_ms, err);
+}
+
+static int remove_lease(UNUSED struct privsep_message *message, struct error *err)
+{
+    return fence_remove(err);
+}
+
 static const struct privsep_handler handlers[HELPER_REQUEST_COUNT] = {
     [HELPER_VMM_VERSION] = {sizeof(struct helper_vmm), sizeof(struct helper_version), vmm_version},
     [HELPER_FIND_KEPT_VMM] = {sizeof(struct helper_kept), 0, find_kept_vmm},
@@ -146,6 +158,9 @@ static const struct privsep_handler handlers[HELPER_REQUEST_COUNT] = {
     [HELPER_SAVE_DIRTY_PAGES] = {sizeof(struct helper_capture), 0, save_dirty_pages},
     [HELPER_KILL] = {sizeof(struct helper_vm), sizeof(struct helper_end), kill_vm},
     [HELPER_REMOVE] = {sizeof(struct helper_vm), 0, remove_vm},
+    [HELPER_EXTEND_LEASE] = {sizeof(struct helper_lease), sizeof(struct helper_lease),
+                             extend_lease},
+    [HELPER_REMOVE_LEASE] = {0, 0, remove_lease},
 };
 
 static int init(struct error *err)

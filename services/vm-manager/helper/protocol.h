@@ -74,6 +74,9 @@ enum helper_request {
     HELPER_KILL,
     /* helper_vm. Kills, then removes the cgroup and the jail. ERR_BUSY until all have ended. */
     HELPER_REMOVE,
+    /* helper_lease -> helper_lease, and a request with nothing. See helper/fence.h. */
+    HELPER_EXTEND_LEASE,
+    HELPER_REMOVE_LEASE,
     HELPER_REQUEST_COUNT,
 };
 
@@ -113,6 +116,10 @@ struct helper_launch {
 struct helper_capture {
     struct helper_vm vm;
     uint32_t full;
+};
+
+struct helper_lease {
+    int64_t until_ms;
 };
 
 struct helper_end {

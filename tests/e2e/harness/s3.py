@@ -24,7 +24,7 @@ _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Seaweed:
     """It checks signatures. With a certificate and its key, it serves TLS on `tls_port` too."""
 
-    def __init__(self, directory: Path, tls: tuple[Path, Path]) -> None:
+    def __init__(self, directory: Path, tls: tuple[Path, Path], bind: str = "127.0.0.1") -> None:
         self.secret = f"{secrets.token_hex(16)}/+:"
         self.port, self.tls_port = free_port(), free_port()
         self.filer_port, self._master_port, self._master_rpc_port = (free_port() for _ in range(3))
@@ -35,6 +35,7 @@ class Seaweed:
         options = {
             "dir": directory,
             "ip": "127.0.0.1",
+            "ip.bind": bind,
             "master.port": self._master_port,
             "master.port.grpc": self._master_rpc_port,
             "master.peers": "none",

@@ -6,6 +6,7 @@
 #include "verbs/table/credentials.h"
 #include "verbs/table/files.h"
 #include "verbs/table/images.h"
+#include "verbs/table/nodes.h"
 #include "verbs/table/ports.h"
 #include "verbs/table/survival.h"
 #include "verbs/table/templates.h"
@@ -66,6 +67,7 @@
     CREDENTIALS_OPTIONS(X)                                                                        \
     FILES_OPTIONS(X)                                                                              \
     IMAGES_OPTIONS(X)                                                                             \
+    NODES_OPTIONS(X)                                                                              \
     PORTS_OPTIONS(X)                                                                              \
     SURVIVAL_OPTIONS(X)                                                                           \
     TEMPLATES_OPTIONS(X)                                                                          \

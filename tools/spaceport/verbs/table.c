@@ -234,6 +234,8 @@ const struct verb verbs[] = {
 #include "verbs/table/tenancy.def"
 #include "verbs/table/volumes.def"
 
+#include "verbs/table/nodes.def"
+
     {"up", "Start the platform on this machine", .main = stack_up, .heading = "The platform"},
     {"down", "Stop it", .main = stack_down},
     {"status", "Show its services", .main = stack_status},
