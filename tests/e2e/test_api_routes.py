@@ -118,7 +118,7 @@ OTHERS = [
     f"DELETE {ADMIN}/orgs/{{org_id}}/api-keys/{{key_id}}",
     f"GET {ADMIN}/nodes",
     f"GET {ADMIN}/nodes/{{node_id}}",
-    *each("POST", f"{ADMIN}/nodes/{{node_id}}", ":drain :undrain :terminate"),
+    *each("POST", f"{ADMIN}/nodes/{{node_id}}", ":cordon :drain :undrain :terminate"),
     f"POST {SB}/protocol-sessions",
     "POST /auth/v1/password",
     *each("GET POST", ADMIN, "/orgs /orgs/{org_id}/users /orgs/{org_id}/projects"),
