@@ -45,7 +45,7 @@ def test_it_applies_to_a_mock_and_its_values_suit_the_chart(tofu, tmp_path):
     tofu("fmt", "-check", "-recursive")
     assert json.loads(tofu("validate", "-json"))["diagnostics"] == []
     events = [json.loads(line) for line in tofu("test", "-json", "-verbose").splitlines()]
-    [state] = (each["test_state"] for each in events if "test_state" in each)
+    [state] = (each["test_state"]["values"] for each in events if "test_state" in each)
     resources = state["root_module"]["resources"]
 
     def made(kind):
