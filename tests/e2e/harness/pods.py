@@ -59,9 +59,9 @@ class Pod:
         for container in [*self.spec.get("initContainers", []), *self.spec["containers"]]:
             process = self._start_container(container)
             if container in self.spec["containers"] or container.get("restartPolicy"):
-                eventually(lambda each=container: self._is_ready(each), 400)
+                eventually(lambda each=container: self._is_ready(each), 180)
             else:
-                assert process.wait(400) == 0, self.log(container["name"])
+                assert process.wait(180) == 0, self.log(container["name"])
                 del self.running[container["name"]]
 
     def stop(self) -> dict[str, int]:
