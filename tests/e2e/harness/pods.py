@@ -322,4 +322,6 @@ def cluster(directory: Path, objects: list[Manifest]) -> Iterator[Cluster]:
         logs = [path.read_text(errors="replace") for path in directory.glob("pods/*/*.log")]
         assert not host.mounts(directory)
         shutil.rmtree(directory)
-    assert not [log for log in logs if SANITIZER_REPORT.search(log)]
+    for log in logs:
+        report = SANITIZER_REPORT.search(log)
+        assert not report, log[max(report.start() - 200, 0) :][:8000]
