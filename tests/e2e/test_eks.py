@@ -22,6 +22,8 @@ EKS = kube.DEPLOY_DIR / "eks"
 @pytest.fixture
 def tofu(tmp_path):
     """Runs on a copy, with the providers of build-kube/ and no other source of them."""
+    if not (kube.TOOLS_DIR / "plugins").exists():
+        pytest.skip("the EKS reference is NOT TESTED: build-kube/ has no providers")
     shutil.copytree(
         EKS,
         tmp_path / "eks",
