@@ -29,7 +29,7 @@ x-backing: &backing
   depends_on:
     secrets: {condition: service_completed_successfully}
 
-x-check: &check {interval: 5s, timeout: 10s, retries: 60}
+x-check: &check {interval: 10s, timeout: 10s, retries: 30}
 
 x-service: &service
   <<: *container
@@ -75,7 +75,7 @@ services:
     volumes: ["postgres:/data", "postgres-secret:/secrets/postgres:ro"]
     healthcheck:
       <<: *check
-      test: [CMD, pg_isready, --quiet, --host=127.0.0.1, --username=spaceport]
+      test: [CMD, pg_isready, --quiet, --host=127.0.0.1, --username=spaceport, --dbname=postgres]
 
   redis:
     <<: *backing
@@ -201,7 +201,7 @@ services:
     healthcheck:
       <<: *check
       test: [CMD, test, -e, /tmp/ready]
-      retries: 180
+      retries: 90
 
   # Makes an API key and runs a first sandbox. Then: docker compose exec cli spaceport ls
   cli:

@@ -57,6 +57,7 @@ class Engine:
             f"--host={self.env['DOCKER_HOST']}",
         )
         eventually(lambda: self.docker("info", "--format={{.Driver}}", check=False).strip(), 120)
+        self.machine.run("mkdir", "/run/spaceport-compose")
 
     def docker(self, *args, check=True):
         return run("docker", *args, env=self.env, check=check)

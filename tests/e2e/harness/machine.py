@@ -41,6 +41,9 @@ def _make_cgroups() -> list[Path]:
         parent = Path(point + (ours[0] if ours else ""))
         (parent / name).mkdir()
         made.append(parent / name)
+        if kind == "cgroup" and "cpu" in options.split(","):
+            # Otherwise all of the machine would weigh as much as one process.
+            (parent / name / "cpu.shares").write_text(str(4 * 1024))
         if kind == "cgroup" and "cpuset" in options.split(","):
             for file in ("cpuset.cpus", "cpuset.mems"):
                 (parent / name / file).write_text((parent / file).read_text())
