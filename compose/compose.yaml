@@ -130,7 +130,8 @@ services:
     depends_on: *after-host
     networks: [outside]
     cap_add:
-      [CHOWN, DAC_OVERRIDE, FOWNER, SETGID, SETPCAP, SETUID, NET_ADMIN, NET_BIND_SERVICE, SYS_ADMIN]
+      [CHOWN, DAC_OVERRIDE, FOWNER, SETGID, SETPCAP, SETUID, NET_ADMIN, NET_BIND_SERVICE, NET_RAW,
+       SYS_ADMIN]
     security_opt: ["no-new-privileges:true", "apparmor=unconfined"]
     devices: [/dev/net/tun]
     volumes: [*run-dir-shared]

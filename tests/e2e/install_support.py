@@ -41,8 +41,9 @@ class Witness:
 
     def __init__(self, spaceport, name="witness"):
         self.spaceport, self.name = spaceport, name
-        spaceport("create", "--name", name)
-        self.process = spaceport("exec", "--detach", name, "--", "sleep", "1d").strip()
+        # With a rule, the gateway has to open its sockets.
+        spaceport("create", "--name", name, "--allow", "example.test")
+        spaceport("exec", "--detach", name, "--", "sleep", "1d")
         self.mark = self._sh("cat /proc/sys/kernel/random/uuid | tee /dev/shm/mark")
 
     def _sh(self, script):
