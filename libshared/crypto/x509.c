@@ -72,6 +72,7 @@ int x509_issue(const struct issuer *issuer, const struct draft *draft, X509 **re
 {
     AUTO(x509_free) X509 *made = X509_new();
     X509 *parent = issuer->certificate ?: made;
+    bool has_key_id = issuer->certificate && X509_get0_subject_key_id(issuer->certificate);
     if (!made || !X509_set_version(made, X509_VERSION_3) || !set_serial(made) ||
         !X509_set_subject_name(made, draft->subject) ||
         !X509_set_issuer_name(made, X509_get_subject_name(parent)) ||
@@ -85,7 +86,7 @@ int x509_issue(const struct issuer *issuer, const struct draft *draft, X509 **re
         !add_extension(made, parent, NID_name_constraints, draft->name_constraints) ||
         !add_extension(made, parent, NID_subject_key_identifier, "hash") ||
         !add_extension(made, parent, NID_authority_key_identifier,
-                       issuer->certificate ? "keyid:always" : NULL) ||
+                       has_key_id ? "keyid:always" : NULL) ||
         X509_sign(made, issuer->key, EVP_sha256()) <= 0)
         return x509_error(err, ERR_INTERNAL, "sign a certificate");
     *ret = take(&made);

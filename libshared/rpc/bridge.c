@@ -8,7 +8,10 @@
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/support/log.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
+
+#define LOG_LINES_PER_S 10
 
 static grpc_completion_queue *completions;
 static pthread_t thread;
@@ -28,9 +31,16 @@ static void *run_thread(UNUSED void *arg)
     }
 }
 
+/* On any thread. gRPC logs each failed handshake, and anyone who can connect can cause one. */
 static void forward_log(gpr_log_func_args *args)
 {
-    log_warn("grpc", LOG_TEXT("detail", args->message));
+    static _Atomic int64_t second;
+    static _Atomic unsigned lines;
+    int64_t now = clock_ms() / 1000;
+    if (atomic_exchange(&second, now) != now)
+        lines = 0;
+    if (lines++ < LOG_LINES_PER_S)
+        log_warn("grpc", LOG_TEXT("detail", args->message));
 }
 
 void rpc_init(void)
@@ -149,6 +159,8 @@ grpc_channel_args rpc_channel_args(bool over_tcp, const char *server_name,
         OPTION(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000),
         /* Despite its name, how long connecting may take. */
         OPTION(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000),
+        /* Otherwise an unused channel dials a node that has gone for ever. */
+        OPTION(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, 1000),
         OPTION(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10000),
         OPTION(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 2000),
     };

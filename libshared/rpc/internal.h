@@ -30,7 +30,7 @@ grpc_byte_buffer *rpc_pack(const void *message);
 /* Consumes the buffer. NULL if there is none, or it is malformed. */
 ProtobufCMessage *rpc_unpack(const ProtobufCMessageDescriptor *type, grpc_byte_buffer *buffer);
 
-#define RPC_OPTIONS_MAX 20
+#define RPC_OPTIONS_MAX 24
 
 /* The options of both channels and servers, kept in `room`. `server_name` is NULL, or what a TLS
  * server's certificate must say. */

@@ -102,8 +102,8 @@ def node_rows(stack, *names):
             yield ids
         finally:
             stack.sql(
-                f"UPDATE sandboxes SET state = 'failed', node_id = NULL WHERE node_id IN ({listed});"
-                f"DELETE FROM nodes WHERE id IN ({listed})"
+                "UPDATE sandboxes SET state = 'failed', node_id = NULL"
+                f" WHERE node_id IN ({listed}); DELETE FROM nodes WHERE id IN ({listed})"
             )
 
 

@@ -108,7 +108,7 @@ def redis(directory):
     (directory / "redis.conf").write_text(
         f'port 0\nbind 127.0.0.1\ntls-port {port}\ntls-auth-clients no\nsave ""\n'
         f"tls-cert-file {directory}/tls.crt\ntls-key-file {directory}/tls.key\n"
-        f"unixsocket {socket}\nuser default off\nuser admin on >admin ~* &* +@all\n"
+        f"logfile redis.log\nunixsocket {socket}\nuser default off\nuser admin on >admin ~* &* +@all\n"
         f"user spaceport on >right {REDIS_RULES}\n"
     )
 
