@@ -61,9 +61,9 @@ CREATE TRIGGER certificates_revoked AFTER UPDATE OF scheduling_status ON nodes F
     WHEN (NEW.scheduling_status = 'terminated' AND OLD.scheduling_status <> 'terminated')
     EXECUTE FUNCTION revoke_terminated_node();
 
--- A name is taken while a node of that name is neither lost nor terminated, and for ten minutes after
--- a join, in which it may register. Only a token for that very name takes it over. A join voids the
--- name's earlier certificates.
+-- A name is taken while a node of that name is neither lost, terminated nor silent for a day, and for
+-- ten minutes after a join, in which it may register. Only a token for that very name takes it over.
+-- A join voids the name's earlier certificates.
 CREATE FUNCTION join_node(token uuid, expires_unix_ms bigint, reusable boolean, meant_for text,
                           node text, digest text, OUT refusal text, OUT enrolled bigint)
 LANGUAGE plpgsql AS $$
@@ -87,7 +87,8 @@ BEGIN
             THEN 'token_used'
         WHEN meant_for = ''
              AND (EXISTS (SELECT FROM nodes WHERE name = node AND state <> 'lost'
-                                              AND scheduling_status <> 'terminated')
+                                              AND scheduling_status <> 'terminated'
+                                              AND last_heartbeat > now() - interval '1 day')
                   OR EXISTS (SELECT FROM node_joins WHERE name = node
                                AND enrolled_unix_ms > greatest(revoked, now_ms - 600000)))
             THEN 'name_taken' END;
