@@ -160,7 +160,7 @@ grpc_channel_args rpc_channel_args(bool over_tcp, const char *server_name,
         /* Despite its name, how long connecting may take. */
         OPTION(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000),
         /* Otherwise an unused channel dials a node that has gone for ever. */
-        OPTION(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, 1000),
+        OPTION(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, 300000),
         OPTION(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10000),
         OPTION(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 2000),
     };

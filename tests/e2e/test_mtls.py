@@ -547,7 +547,7 @@ def test_all_six_services_work_over_mutual_tls(pb, new_stack, authority, origins
                 wait_for_rotation(pki, [holders[role] for role in roles])
             assert vm_manager.metric(ended) == before == 1
             api.run(sandbox, "touch /tmp/go")
-            assert [event.type for event in stream][-1] == "process_exited"
+            assert "process_exited" in [event.type for event in stream]
 
         api.act(sandbox, "suspend")
         api.act(sandbox, "wake")

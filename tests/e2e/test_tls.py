@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import os
+import re
 import shutil
 import ssl
 import subprocess
@@ -108,7 +109,8 @@ def redis(directory):
     (directory / "redis.conf").write_text(
         f'port 0\nbind 127.0.0.1\ntls-port {port}\ntls-auth-clients no\nsave ""\n'
         f"tls-cert-file {directory}/tls.crt\ntls-key-file {directory}/tls.key\n"
-        f"logfile redis.log\nunixsocket {socket}\nuser default off\nuser admin on >admin ~* &* +@all\n"
+        f"logfile redis.log\nunixsocket {socket}\n"
+        "user default off\nuser admin on >admin ~* &* +@all\n"
         f"user spaceport on >right {REDIS_RULES}\n"
     )
 
@@ -176,8 +178,10 @@ def test_postgresql_and_redis_are_reached_in_verified_tls(directory):
             )["token"]
             scheduler.ready()
             eventually(lambda: "cmd=xreadgroup" in ask("CLIENT", "LIST"))
-            client.finish(client.request("POST", "/v1/sandboxes", MISSING))
-            eventually(lambda: "cmdstat_publish" in ask("INFO", "commandstats"))
-            assert "cmdstat_xadd" in ask("INFO", "commandstats")
+            client.request("POST", "/v1/sandboxes", MISSING).expect(202)
+            # The api's message has gone through Redis to the scheduler.
+            groups = ("XINFO", "GROUPS", "spaceport:operations")
+            eventually(lambda: re.search(r"last-delivered-id\n[1-9]", ask(*groups)))
+            assert ask("PUBSUB", "CHANNELS") == "spaceport:changes"
             assert ask("ACL", "LOG") == ""
             assert "Redis" not in api.log() + scheduler.log()

@@ -72,6 +72,9 @@ static void decide_settings(const struct stack *stack, enum unit_id unit, struct
     words_add(env, "SPACE_VM_STATE_DIR=%s/data/vm-manager", run);
     words_add(env, "SPACE_VM_UID_BASE=%u", stack->config.uid_base + OWNERS_VM_OFFSET);
     words_add(env, "SPACE_CGROUP_NAME=%s", stack->vm_cgroup);
+    /* A shell that administers a cluster may have these. */
+    WORDS_ADD(env, "SPACE_TLS_DIR=", "SPACE_CLUSTER_CA_DIR=", "SPACE_HEALTH_ADDRESS=",
+              "SPACE_REDIS_TLS=", "SPACE_REDIS_USER=");
 }
 
 /* Those that the user may decide instead. */
