@@ -3,6 +3,7 @@
 #include "db/connection.h"
 
 #include "base/log.h"
+#include "db/migrations.h"
 
 static const struct {
     const char *name;
@@ -10,6 +11,16 @@ static const struct {
 } migrations[] = {
 #include "migrations.inc"
 };
+
+size_t db_migration_count(void)
+{
+    return ARRAY_LEN(migrations);
+}
+
+const char *db_migration_name(size_t index)
+{
+    return migrations[index].name;
+}
 
 static int migrate(struct db *pool, struct error *err)
 {

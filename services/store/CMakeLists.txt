@@ -62,3 +62,10 @@ add_dependencies(spaceport-store spaceport-unpack)
 
 space_checks(store unpack/tests LINK store_unpack)
 space_checks(store import/tests LINK store_import)
+
+space_library(store_configured SOURCES objects/configured.c LINK store_durable space_settings)
+target_include_directories(store_configured PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(spaceport-store PRIVATE store_configured)
+
+space_sources(archive archive/*.c)
+space_program(spaceport-archive SOURCES ${archive} LINK store_configured space_json space_service)

@@ -10,34 +10,44 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define CURRENT "BOOT"
 #define DRAFT "boot/draft"
 
-/* Joins images into a file, and gives the digest of that. */
-static int write_part(int dir_fd, const char *name, const struct image *const *images, size_t count,
+/* Joins images into an empty file, and gives the digest of that. */
+static int write_part(int fd, const struct image *const *images, size_t count,
                       char digest[DIGEST_SIZE], struct error *err)
 {
-    AUTO_CLOSE int fd = files_create(dir_fd, name, 0444, err);
-    if (fd < 0)
-        return fd;
-
     AUTO(sha256_free_pointer) struct sha256 *hash = sha256_new();
     for (size_t i = 0; i < count; i++) {
         /* The kernel looks for the next archive only at a multiple of four bytes. */
         static const char zeros[4];
         off_t end = lseek(fd, 0, SEEK_END);
         if (end < 0)
-            return error_errno(err, errno, "seek in %s", name);
+            return error_errno(err, errno, "seek in the copy of %s", images[i]->name);
         size_t padding = (size_t)(-end & 3);
         sha256_update(hash, zeros, padding);
         if (fs_write_all(fd, zeros, padding, err) < 0 || images_copy(images[i], fd, hash, err) < 0)
             return err->code;
     }
     if (fsync(fd) < 0)
-        return error_errno(err, errno, "sync %s", name);
+        return error_errno(err, errno, "sync the copy of %s", images[0]->name);
     sha256_finish(hash, digest);
+    return 0;
+}
+
+static int write_parts(const struct images *images, int kernel_fd, int initramfs_fd,
+                       char digest[DIGEST_SIZE], struct error *err)
+{
+    const struct image *kernel[] = {&images->kernel};
+    const struct image *initramfs[] = {&images->modules, &images->agent};
+    char parts[2][DIGEST_SIZE];
+    if (write_part(kernel_fd, kernel, ARRAY_LEN(kernel), parts[0], err) < 0 ||
+        write_part(initramfs_fd, initramfs, ARRAY_LEN(initramfs), parts[1], err) < 0)
+        return err->code;
+    sha256_hex(parts, sizeof(parts), digest);
     return 0;
 }
 
@@ -52,16 +62,13 @@ static int write_set(const struct pool *pool, const struct images *images, char 
 {
     if (fs_remove_tree(pool->fd, DRAFT, err) < 0)
         return err->code;
-    const struct image *kernel[] = {&images->kernel};
-    const struct image *initramfs[] = {&images->modules, &images->agent};
-    char parts[2][DIGEST_SIZE];
     AUTO_CLOSE int dir_fd = files_make_dir(pool->fd, DRAFT, err);
-    if (dir_fd < 0 ||
-        write_part(dir_fd, BOOT_KERNEL, kernel, ARRAY_LEN(kernel), parts[0], err) < 0 ||
-        write_part(dir_fd, BOOT_INITRAMFS, initramfs, ARRAY_LEN(initramfs), parts[1], err) < 0)
+    AUTO_CLOSE int kernel_fd = dir_fd < 0 ? dir_fd : files_create(dir_fd, BOOT_KERNEL, 0444, err);
+    AUTO_CLOSE int initramfs_fd =
+        kernel_fd < 0 ? kernel_fd : files_create(dir_fd, BOOT_INITRAMFS, 0444, err);
+    if (initramfs_fd < 0 || write_parts(images, kernel_fd, initramfs_fd, digest, err) < 0)
         return err->code;
 
-    sha256_hex(parts, sizeof(parts), digest);
     if (set_exists(pool, digest))
         return fs_remove_tree(pool->fd, DRAFT, err);
     AUTO_FREE char *path = xasprintf("boot/%s", digest);
@@ -77,6 +84,18 @@ static const struct image *first_missing(const struct images *images)
         if (parts[i]->fd < 0)
             return parts[i];
     return NULL;
+}
+
+int boot_foresee(const struct images *images, char digest[DIGEST_SIZE], struct error *err)
+{
+    const struct image *missing = first_missing(images);
+    if (missing)
+        return images_missing(images, missing->name, err);
+    AUTO_CLOSE int kernel_fd = memfd_create(BOOT_KERNEL, MFD_CLOEXEC);
+    AUTO_CLOSE int initramfs_fd = memfd_create(BOOT_INITRAMFS, MFD_CLOEXEC);
+    if (kernel_fd < 0 || initramfs_fd < 0)
+        return error_errno(err, errno, "make a file in memory");
+    return write_parts(images, kernel_fd, initramfs_fd, digest, err);
 }
 
 static int import(struct pool *pool, const struct images *images, char *stamp, struct error *err)

@@ -2,14 +2,12 @@
  * unpacker, which gives root up too. */
 #include "import/registry.h"
 #include "import/unpacker.h"
+#include "objects/configured.h"
 #include "server.h"
 #include "startup.h"
 
 #include "base/fs.h"
 #include "service/service.h"
-
-/* What an object directory leaves free on its disk. */
-#define OBJECT_RESERVE_BYTES MIB(256)
 
 static int store_fd = -1;
 static struct objects *objects;
@@ -18,22 +16,8 @@ static struct pool pool = {.lock_fd = -1};
 
 static int open_objects(struct error *err)
 {
-    const struct s3_config s3 = {
-        .endpoint = settings.s3_endpoint,
-        .bucket = settings.s3_bucket,
-        .region = settings.s3_region,
-        .prefix = settings.s3_prefix,
-        .access_key_id = settings.s3_access_key_id,
-        .secret_access_key = settings.s3_secret_access_key,
-        .ca_file = settings.s3_ca_file,
-        .path_style = settings.s3_path_style,
-        .timeout_s = settings.s3_timeout_s,
-        .key_url = settings.aws_container_url,
-        .key_token_file = settings.aws_container_token_file,
-    };
-    /* An endpoint without a bucket is a mistake, not a wish for the directory. */
-    if (s3.bucket[0] || s3.endpoint[0])
-        return objects_open_s3(&s3, &objects, err);
+    if (objects_are_in_s3())
+        return objects_open_configured_s3(&objects, err);
 
     int fd = service_own_dir(settings.object_dir, 0700, err);
     if (fd < 0)

@@ -2,11 +2,10 @@
 
 #include "base/text.h"
 #include "guest/link.h"
+#include "guest/versions.h"
 #include "json/json.h"
 
 #include <assert.h>
-
-#define RECORD_VERSION 3
 
 /* The same fields, in the same order, are packed and unpacked. */
 #define VM_FORMAT "{s:s, s:s, s:s, s:s, s:i, s:I, s:s, s:i, s:i, s:i, s:b, s:b, s:s}"
@@ -15,8 +14,9 @@
 char *record_format(const struct record *record)
 {
     const struct sandbox_state *state = &record->state;
-    AUTO_JSON json_t *json = json_pack("{s:i, s:I, s:b}", "version", RECORD_VERSION, "generation",
-                                       (json_int_t)state->generation, "deleted", state->deleted);
+    AUTO_JSON json_t *json =
+        json_pack("{s:i, s:I, s:b}", "version", VM_RECORD_VERSION, "generation",
+                  (json_int_t)state->generation, "deleted", state->deleted);
     if (!record->has_vm)
         return json_format(json);
 
@@ -116,11 +116,11 @@ int record_parse(const char *text, size_t length, struct record *ret, struct err
     if (result < 0)
         return result;
     json_int_t version = json_integer_value(json_object_get(json, "version"));
-    if (version > RECORD_VERSION)
+    if (version > VM_RECORD_VERSION)
         return error_set(err, ERR_UNSUPPORTED,
                          "it has format %lld, and this release knows only %d: run the release "
                          "that wrote it, or a later one",
-                         version, RECORD_VERSION);
+                         version, VM_RECORD_VERSION);
 
     json_t *generation = json_object_get(json, "generation");
     json_t *vm = json_object_get(json, "vm");

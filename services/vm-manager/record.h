@@ -2,9 +2,10 @@
  * version, in SPACE_VM_STATE_DIR/sandboxes. */
 #pragma once
 
+#include "guest/versions.h"
 #include "vm.h"
 
-#define RECORDS_DIR "sandboxes"
+#define RECORDS_DIR VM_RECORDS_DIR
 #define SNAPSHOT_ID_MAX_BYTES 80
 
 struct sandbox_state {

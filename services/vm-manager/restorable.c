@@ -2,27 +2,11 @@
 
 #include "base/text.h"
 #include "guest/link.h"
-
-#include <string.h>
+#include "guest/versions.h"
 
 #define refuse(err, format, ...)                                   \
     error_reason(err, ERR_PRECONDITION, "snapshot_not_restorable", \
                  format "; its disk can still be booted", __VA_ARGS__)
-
-/* "Firecracker v1.16.1" is of the series "Firecracker v1.16". */
-static size_t series_length(const char *version)
-{
-    const char *dot = strchr(version, '.');
-    return dot ? (size_t)(dot + 1 - version) + strspn(dot + 1, TEXT_DIGITS) : strlen(version);
-}
-
-/* A security update of a VMM that is not kept must not strand every suspended sandbox. Each VMM
- * checks the version of the state that it loads, so at worst the restore fails. */
-static bool same_series(const char *a, const char *b)
-{
-    size_t length = series_length(a);
-    return length == series_length(b) && memcmp(a, b, length) == 0;
-}
 
 int restorable_check(const Store__SnapshotInfo *info, const struct shape *wanted,
                      const struct restorer *here, struct error *err)
@@ -32,7 +16,7 @@ int restorable_check(const Store__SnapshotInfo *info, const struct shape *wanted
         return error_set(err, ERR_INVALID, "it has another template or size");
     if (info->disk_only)
         return refuse(err, "it has no %s", "memory");
-    if (!same_series(info->vmm_version, here->vmm_version))
+    if (!vmm_same_series(info->vmm_version, here->vmm_version))
         return refuse(err, "it needs %s, and this node has %s", info->vmm_version,
                       here->vmm_version);
     if (!text_equal(info->cpu_model, here->cpu_model))

@@ -52,7 +52,7 @@ def test_every_verb_has_help():
         (["logs"], "did you mean `spaceport output`"),
         (["key"], "create, ls or rm"),
         (["snapshot"], "create, ls, rm or schedule"),
-        (["restore", "box"], "did you mean `spaceport wake`"),
+        (["unpause", "box"], "did you mean `spaceport resume`"),
         (["ps"], "`spaceport ls` lists the sandboxes"),
         (["kill", "-s", "TERM", "box"], "--signal needs a PROCESS"),
         (["fork", "-n", "0", "box"], "--count: '0' is not a whole number from 1"),

@@ -65,7 +65,6 @@ static const char *suggest_verb(const char *word)
         {"logs", "output"},
         {"ssh", "shell"},
         {"keys", "key ls"},
-        {"restore", "wake"},
         {"unpause", "resume"},
         {"clone", "fork"},
         {"commit", "snapshot create"},

@@ -32,3 +32,15 @@ CREATE TRIGGER trace_inherited BEFORE INSERT ON operations FOR EACH ROW
 CREATE FUNCTION may_purge() RETURNS boolean LANGUAGE sql AS $$
     SELECT pg_try_advisory_xact_lock_shared(hashtext('spaceport purges'))
 $$;
+
+-- For a database that has been put back to an earlier time, before any service uses it. What was on
+-- its nodes is gone, and so are the blobs, which a backup leaves out.
+CREATE FUNCTION settle_restored_database() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM shutdown;
+    UPDATE blobs SET org_id = NULL;
+    -- Nobody could have used them meanwhile, and an idle rule might delete them.
+    UPDATE sandboxes SET accessed_at = now(), command_at = now(), guest_active_at = now()
+    WHERE state <> 'deleted';
+    PERFORM FROM nodes n, lose_node(n.id, n.last_heartbeat);
+END $$;

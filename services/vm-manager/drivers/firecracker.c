@@ -6,6 +6,7 @@
 #include "drivers/firecracker_api.h"
 #include "drivers/vmm.h"
 #include "guest/link.h"
+#include "guest/versions.h"
 #include "settings/settings.h"
 #include "vm.h"
 
@@ -192,7 +193,7 @@ static int firecracker_grow_drive(struct vm *vm, uint32_t drive, UNUSED uint32_t
 const struct vmm_driver firecracker_driver = {
     .kind = VMM_FIRECRACKER,
     .runtime = "firecracker",
-    .revision = 2,
+    .revision = MACHINE_REVISION,
     .full_capture_writes_all = true,
     .boot = firecracker_boot,
     .restore = firecracker_restore,

@@ -6,6 +6,7 @@
 #include "drivers/qemu_launch.h"
 #include "drivers/qmp.h"
 #include "drivers/vmm.h"
+#include "guest/versions.h"
 #include "vm.h"
 
 #define AUTO_QMP AUTO(qmp_close)
@@ -70,7 +71,7 @@ static int qemu_grow_drive(struct vm *vm, uint32_t drive, uint32_t size_mib, int
 const struct vmm_driver qemu_driver = {
     .kind = VMM_QEMU,
     .runtime = "qemu-emulated",
-    .revision = 2,
+    .revision = MACHINE_REVISION,
     .needs_writable_mapping = true,
     /* QEMU boots by itself; an answer to "cont" shows that it has. */
     .boot = qemu_resume,

@@ -26,6 +26,9 @@ struct findings {
 void findings_add(struct findings *findings, const char *name, enum check_verdict verdict,
                   const char *remedy, const char *format, ...) PRINTF_LIKE(5);
 void findings_free(struct findings *findings);
+/* Prints them; a table ends with one of the two sentences. Returns doctor's exit code. */
+int findings_report(const struct findings *findings, bool json, const char *if_ok,
+                    const char *if_not);
 
 /* Loads the services' settings, as the stack would give them, and runs every check. pool_bytes is
  * 0 unless the user named a size. */

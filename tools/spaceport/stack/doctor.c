@@ -21,7 +21,7 @@ static void print_json(const struct findings *findings, bool ok)
     putchar('\n');
 }
 
-static void print_table(const struct findings *findings, bool ok)
+static void print_table(const struct findings *findings, const char *conclusion)
 {
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->items[i];
@@ -29,11 +29,26 @@ static void print_table(const struct findings *findings, bool ok)
         if (finding->remedy)
             printf("%20s-> %s\n", "", finding->remedy);
     }
-    puts(ok ? "\nThis host can run a stack." : "\nThis host cannot run a stack yet.");
+    printf("\n%s\n", conclusion);
+}
+
+int findings_report(const struct findings *findings, bool json, const char *if_ok,
+                    const char *if_not)
+{
+    bool ok = true;
+    for (size_t i = 0; i < findings->count; i++)
+        ok &= findings->items[i].verdict != VERDICT_FAIL;
+    if (json)
+        print_json(findings, ok);
+    else
+        print_table(findings, ok ? if_ok : if_not);
+    return ok ? 0 : 1;
 }
 
 static int run(const struct options *options, struct error *err)
 {
+    if (options->cluster)
+        return error_set(err, ERR_INVALID, "--cluster goes with --upgrade");
     AUTO(findings_free) struct findings findings = {0};
     struct stack stack;
     if (stack_locate(options->dir, &stack, err) < 0) {
@@ -45,12 +60,8 @@ static int run(const struct options *options, struct error *err)
                      err->message);
     }
     checks_run(&stack, 0, &findings);
-
-    bool ok = true;
-    for (size_t i = 0; i < findings.count; i++)
-        ok &= findings.items[i].verdict != VERDICT_FAIL;
-    (options->json ? print_json : print_table)(&findings, ok);
-    return ok ? 0 : 1;
+    return findings_report(&findings, options->json, "This host can run a stack.",
+                           "This host cannot run a stack yet.");
 }
 
 int stack_doctor(int argc, char **argv)
@@ -58,6 +69,10 @@ int stack_doctor(int argc, char **argv)
     static const struct verb verb = {
         "Checks that this host can run a stack, and names the remedy for each thing it lacks.\n"
         "Exits with 1 if it cannot.",
-        OPTION_DIR | OPTION_JSON, run};
+        OPTION_DIR | OPTION_JSON | OPTION_UPGRADE | OPTION_CLUSTER, run};
+    struct options options;
+    struct error ignored;
+    if (options_parse(argc, argv, verb.options, &options, &ignored) == 0 && options.upgrade)
+        return stack_run_ops(argc, argv);
     return verb_main(&verb, argc, argv);
 }

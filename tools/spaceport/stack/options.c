@@ -31,6 +31,13 @@ static const struct flag {
     {OPTION_DISCARD, "--discard", NULL, "End the running sandboxes without saving them"},
     {OPTION_TIMEOUT, "--timeout", "SECONDS",
      "How long suspends, or uploads, may make no progress. Default: 300"},
+    {OPTION_UPGRADE, "--upgrade", NULL, "Also say what this release would do to the running stack"},
+    {OPTION_CLUSTER, "--cluster", NULL,
+     "In place of a stack, use SPACE_DATABASE_URL and the store's settings"},
+    {OPTION_PASSPHRASE, "--passphrase-file", "FILE", "The keys are sealed with its first line"},
+    {OPTION_CHECK, "--check", NULL, "Only check that the backup is whole"},
+    {OPTION_REUSE, "--reuse-objects", NULL,
+     "Accept an object store that has snapshots, since their owner is gone"},
 };
 
 static int parse_port(const char *name, const char *text, uint16_t *ret, struct error *err)
@@ -92,6 +99,21 @@ static int set_option(const struct flag *flag, const char *value, struct options
     case OPTION_REPLACE:
         options->replace = true;
         return 0;
+    case OPTION_UPGRADE:
+        options->upgrade = true;
+        return 0;
+    case OPTION_CLUSTER:
+        options->cluster = true;
+        return 0;
+    case OPTION_PASSPHRASE:
+        options->passphrase_file = value;
+        return 0;
+    case OPTION_CHECK:
+        options->check = true;
+        return 0;
+    case OPTION_REUSE:
+        options->reuse_objects = true;
+        return 0;
     case OPTION_FORCE:
         options->force = true;
         return 0;
@@ -131,6 +153,10 @@ int options_parse(int argc, char **argv, unsigned allowed, struct options *ret, 
             options.help = true;
             break;
         }
+        if ((allowed & OPTION_BACKUP) && !options.backup && *word && *word != '-') {
+            options.backup = word;
+            continue;
+        }
         const struct flag *flag = find_flag(word, allowed);
         if (!flag)
             return error_set(err, ERR_INVALID, "%s '%s'",
@@ -146,17 +172,20 @@ int options_parse(int argc, char **argv, unsigned allowed, struct options *ret, 
         if (set_option(flag, value, &options, err) < 0)
             return ERR_INVALID;
     }
+    if ((allowed & OPTION_BACKUP) && !options.backup && !options.help)
+        return error_set(err, ERR_INVALID, "the backup's directory is missing");
     *ret = options;
     return 0;
 }
 
 static void print_help(const struct verb *verb, const char *name)
 {
-    printf("Usage: spaceport %s [OPTION...]\n\n%s\n\nOptions:\n", name, verb->description);
+    printf("Usage: spaceport %s [OPTION...]%s\n\n%s\n\nOptions:\n", name,
+           verb->options & OPTION_BACKUP ? " BACKUP" : "", verb->description);
     for (size_t i = 0; i < ARRAY_LEN(flags); i++) {
         AUTO_FREE char *usage = xasprintf("%s %s", flags[i].name, flags[i].value ?: "");
         if (flags[i].id & verb->options)
-            printf("  %-19s%s\n", usage, flags[i].help);
+            printf("  %-24s%s\n", usage, flags[i].help);
     }
 }
 

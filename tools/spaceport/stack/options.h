@@ -20,12 +20,19 @@ enum {
     OPTION_TIMEOUT = 1 << 9,
     OPTION_TLS_PORT = 1 << 10,
     OPTION_REPLACE = 1 << 11,
+    OPTION_UPGRADE = 1 << 12,
+    OPTION_CLUSTER = 1 << 13,
+    OPTION_PASSPHRASE = 1 << 14,
+    OPTION_CHECK = 1 << 15,
+    OPTION_REUSE = 1 << 16,
+    OPTION_BACKUP = 1 << 17, /* the one operand, which must be given */
 };
 
 /* NULL or 0 where not given. */
 struct options {
-    const char *dir;
+    const char *dir, *backup, *passphrase_file;
     bool help, json, detach, objects_moved, force, discard, replace;
+    bool upgrade, cluster, check, reuse_objects;
     uint32_t timeout_s;
     uint16_t port, data_port, tls_port;
     uint64_t pool_bytes;

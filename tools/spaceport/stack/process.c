@@ -85,7 +85,8 @@ static int become(const struct command *command, int input_fd, int output_fd, st
 
     if (input_fd < 0)
         input_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (input_fd < 0 || dup2(input_fd, STDIN_FILENO) < 0 || dup2(output_fd, STDOUT_FILENO) < 0 ||
+    if (input_fd < 0 || dup2(input_fd, STDIN_FILENO) < 0 ||
+        dup2(command->stdout_fd ?: output_fd, STDOUT_FILENO) < 0 ||
         dup2(output_fd, STDERR_FILENO) < 0 || chdir("/") < 0)
         return error_errno(err, errno, "set up standard input and output");
     close_others_on_exec();

@@ -23,6 +23,7 @@ struct command {
     uid_t user;
     gid_t group;
     char cgroup[96];
+    int stdout_fd;    /* 0: with its standard error */
     bool private_ipc; /* its System V objects vanish with its last process */
 };
 

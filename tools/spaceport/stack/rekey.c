@@ -9,6 +9,7 @@
 #include "crypto/sha256.h"
 #include "options.h"
 #include "postgres.h"
+#include "rekey.h"
 #include "roster.h"
 #include "state.h"
 
@@ -59,18 +60,23 @@ static bool has_id(const char *digits, const char *id)
     return *id && text_after(digest, id);
 }
 
+bool rekey_file_has(const char *text, const char *id)
+{
+    AUTO_FREE char *copy = xstrdup(text);
+    for (char *rest = copy; rest;)
+        if (has_id(text_trim(strsep(&rest, "\n")), id))
+            return true;
+    return false;
+}
+
 static int check_key_file(const char *path, const struct buf *keys, const char *id,
                           struct error *err)
 {
     AUTO_FREE char *copy = xstrdup(buf_text(keys));
     size_t count = 0;
-    bool found = false;
-    for (char *rest = copy; rest;) {
-        const char *line = text_trim(strsep(&rest, "\n"));
-        count += *line != '\0';
-        found |= has_id(line, id);
-    }
-    if (!found)
+    for (char *rest = copy; rest;)
+        count += *text_trim(strsep(&rest, "\n")) != '\0';
+    if (!rekey_file_has(buf_text(keys), id))
         return error_set(err, ERR_PRECONDITION,
                          "%s lacks key %s, which the database is under: restore it first", path,
                          id);
@@ -111,7 +117,7 @@ static int run_rekey(const struct options *options, struct error *err)
         return error_set(err, ERR_PRECONDITION, "no broker is running for %s", stack.dir);
     AUTO_CLOSE int lock = fs_lock(AT_FDCWD, RUN_PATH(&stack, "rekey.lock"), 0, err);
     if (lock < 0)
-        return error_wrap(err, "wait for the other change of the master key");
+        return error_wrap(err, "wait for the other change of the master key, or the backup");
 
     AUTO_FREE char *path = NULL;
     AUTO_BUF struct buf old_keys = {0}, both = {0};

@@ -12,6 +12,8 @@ int stack_status(int argc, char **argv);
 int stack_env(int argc, char **argv);
 int stack_doctor(int argc, char **argv);
 int stack_rekey(int argc, char **argv);
+/* Hands the verb over to spaceport-ops. */
+int stack_run_ops(int argc, char **argv);
 
 struct stack_access {
     char api_url[320], data_plane_url[320], token[128];

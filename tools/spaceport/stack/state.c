@@ -142,15 +142,21 @@ static void generate_password(char out[65])
     explicit_bzero(bytes, sizeof(bytes));
 }
 
+int secrets_save(const struct stack *stack, struct error *err)
+{
+    const struct secrets *secrets = &stack->secrets;
+    json_t *object = json_pack("{s:s, s:s, s:s}", "postgres", secrets->postgres, "redis",
+                               secrets->redis, "tokens", secrets->tokens);
+    return state_write(DIR_PATH(stack, "secrets.json"), object, 0600, FS_SYNCED, err);
+}
+
 int secrets_complete(struct stack *stack, struct error *err)
 {
     struct secrets *secrets = &stack->secrets;
     if (*secrets->tokens)
         return 0;
     generate_password(secrets->tokens);
-    json_t *object = json_pack("{s:s, s:s, s:s}", "postgres", secrets->postgres, "redis",
-                               secrets->redis, "tokens", secrets->tokens);
-    return state_write(DIR_PATH(stack, "secrets.json"), object, 0600, FS_SYNCED, err);
+    return secrets_save(stack, err);
 }
 
 int secrets_create(struct stack *stack, struct error *err)

@@ -19,6 +19,7 @@ int config_load(struct stack *stack, struct error *err);
 int config_save(struct stack *stack, struct error *err);
 
 int secrets_load(struct stack *stack, struct error *err);
+int secrets_save(const struct stack *stack, struct error *err);
 /* Generates and saves them. */
 int secrets_create(struct stack *stack, struct error *err);
 /* After secrets_load(): generates and saves the one that earlier releases did not have. */

@@ -241,6 +241,8 @@ const struct verb verbs[] = {
     {"status", "Show its services", .main = stack_status},
     {"env", "Print the export lines that point clients at it", .main = stack_env},
     {"doctor", "Check that this machine can run it", .main = stack_doctor},
+    {"backup", "Back up its database, keys and saved states", .main = stack_run_ops},
+    {"restore", "Make a stack from a backup", .main = stack_run_ops},
 
 #include "verbs/table/cluster.def"
 

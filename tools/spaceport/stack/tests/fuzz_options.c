@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     struct error err;
     struct options options;
-    if (options_parse(argc, argv, ~0U, &options, &err) < 0) {
+    if (options_parse(argc, argv, size % 2 ? ~0U : ~(unsigned)OPTION_BACKUP, &options, &err) < 0) {
         assert(err.code == ERR_INVALID && err.message[0]);
         return 0;
     }
