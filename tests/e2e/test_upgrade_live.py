@@ -30,14 +30,12 @@ class Load:
         self.api = api
         self.stopping = threading.Event()
         self.rounds = {"churn": 0, "nap": 0, "follow": 0}
-        self.outages = 0
 
     def patiently(self, attempt):
         def answered():
             try:
                 return [attempt()]
             except (OSError, http.client.HTTPException):
-                self.outages += 1
                 return None
 
         return eventually(answered, PATIENCE_S)[0]
@@ -121,7 +119,7 @@ def appearance(stack):
     return (
         [hashlib.sha256(path.read_bytes()).digest() for path in files],
         [stack.pid(unit) for unit in UNITS],
-        stack.sql("SELECT name FROM schema_migrations"),
+        stack.sql("SELECT name FROM schema_migrations ORDER BY version"),
         sorted(path.name for path in (stack.pool_dir / "store/boot").iterdir()),
     )
 
@@ -166,7 +164,8 @@ def test_under_load_running_sandboxes_live_on_and_suspended_ones_wake(old_stack,
         finally:
             load.stopping.set()
         output, _, _ = (future.result() for future in futures)
-    assert load.outages > 0
+    _, pids, migrations, _ = appearance(stack)
+    assert not set(pids) & set(before[1]) and [name for [name] in migrations] == known
     numbers = [int(line) for line in output.split(b"\n")[:-1]]
     assert numbers == list(range(1, len(numbers) + 1))
 
