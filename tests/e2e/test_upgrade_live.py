@@ -199,3 +199,11 @@ def test_a_backup_of_an_earlier_release_restores_in_this_one(old_stack, new_stac
     stack.up()
     stack.api.act(sandbox, "wake")
     assert fingerprint(stack.api, sandbox) == digest
+
+
+def test_the_first_release_can_be_examined_but_has_nothing_to_back_up(old_stack):  # noqa: F811
+    sandbox = old_stack.api.create()
+    ok, checks = doctor(old_stack)
+    assert ok and sandbox in checks["agents"]["detail"] and sandbox in checks["machines"]["detail"]
+    refused = old_stack.cli("backup", old_stack.dir.parent / "backup", check=False)
+    assert refused.returncode == 1 and b"saved no sandboxes" in refused.stderr
