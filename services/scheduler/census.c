@@ -2,18 +2,20 @@
 
 #include "base/text.h"
 #include "chore.h"
+#include "metrics/metrics.h"
 #include "nodes.h"
 #include "scheduler.h"
 #include "json/json.h"
 
 #include <string.h>
 
-#define PERIOD_MS 1000
 #define PERIOD_PER_NODE_MS 4
 #define SHUN_MS 10000
 /* Enough for a heartbeat's time at several hundred launches a second. */
 #define NOTES_MAX 4096
 #define ISOLATING_RUNTIME "firecracker"
+
+METRIC_GAUGE(open_count, "space_nodes_taking_work", "Nodes that this scheduler may choose.");
 
 struct note {
     int64_t at;
@@ -129,14 +131,15 @@ static int read_nodes(struct error *err)
     fleet_free(&census.fleet);
     census.fleet = fleet_new(seed);
     census.taken_at = started_at;
-    bool some_isolate = false, some_emulate = false;
+    int isolating = 0, emulating = 0;
     for (int i = 0; i < count; i++) {
         add_node(census.fleet, rows, i);
         bool isolates = text_equal(db_text(rows, i, "runtime"), ISOLATING_RUNTIME);
-        some_isolate |= fleet_at(census.fleet, i)->is_open && isolates;
-        some_emulate |= fleet_at(census.fleet, i)->is_open && !isolates;
+        isolating += fleet_at(census.fleet, i)->is_open && isolates;
+        emulating += fleet_at(census.fleet, i)->is_open && !isolates;
     }
-    census.is_mixed = some_isolate && some_emulate;
+    census.is_mixed = isolating > 0 && emulating > 0;
+    metric_set(&open_count, isolating + emulating);
     fleet_seal(census.fleet);
     apply_unreported(rows, started_at);
     return 0;
@@ -162,7 +165,7 @@ struct fleet *census_fleet(void)
 int64_t census_period_ms(void)
 {
     int64_t count = census.fleet ? (int64_t)fleet_count(census.fleet) : 0;
-    return MAX(PERIOD_MS, count * PERIOD_PER_NODE_MS);
+    return MAX(CENSUS_PERIOD_MIN_MS, count * PERIOD_PER_NODE_MS);
 }
 
 static void remember(struct fleet_node *node, struct note note)
@@ -195,7 +198,8 @@ static int keep_fresh(struct error *err)
 
 void census_start(void)
 {
-    static const struct chore chore = {"take a census of the nodes", keep_fresh, PERIOD_MS / 4};
+    static const struct chore chore = {"take a census of the nodes", keep_fresh,
+                                       CENSUS_PERIOD_MIN_MS / 4};
     if (nodes_are_many())
         chore_start(&chore);
 }

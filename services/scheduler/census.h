@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "fleet.h"
 
+#define CENSUS_PERIOD_MIN_MS 1000
+
 /* In SQL, for a row of `nodes`: whether its images are among the releases. The one node of an
  * earlier release has recorded its own, and has no list of them. */
 #define CENSUS_IS_KNOWN(is_sole) \

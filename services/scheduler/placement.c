@@ -10,8 +10,6 @@
 
 /* No launch waits for a census while the chore keeps up. */
 #define USUAL_AGE_MS 30000
-/* But none is refused on the word of one older than this. */
-#define RECENT_MS 100
 #define TRIES_MAX 4
 #define NOT_RESTORABLE "snapshot_not_restorable"
 
@@ -30,6 +28,13 @@ struct wish {
     /* Nothing else has a copy yet. */
     bool home_is_holder;
 };
+
+/* Before a launch is given up. Among many nodes, one more or less matters too little for the cost.
+ */
+static int take_recent_census(struct error *err)
+{
+    return census_take(census_period_ms() - CENSUS_PERIOD_MIN_MS, err);
+}
 
 static struct fleet_node *pick(const struct wish *wish, enum fleet_reason *ret_reason)
 {
@@ -83,7 +88,7 @@ static int choose(const struct wish *wish, bool needs_room, char ret_node_id[UUI
         return error_failure(err->code);
     struct fleet_node *node = pick(wish, &reason);
     if (!node || (needs_room && reason == FLEET_LAST_RESORT)) {
-        if (census_take(MAX(RECENT_MS, census_period_ms() - 1000), err) < 0)
+        if (take_recent_census(err) < 0)
             return error_failure(err->code);
         node = pick(wish, &reason);
     }
@@ -177,7 +182,7 @@ bool placement_try_another(struct operation *operation, struct error *refusal)
     struct wish wish = wish_of(operation);
     enum fleet_reason reason;
     struct error err;
-    if (census_take(census_period_ms(), &err) == 0 && !pick(&wish, &reason))
+    if (take_recent_census(&err) == 0 && !pick(&wish, &reason))
         return false;
     if (place(operation, &err) == 0)
         return true;

@@ -128,3 +128,12 @@ def test_the_dialects_are_compared():
     for kind in ("create", "command", "login"):
         [ours], [native] = (figures["samples_ms"][f"{side}_{kind}"] for side in ("e2b", "native"))
         assert figures["ratios"][f"e2b_{kind}"]["p50"] == pytest.approx(ours / native)
+
+
+def test_the_large_cluster_is_compared_with_the_small():
+    report = bench("scale", 1)["scale"]
+    assert report["sizes"]["large"] == {"nodes": 500, "rows": 100_000}
+    times = report["times_ms"]
+    for name, ratio in report["ratios"].items():
+        assert ratio["p50"] == pytest.approx(times[name]["p50"] / times[ratio["baseline"]]["p50"])
+    assert 0 < report["load"]["slowest_per_second"] <= report["load"]["creates"]

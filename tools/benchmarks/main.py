@@ -28,6 +28,7 @@ from benchmarks import (
     keystroke,
     lifecycle,
     rounds,
+    scale,
     streams,
     templates,
     transfer,
@@ -61,6 +62,7 @@ SECTIONS: dict[str, Section] = {
     "keystroke": keystroke,
     "streams": streams,
     "e2b": e2b,
+    "scale": scale,
 }
 
 
