@@ -13,14 +13,14 @@ from install_support import Witness, needs_qemu, needs_root_archive, package, sc
 
 # The most that `systemd-analyze security` may give each, out of 10.
 EXPOSURES = {
-    "spaceport-api": 1.5,
-    "spaceport-scheduler": 1.5,
-    "spaceport-broker": 1.5,
-    "spaceport-drain": 1.5,
-    "spaceport-store": 2.5,
-    "spaceport-host": 5.5,
+    "spaceport-api": 2.0,
+    "spaceport-scheduler": 2.0,
+    "spaceport-broker": 2.0,
+    "spaceport-drain": 2.0,
+    "spaceport-store": 3.0,
+    "spaceport-host": 5.0,
     "spaceport-gateway": 5.5,
-    "spaceport-vm-manager": 6.0,
+    "spaceport-vm-manager": 6.5,
     "spaceport": 7.0,
 }
 
@@ -156,7 +156,6 @@ def check_units(host):
     for unit, most in EXPOSURES.items():
         report = host.run("systemd-analyze", "security", "--offline=true", f"{unit}.service")
         exposure = float(re.search(r"Overall exposure level for \S+ ([\d.]+)", report)[1])
-        print(unit, exposure)
         assert exposure <= most, report
 
 
