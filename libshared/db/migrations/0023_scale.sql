@@ -187,7 +187,8 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- As before, but for "found_digest".
+-- As before, but for "found_digest". And the row has no timer until it is created: so its claim changes
+-- no indexed column.
 CREATE OR REPLACE FUNCTION accept_sandbox(org uuid, key text, request text, sandbox uuid, operation uuid,
                                           default_quota jsonb, wanted jsonb, snapshot uuid, viewer uuid)
 RETURNS acceptance LANGUAGE plpgsql AS $$
@@ -239,12 +240,12 @@ BEGIN
 
     INSERT INTO sandboxes (id, org_id, project_id, user_id, name, template, template_digest,
                            capture_id, vcpus, memory_mib, disk_mib, requested_resources, env,
-                           metadata, lifecycle, network_policy, egress_profiles)
+                           metadata, lifecycle, network_policy, egress_profiles, idle_check_at)
     VALUES (sandbox, org, s.project_id, s.user_id, s.name, s.template, s.template_digest,
             source.capture_id, s.vcpus, s.memory_mib, s.disk_mib, s.requested_resources,
             coalesce(s.env, source.env, '{}'), coalesce(s.metadata, '{}'),
             coalesce(s.lifecycle, default_lifecycle(org, s.template)), s.network_policy,
-            coalesce(s.egress_profiles, '[]'));
+            coalesce(s.egress_profiles, '[]'), NULL);
     INSERT INTO operations (id, org_id, sandbox_id, verb) VALUES (operation, org, sandbox, 'create');
     RETURN answer;
 END $$;
