@@ -93,7 +93,9 @@ def test_a_server_in_a_guest_gets_no_ids_of_ours(stack, sandbox):
         "        self.wfile.write(str(self.headers).lower().encode())\n"
         "h.HTTPServer(('', 8000), Echo).serve_forever()"
     )
-    stack.api.run(sandbox, ["sh", "-c", 'python3 -c "$0" >/dev/null 2>&1 &', server])
-    proxy = calls_by_channel(stack.api, sandbox)["proxy"]
-    seen = eventually(lambda: (reply := proxy()).status == 200 and reply.body)
+    script = 'python3 -c "$0" >/dev/null & until curl -s localhost:8000; do sleep 1; done'
+    assert stack.api.run(sandbox, ["timeout", "300", "sh", "-c", script, server]).exit_code == 0
+    reply = calls_by_channel(stack.api, sandbox)["proxy"]()
+    assert reply.status == 200, reply
+    seen = reply.body
     assert b"host:" in seen and b"traceparent" not in seen and b"x-request-id" not in seen

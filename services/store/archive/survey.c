@@ -24,9 +24,10 @@ static int examine(const struct vault *vault, const char *id, json_t **ret, stru
         result = vault_get_manifest(vault, id, &manifest, err);
     if (error_is_transient(result))
         return result;
-    *ret = result == 0 ? describe((local ?: manifest.snapshot)->info)
-                       : json_pack("{s:o, s:b}", "problem", json_text(err->message), "is_later",
-                                   result == ERR_UNSUPPORTED);
+    const Store__Snapshot *found = local ?: manifest.snapshot;
+    *ret = found ? describe(found->info)
+                 : json_pack("{s:o, s:b}", "problem", json_text(err->message), "is_later",
+                             result == ERR_UNSUPPORTED);
     return 0;
 }
 
