@@ -36,7 +36,7 @@ static int cancellation_fails_every_wait_but_a_shielded_one(UNUSED void *arg)
 static int note_request(void *out)
 {
     const struct trace *trace = trace_current();
-    *(char *)out = trace ? trace->request_id[0] : '-';
+    *(char *)out = *(trace ? trace->request_id : "-");
     trace_begin("other", NULL);
     return 0;
 }
