@@ -10,6 +10,7 @@
 #include "service/confine.h"
 
 #include <errno.h>
+#include <openssl/crypto.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -149,6 +150,8 @@ int service_main(const struct service *service, int argc, char **argv)
         return 2;
     }
 
+    /* A thread of gRPC's may outlast main(), and must not find OpenSSL torn down. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     log_init(service->name, "info", !text_equal(getenv("SPACE_LOG_FORMAT"), "text"));
     struct error err = {0};
     if (start(service, &err) < 0) {
