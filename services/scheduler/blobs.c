@@ -54,7 +54,7 @@ static int sweep(struct error *err)
 void blobs_start(void)
 {
     static const struct chore chore = {"drop expired blobs", sweep, SWEEP_PERIOD_MS};
-    chore_start(&chore);
+    chore_start_alone(&chore);
 }
 
 int blobs_find(const char *org_id, const char *sha256, struct blob *ret, struct error *err)

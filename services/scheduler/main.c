@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "blobs.h"
 #include "builds/builds.h"
 #include "captures.h"
@@ -27,6 +28,11 @@ static int run(struct error *err)
 {
     if (!settings.database_url[0])
         return error_set(err, ERR_INVALID, "SPACE_DATABASE_URL is required");
+    if (!nodes_are_many() && settings.tls_dir[0] &&
+        !text_after(settings.vm_manager_address, "unix:"))
+        return error_set(err, ERR_INVALID,
+                         "over TLS a node must register, so that its name is known: set "
+                         "SPACE_SCHEDULER_ADDRESS here and for its vm-manager");
     if (db_open(settings.database_url, settings.database_connections, &scheduler.db, err) < 0)
         return error_wrap(err, "SPACE_DATABASE_URL");
     int result = db_migrate(scheduler.db, err);
@@ -49,7 +55,7 @@ static int run(struct error *err)
     volumes_start();
     builds_start();
     static const struct chore cleanup = {"drop old rows", repair_drop_old_rows, CLEANUP_PERIOD_MS};
-    chore_start(&cleanup);
+    chore_start_alone(&cleanup);
     upkeep_start();
     if (nodes_are_many())
         leases_start();

@@ -173,5 +173,5 @@ static int drop_unused(struct error *err)
 void releases_start(void)
 {
     static const struct chore drop = {"drop unused releases", drop_unused, DROP_PERIOD_MS};
-    chore_start(&drop);
+    chore_start_alone(&drop);
 }

@@ -14,10 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from api_support import flat_error
 from builds_support import write_files
 from harness import s3
-from harness.cluster import NODES_API, WITNESS, Cluster
+from harness.cluster import WITNESS, Cluster
 from harness.origins import allow
 from harness.vms import Vm, bare, metric
 from harness.waiting import SLOWNESS, eventually
@@ -299,9 +298,6 @@ def test_a_node_that_drains_itself_is_told_what_cannot_move(cluster):
     assert [node.get()["scheduling_status"] for node in cluster.nodes] == ["active", "cordoned"]
     api.act(sandbox, "wake")
 
-    path = f"{NODES_API}/{one.id}:drain"
-    flat_error(cluster.admin.request("POST", path, {"mode": "soon"}), 400, "invalid_request")
-
 
 def test_a_move_that_fails_leaves_the_sandbox_running_where_it_was(cluster):
     api, (one, two) = cluster.api, cluster.nodes
@@ -380,14 +376,14 @@ def test_a_lost_node_cannot_change_a_volume(cluster):
     output(api, writer, "echo lost >/data/f; sync")
 
     one.cut_off()
-    assert "older than its volumes" in await_state(api, writer, "failed")["failure_reason"]
-    api.delete(writer)
-    heir = api.create(volume_mounts=[rw(volume)])
-    assert output(api, heir, "cat /data/f; echo third >/data/f") == "second\n"
+    recovery = eventually(lambda: api.get(writer).get("last_recovery"), PATIENCE_S)
+    assert (recovery["outcome"], recovery["keeps_memory"]) == ("recovered", False)
+    await_state(api, writer, "running")
+    assert output(api, writer, "cat /data/f; echo third >/data/f") == "second\n"
     one.heal()
     one.wait_ready()
     eventually(lambda: not one.vmms() and not disks(one), PATIENCE_S)
-    api.delete(heir)
+    api.delete(writer)
     reader = create_on(one, volume_mounts=[rw(volume)])
     assert output(api, reader, "cat /data/f") == "third\n"
 

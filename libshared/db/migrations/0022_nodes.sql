@@ -269,7 +269,9 @@ END $$;
 ALTER TABLE sandboxes
     -- Its snapshots from before this are of a past that a rollback has undone.
     ADD rewound_at timestamptz,
-    -- {"node_id", "outcome": "recovered" | "failed", "lost_from", "lost_until", "message"}
+    -- A capture that its volumes are ahead of. It is booted with them, and never restored.
+    ADD outgrown_capture_id uuid,
+    -- {"node_id", "outcome": "recovered" | "failed", "keeps_memory", "lost_from", "lost_until", "message"}
     ADD last_recovery jsonb;
 
 -- The newest durable state of its own past, or a row of NULLs.
@@ -283,15 +285,44 @@ CREATE FUNCTION last_durable(s sandboxes) RETURNS captures LANGUAGE sql AS $$
     ORDER BY created_at DESC LIMIT 1
 $$;
 
--- A capture is restored with the volumes as they then were, and would be saved over their later states.
-CREATE FUNCTION would_undo_volumes(sandbox uuid, capture uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (
-        SELECT FROM volume_mounts m JOIN capture_parts p USING (drive)
-            JOIN volumes v ON v.id = m.volume_id JOIN captures c ON c.id = v.capture_id
-        WHERE m.sandbox_id = sandbox AND p.capture_id = capture AND NOT m.read_only
-              AND p.part_id IS DISTINCT FROM
-                  CASE WHEN c.durable_at IS NULL THEN v.fallback_capture_id ELSE v.capture_id END)
-$$;
+-- Takes each volume that the sandbox writes to back to its newest durable state. Returns whether one of
+-- those is later than the capture's copy, which must then not be restored over it.
+CREATE FUNCTION rewind_volumes(sandbox uuid, capture uuid) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    v record;
+    newest uuid;
+    has_later boolean := false;
+BEGIN
+    FOR v IN SELECT volumes.*, p.part_id FROM volume_mounts m JOIN volumes ON id = m.volume_id
+                 LEFT JOIN capture_parts p ON p.capture_id = capture AND p.drive = m.drive
+             WHERE m.sandbox_id = sandbox AND NOT m.read_only ORDER BY id FOR NO KEY UPDATE OF volumes LOOP
+        SELECT id INTO newest FROM captures
+        WHERE id IN (v.capture_id, v.fallback_capture_id, v.part_id) AND durable_at IS NOT NULL
+        ORDER BY created_at DESC LIMIT 1;
+        UPDATE volumes SET capture_id = newest, fallback_capture_id = NULL
+        WHERE id = v.id AND capture_id <> newest;
+        has_later := has_later OR coalesce(newest <> v.part_id, false);
+    END LOOP;
+    RETURN has_later;
+END $$;
+
+CREATE OR REPLACE FUNCTION mounts_for_operation(s sandboxes, operation uuid) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM volume_mounts WHERE sandbox_id = s.id) THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT json_agg(json_build_object(
+                'drive', m.drive, 'size_mib', m.size_mib, 'path', m.path, 'read_only', m.read_only,
+                'source', coalesce(p.part_id, v.capture_id), 'is_part', p.part_id IS NOT NULL,
+                'save_as', part_id(operation, m.drive), 'waits_for', (
+                    SELECT sandbox_id FROM volume_mounts e
+                    WHERE e.volume_id = m.volume_id AND e.position < m.position AND p.part_id IS NULL
+                          AND NOT (e.read_only AND m.read_only) LIMIT 1)) ORDER BY m.drive)
+            FROM volume_mounts m LEFT JOIN volumes v ON v.id = m.volume_id
+                LEFT JOIN capture_parts p ON p.capture_id = s.capture_id AND p.drive = m.drive
+                    AND (m.read_only OR p.capture_id IS DISTINCT FROM s.outgrown_capture_id)
+            WHERE m.sandbox_id = s.id);
+END $$;
 
 -- For a locked sandbox whose VM, which `was` running or paused, is lost with its node. Returns the outcome.
 CREATE FUNCTION recover_sandbox(s sandboxes, was text, n nodes) RETURNS text LANGUAGE plpgsql AS $$
@@ -302,25 +333,32 @@ DECLARE
     why_not text;
     recovery jsonb;
     restarts boolean;
+    is_outgrown boolean := false;
+    keeps_memory boolean;
 BEGIN
     why_not := CASE
         WHEN c.id IS NULL THEN 'it had no durable snapshot'
         WHEN s.helper_of IS NOT NULL OR EXISTS (SELECT FROM build_sandboxes WHERE sandbox_id = s.id)
-            THEN 'such a sandbox is not recovered'
-        WHEN would_undo_volumes(s.id, c.id)
-            THEN 'its last durable snapshot is older than its volumes, which are kept as last saved' END;
+            THEN 'such a sandbox is not recovered' END;
+    IF why_not IS NULL THEN
+        is_outgrown := rewind_volumes(s.id, c.id);
+    END IF;
+    keeps_memory := why_not IS NULL AND c.type = 'full' AND NOT is_outgrown;
     recovery := jsonb_build_object(
         'node_id', n.id, 'outcome', CASE WHEN why_not IS NULL THEN 'recovered' ELSE 'failed' END,
-        'lost_from', rfc3339(since), 'lost_until', rfc3339(until),
+        'keeps_memory', keeps_memory, 'lost_from', rfc3339(since), 'lost_until', rfc3339(until),
         'message', 'its node was lost' || coalesce(', and ' || why_not, format(
-            ': it goes on from its last durable snapshot, and what it did from %s to %s is lost',
+            ': it %s its last durable snapshot%s, and what it did from %s to %s is lost',
+            CASE WHEN keeps_memory THEN 'goes on from' ELSE 'boots the disk of' END,
+            CASE WHEN is_outgrown THEN ', with its volumes as they were last saved' END,
             rfc3339(since), rfc3339(until))));
     restarts := why_not IS NULL AND NOT EXISTS (
         SELECT FROM operations WHERE sandbox_id = s.id AND completed_at IS NULL AND origin <> 'idle'
             AND coalesce(next_verb, verb) IN ('suspend', 'stop', 'kill', 'delete'));
 
     IF why_not IS NULL THEN
-        UPDATE sandboxes SET state = CASE c.type WHEN 'full' THEN 'suspended' ELSE 'stopped' END,
+        UPDATE sandboxes SET state = CASE WHEN keeps_memory THEN 'suspended' ELSE 'stopped' END,
+            outgrown_capture_id = CASE WHEN is_outgrown THEN c.id END,
             node_id = NULL, capture_id = c.id, fallback_capture_id = NULL, vcpus = c.vcpus,
             memory_mib = c.memory_mib, history = history + 1, generation = generation + 1,
             parked_from = NULL, last_recovery = recovery, updated_at = now()

@@ -348,7 +348,7 @@ static int drop_old(struct error *err)
 void builds_start(void)
 {
     static const struct chore cleanup = {"drop old builds", drop_old, CLEANUP_PERIOD_MS};
-    chore_start(&cleanup);
+    chore_start_alone(&cleanup);
     builds.scanner = coro_start(scan, NULL);
 }
 

@@ -27,7 +27,10 @@ static int choose(const struct operation *operation, char ret[UUID_SIZE], struct
                                   .needs_room = true};
     if (!nodes_are_many())
         return error_set(err, ERR_UNAVAILABLE, "there is no other node");
-    return placement_choose(&need, ret, err);
+    int result = placement_choose(&need, ret, err);
+    if (result == ERR_UNAVAILABLE)
+        return error_wrap(err, "no other node takes it");
+    return result;
 }
 
 static int check_uploads(const struct operation *operation, struct error *err)
