@@ -291,7 +291,13 @@ def test_every_json_response_has_its_documented_shape(stack):
     check("log_in", {"email": "root@local", "password": stack.password})
     check("create_api_key", {"name": "a", "allowed_surfaces": ["native"]})
     ids["node_id"] = check("list_nodes", client=operator)["data"][0]["id"]
-    check("get_node", client=operator)
+    # The only node cannot be terminated.
+    assert unchecked.pop("terminate_node")[3] == unchecked["get_node"][3]
+    try:
+        for name in ("get_node", "cordon_node", "drain_node"):
+            check(name, client=operator)
+    finally:
+        check("undrain_node", client=operator)
     made = check("create_org", {"name": f"other-{tenant.org_id}"}, operator)
     assert operator.request("DELETE", f"{ADMIN}/orgs/{made['id']}").status == 204
     check("update_org", {"name": f"renamed-{tenant.org_id}"}, operator)
