@@ -29,7 +29,7 @@ class Cluster:
         for api in apis:
             plane.log_in(api)
         self.admin = Api(apis[0].url, "", plane.token)
-        key = {"name": "test", "allowed_surfaces": ["native"]}
+        key = {"name": "test", "allowed_surfaces": ["native", "ecw"]}
         made = self.admin.request("POST", f"/admin/api/v1/orgs/{plane.org_id}/api-keys", key)
         self.api, self.other_api = (Api(api.url, "", made.json["secret"]) for api in apis)
         self.nodes = plane.start_nodes(nodes)
@@ -150,7 +150,7 @@ def test_lists_find_the_same_by_every_filter(cluster):
     values = {"text": "7", "number": 7, "other": 70, "flag": True}
     made = {
         name: cluster.api.create(
-            name=name, metadata={"run": run, "a": value, "b": 1, "c": 2, "d": 3}
+            name=name, metadata={"run": run, "name": name, "a": value, "b": 1, "c": 2, "d": 3}
         )
         for name, value in values.items()
     }
@@ -164,6 +164,15 @@ def test_lists_find_the_same_by_every_filter(cluster):
     assert listed("metadata.a=70&metadata.b=1&metadata.c=2&metadata.d=3") == [made["other"]]
     assert listed("metadata.a=70&metadata.b=1&metadata.c=2&metadata.d=4") == []
     assert listed("metadata.a=07") == listed("template=seed:v2") == []
+
+    for order, names in (("asc", list(values)), ("desc", list(reversed(values)))):
+        path = f"/v2/sandboxes?metadata=run%3D{run}&limit=1&order={order}"
+        headers, cursor = {"X-API-Key": cluster.api.token}, ""
+        for name in names:
+            page = cluster.api.request("GET", path + cursor, headers=headers, token=None)
+            assert [box["metadata"]["name"] for box in page.expect(200)] == [name]
+            cursor = f"&nextToken={page.headers['X-Next-Token']}"
+        assert "X-Next-Token" not in page.headers
 
 
 @pytest.mark.slow
