@@ -267,7 +267,7 @@ END $$;
 -- whose origin is 'recovery'.
 
 ALTER TABLE sandboxes
-    -- Its snapshots from before this are of a past that a rollback has undone.
+    -- Its snapshots from before this are of a past that a rollback or a recovery has undone.
     ADD rewound_at timestamptz,
     -- A capture that its volumes are ahead of. It is booted with them, and never restored.
     ADD outgrown_capture_id uuid,
@@ -358,7 +358,7 @@ BEGIN
 
     IF why_not IS NULL THEN
         UPDATE sandboxes SET state = CASE WHEN keeps_memory THEN 'suspended' ELSE 'stopped' END,
-            outgrown_capture_id = CASE WHEN is_outgrown THEN c.id END,
+            outgrown_capture_id = CASE WHEN is_outgrown THEN c.id END, rewound_at = now(),
             node_id = NULL, capture_id = c.id, fallback_capture_id = NULL, vcpus = c.vcpus,
             memory_mib = c.memory_mib, history = history + 1, generation = generation + 1,
             parked_from = NULL, last_recovery = recovery, updated_at = now()
@@ -390,6 +390,7 @@ DECLARE
     o operations;
     was text;
     is_moving boolean;
+    is_stranded boolean;
 BEGIN
     UPDATE nodes SET state = 'lost', epoch = epoch + 1, problem = 'its lease has run out',
         sandbox_count = 0, warm_count = 0, memory_committed_mib = 0, pools = '[]',
@@ -407,14 +408,15 @@ BEGIN
         WHERE sandbox_id = s.id AND completed_at IS NULL AND started_at IS NOT NULL
         ORDER BY position LIMIT 1;
         is_moving := o.next_verb = 'arrive';
+        is_stranded := is_moving AND EXISTS (SELECT FROM captures
+                                             WHERE id = s.capture_id AND durable_at IS NULL);
         was := CASE WHEN s.state IN ('running', 'paused') THEN s.state
                     WHEN is_passing(s.state) AND s.state <> 'deleting'
                          AND o.from_state IN ('running', 'paused') THEN o.from_state
-                    WHEN is_moving AND EXISTS (SELECT FROM captures WHERE id = s.capture_id
-                                               AND durable_at IS NULL) THEN s.parked_from END;
+                    WHEN is_stranded AND (last_durable(s)).id IS NOT NULL THEN s.parked_from END;
         -- This takes the lease from whoever runs it. One that was working on the VM cannot be repeated.
         UPDATE operations SET state = 'queued', held_until = NULL, progress = 'its node was lost',
-            next_verb = CASE WHEN was IS NOT NULL AND coalesce(next_verb, verb) NOT IN (
+            next_verb = CASE WHEN (was IS NOT NULL OR is_stranded) AND coalesce(next_verb, verb) NOT IN (
                 'delete', 'update', 'children', 'enable_snapshots', 'disable_snapshots')
                 THEN 'abandon' ELSE next_verb END
         WHERE id = o.id;
@@ -423,6 +425,8 @@ BEGIN
         outcome := NULL;
         IF was IS NOT NULL THEN
             outcome := recover_sandbox(s, was, n);
+        ELSIF is_stranded THEN
+            UPDATE sandboxes SET state = 'suspended', parked_from = NULL, updated_at = now() WHERE id = s.id;
         ELSIF is_moving OR s.state IN ('creating', 'restoring', 'starting') THEN
             UPDATE sandboxes SET node_id = NULL WHERE id = s.id;
         END IF;

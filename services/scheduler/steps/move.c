@@ -102,14 +102,15 @@ static int wake_at_home(struct operation *operation, struct error *err)
     return result ?: stays(json_get_text(operation->args, "stays"), err);
 }
 
-/* With no node, the one that it was on has been lost, and there may be no way back. */
+/* With no node, the one that it was on has been lost. If that was its home, the wake there fails,
+ * and the next attempt sets out again. */
 static int arrive(struct operation *operation, struct error *err)
 {
     if (is_at_home(operation) && json_get_text(operation->args, "stays"))
         return wake_at_home(operation, err);
 
     if ((is_at_home(operation) || !operation->node_id) && set_out(operation, err) < 0) {
-        if (coro_is_canceled() || err->code == ERR_STALE || !operation->node_id)
+        if (coro_is_canceled() || err->code == ERR_STALE)
             return error_failure(err->code);
     } else if (vm_launch_here(operation, err) == 0) {
         metric_add(&migrations, 1, "moved");

@@ -78,5 +78,7 @@ int step_set_node(struct operation *operation, const char *node_id, struct error
         return result;
     text_copy(operation->placed_on, UUID_SIZE, node_id ?: "");
     operation->node_id = node_id ? operation->placed_on : NULL;
+    /* From here on the node may have a VM, so a Discard must reach it. */
+    operation->is_placed = node_id != NULL;
     return 0;
 }
