@@ -28,7 +28,7 @@ pytestmark = [
     needs_root_archive,
     pytest.mark.skipif(
         not (shutil.which("dockerd") and COMPOSE and WEED),
-        reason="NOT run: this needs dockerd, build-compose/bin/docker-compose and SeaweedFS",
+        reason="NOT run: install your distribution's Docker engine, then run tools/test --all",
     ),
 ]
 

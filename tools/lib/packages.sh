@@ -30,7 +30,6 @@ is_present() {
     postgresql) compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null ;;
     # Debian's package would displace Docker's, which has this program too.
     runc) command -v runc >/dev/null ;;
-    docker.io) command -v dockerd >/dev/null ;;
     npm) command -v npm >/dev/null ;;
     *) is_installed "$1" ;;
     esac
@@ -54,8 +53,7 @@ forbid_cluster() {
     echo 'create_main_cluster = false' >"$no_cluster_file"
 }
 
-# The tests run their own Docker engine and registry too. The package's registry would take
-# anybody's pushes.
+# The tests run their own registry too. The package's would take anybody's pushes.
 disable_servers() {
     local name
     for name; do
@@ -65,11 +63,6 @@ disable_servers() {
             update-rc.d "$name" disable
             invoke-rc.d "$name" stop || true
             ;;
-        docker.io)
-            [[ ! -e /etc/init.d/docker ]] || update-rc.d docker disable
-            [[ ! -d /run/systemd/system ]] ||
-                systemctl disable --now docker.socket docker containerd || true
-            ;;
         docker-registry)
             [[ ! -e /etc/init.d/$name ]] || update-rc.d "$name" disable
             [[ ! -d /run/systemd/system ]] || systemctl disable --now "$name" || true
@@ -78,8 +71,7 @@ disable_servers() {
     done
 }
 
-# install_packages GROUP...: of image, build, run, test and docker. Leaves apt alone if nothing is
-# missing.
+# install_packages GROUP...: of image, build, run and test. Leaves apt alone if nothing is missing.
 install_packages() (
     local needs=() missing=() names group need
     for group; do
@@ -88,7 +80,6 @@ install_packages() (
         build) needs+=("${build_packages[@]}") ;;
         run) needs+=("${run_packages[@]}") ;;
         test) needs+=("${test_packages[@]}") ;;
-        docker) needs+=(docker.io) ;;
         esac
     done
     for need in "${needs[@]}"; do
