@@ -7,6 +7,7 @@
 #include <assert.h>
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/support/log.h>
+#include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -41,6 +42,13 @@ static void forward_log(gpr_log_func_args *args)
         lines = 0;
     if (lines++ < LOG_LINES_PER_S)
         log_warn("grpc", LOG_TEXT("detail", args->message));
+}
+
+/* gRPC's threads are detached, and one may end during exit(). After OpenSSL's own clean-up there,
+ * nothing would free that thread's errors and generators. This must be OpenSSL's first call. */
+__attribute__((constructor)) static void leave_openssl_standing(void)
+{
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
 }
 
 void rpc_init(void)

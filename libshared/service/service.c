@@ -10,7 +10,6 @@
 #include "service/confine.h"
 
 #include <errno.h>
-#include <openssl/crypto.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -150,8 +149,6 @@ int service_main(const struct service *service, int argc, char **argv)
         return 2;
     }
 
-    /* A thread of gRPC's may outlast main(), and must not find OpenSSL torn down. */
-    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     log_init(service->name, "info", !text_equal(getenv("SPACE_LOG_FORMAT"), "text"));
     struct error err = {0};
     if (start(service, &err) < 0) {

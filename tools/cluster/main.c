@@ -11,7 +11,6 @@
 #include "verbs/units.h"
 
 #include <getopt.h>
-#include <openssl/crypto.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -185,8 +184,6 @@ int main(int argc, char **argv)
     if (result > 0) {
         print_help(job.command);
     } else {
-        /* A thread of gRPC's may outlast main(), and must not find OpenSSL torn down. */
-        OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
         umask(022);
         signal(SIGPIPE, SIG_IGN);
         log_init("spaceport", "warn", false);

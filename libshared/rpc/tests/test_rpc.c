@@ -3,6 +3,8 @@
 #include "node.pb-c.h"
 #include "rpc/rpc.h"
 
+#include <openssl/rand.h>
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 
@@ -218,9 +220,37 @@ static void calls_carry_replies_errors_back_pressure_and_cancellation(UNUSED voi
     assert_int_equal(fs_remove_tree(AT_FDCWD, dir, &err), 0);
 }
 
+static pthread_t straggler;
+static pthread_barrier_t meeting;
+
+static void *straggle(UNUSED void *arg)
+{
+    unsigned char byte;
+    RAND_bytes(&byte, 1);
+    pthread_barrier_wait(&meeting);
+    pthread_barrier_wait(&meeting);
+    return NULL;
+}
+
+static void end_straggler(void)
+{
+    pthread_barrier_wait(&meeting);
+    pthread_join(straggler, NULL);
+}
+
+/* LeakSanitizer judges it. It goes first, so that a handler of OpenSSL's would run before ours. */
+static void a_thread_that_ends_during_exit_leaks_nothing_of_openssl(UNUSED void **state)
+{
+    pthread_barrier_init(&meeting, NULL, 2);
+    assert_int_equal(atexit(end_straggler), 0);
+    assert_int_equal(pthread_create(&straggler, NULL, straggle, NULL), 0);
+    pthread_barrier_wait(&meeting);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_thread_that_ends_during_exit_leaks_nothing_of_openssl),
         cmocka_unit_test(calls_carry_replies_errors_back_pressure_and_cancellation)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
