@@ -73,7 +73,7 @@ static int check_backup(struct job *job, struct error *err)
     return 0;
 }
 
-/* `dir` is NULL for a bucket. It and all in it go to `owner`, unless that is 0. */
+/* `dir` is NULL for a bucket. The objects in it go to `owner`, unless that is 0. */
 static int restore_objects(struct job *job, const char *dir, uid_t owner, struct error *err)
 {
     say("Copying %d saved state%s...", job->backup.saved_states,
@@ -88,7 +88,7 @@ static int restore_objects(struct job *job, const char *dir, uid_t owner, struct
         site_run_archive(&job->site, job->options->reuse_objects ? "import-anyway" : "import",
                          objects, NULL, NULL, err) < 0)
         return error_failure(err->code);
-    return dir && owner ? owners_give_tree(dir, owner, err) : 0;
+    return dir && owner ? site_give_objects(dir, owner, err) : 0;
 }
 
 struct migration {

@@ -5,6 +5,7 @@
 #include "child.h"
 #include "settings/settings.h"
 #include "stack/objects.h"
+#include "stack/owners.h"
 #include "stack/postgres.h"
 #include "stack/roster.h"
 #include "stack/state.h"
@@ -136,6 +137,29 @@ static void describe_cluster_store(struct site *site)
     words_add(&site->store_env, "SPACE_USER=%u:%u", user, user);
 }
 
+void site_describe_store(struct site *site, const struct words *claimed)
+{
+    units_inherit_env(0, &site->store_env);
+    for (size_t i = 0; i < claimed->count; i++) {
+        AUTO_FREE char *name = xstrndup(claimed->items[i], strcspn(claimed->items[i], "="));
+        if ((settings_readers(name) & FOR_STORE) && !text_equal(name, "SPACE_USER"))
+            WORDS_ADD(&site->store_env, claimed->items[i]);
+    }
+    uint32_t user = unit_user(&site->stack, UNIT_STORE);
+    words_add(&site->store_env, "SPACE_USER=%u:%u", user, user);
+}
+
+int site_give_objects(const char *dir, uint32_t owner, struct error *err)
+{
+    static const char *const ours[] = {"blobs", "chunks", "notes", "snapshots", "tmp", "uploads"};
+    for (size_t i = 0; i < ARRAY_LEN(ours); i++) {
+        AUTO_FREE char *path = xasprintf("%s/%s", dir, ours[i]);
+        if (path_exists(path) && owners_give_tree(path, owner, err) < 0)
+            return error_failure(err->code);
+    }
+    return 0;
+}
+
 int site_join(struct site *site, struct error *err)
 {
     struct stack *stack = &site->stack;
@@ -150,8 +174,11 @@ int site_join(struct site *site, struct error *err)
                          "the stack in %s is down, so its database cannot be read; start it with "
                          "the release that it last ran",
                          stack->dir);
-    return secrets_load(stack, err)
-               ?: site_read_env(site, UNIT_STORE, &site->store_env, err) ?: site_connect(site, err);
+    AUTO(words_free) struct words claimed = {0};
+    if (secrets_load(stack, err) < 0 || site_read_env(site, UNIT_STORE, &claimed, err) < 0)
+        return error_failure(err->code);
+    site_describe_store(site, &claimed);
+    return site_connect(site, err);
 }
 
 int site_query(const struct site *site, const char *sql, struct db_args args, PGresult **ret,

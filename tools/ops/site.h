@@ -30,6 +30,9 @@ char *site_database_url(const struct site *site);
 
 /* What a service of the stack was started with, whatever this shell's settings say. */
 int site_read_env(const struct site *site, enum unit_id unit, struct words *out, struct error *err);
+/* Fills store_env from that. A process can rewrite its environment, and spaceport-archive starts as
+ * root, so this takes only the store's settings, and not its word for who it is. */
+void site_describe_store(struct site *site, const struct words *claimed);
 /* NULL if it is not there. */
 const char *env_get(const struct words *env, const char *name);
 /* A NULL value removes it. */
@@ -46,6 +49,10 @@ int site_has_table(const struct site *site, const char *name, struct error *err)
 /* Starts the command line of pg_dump or pg_restore, which does not run as root. */
 int site_prepare_tool(const struct site *site, const char *name, struct command *command,
                       struct error *err);
+
+/* Gives away what the store keeps in a directory of objects, and nothing else that is there. The
+ * store takes the directory itself when it starts. */
+int site_give_objects(const char *dir, uint32_t owner, struct error *err);
 
 /* Runs spaceport-archive with the first column of `ids`. `dir`, `ids` and `ret` may be NULL. */
 int site_run_archive(const struct site *site, const char *verb, const char *dir,

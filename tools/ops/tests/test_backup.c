@@ -1,11 +1,13 @@
 #include "format.h"
 #include "keys.h"
+#include "site.h"
 
 #include "base/fs.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -118,6 +120,40 @@ static void sealed_keys_open_only_with_their_passphrase(UNUSED void **state)
     assert_string_equal(keys_file(&opened, KEY_FILE_BROKER), "the master key\n");
 }
 
+static void only_settings_are_taken_from_the_running_store(UNUSED void **state)
+{
+    AUTO_SITE struct site site = {.stack.config.uid_base = 1000};
+    AUTO(words_free) struct words claimed = {0};
+    WORDS_ADD(&claimed, "SPACE_USER=0:0", "NO_SETTING=1", "SPACE_S3_BUCKET=ours", "junk");
+    site_describe_store(&site, &claimed);
+    uint32_t user = unit_user(&site.stack, UNIT_STORE);
+    AUTO_FREE char *expected = xasprintf("%u:%u", user, user);
+    assert_string_equal(env_get(&site.store_env, "SPACE_USER"), expected);
+    assert_string_equal(env_get(&site.store_env, "SPACE_S3_BUCKET"), "ours");
+    assert_null(env_get(&site.store_env, "NO_SETTING"));
+}
+
+static uid_t owner_of(const char *path)
+{
+    struct stat status;
+    assert_int_equal(fstatat(dir_fd, path, &status, 0), 0);
+    return status.st_uid;
+}
+
+static void what_lies_beside_the_objects_keeps_its_owner(UNUSED void **state)
+{
+    if (geteuid() != 0) {
+        print_message("only root can give files away\n");
+        skip();
+    }
+    AUTO_FREE char *objects = xasprintf("%s/" BACKUP_OBJECTS, dir);
+    put("objects/another's", "", 0);
+    assert_int_equal(site_give_objects(objects, 4321, &err), 0);
+    assert_int_equal(owner_of("objects/chunks/aa/aa01"), 4321);
+    assert_int_equal(owner_of("objects/snapshots/one"), 4321);
+    assert_int_equal(owner_of("objects/another's"), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -125,6 +161,8 @@ int main(void)
         cmocka_unit_test(an_added_object_or_a_link_is_refused),
         cmocka_unit_test(a_later_or_foreign_format_is_told_apart),
         cmocka_unit_test(sealed_keys_open_only_with_their_passphrase),
+        cmocka_unit_test(only_settings_are_taken_from_the_running_store),
+        cmocka_unit_test(what_lies_beside_the_objects_keeps_its_owner),
     };
     return cmocka_run_group_tests(tests, make_backup, remove_backup);
 }
