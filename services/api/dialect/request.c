@@ -17,7 +17,7 @@ static const char *only_traceparent(const struct http_exchange *exchange)
 {
     const struct http_head *head = http_request_head(exchange);
     size_t count = 0;
-    for (size_t i = 0; i < head->field_count; i++)
+    for (size_t i = 0; head && i < head->field_count; i++)
         count += strcasecmp(head->fields[i].name, "traceparent") == 0;
     return count == 1 ? http_header(exchange, "traceparent") : NULL;
 }
