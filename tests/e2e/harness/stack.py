@@ -235,6 +235,7 @@ class Stack:
         if result.returncode == 2:
             raise ConnectionError(result.stderr)
         assert result.returncode == 0, result.stderr
+        csv.field_size_limit(max(csv.field_size_limit(), len(result.stdout)))
         return [row or [""] for row in csv.reader(io.StringIO(result.stdout))]
 
     def redis(self, *args: object) -> str:
