@@ -106,7 +106,7 @@ def test_the_command_refuses_what_it_cannot_import(cli, tmp_path):
     unknown = bare(
         "template", "install", "../x", SPACE_API_URL="http://a.test", SPACE_API_TOKEN="t"
     )
-    assert b"the stock templates are base, browser, code-runtime" in unknown.stderr
+    assert b"are base, browser, code-interpreter-v1, code-runtime" in unknown.stderr
 
 
 @pytest.mark.slow

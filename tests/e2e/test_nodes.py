@@ -23,6 +23,11 @@ def test_a_drain_of_the_only_node_says_what_cannot_move(stack, sandbox):
     admin = administrator(stack)
     access = {"SPACE_API_TOKEN": admin.token}
     [node] = json.loads(stack.cli("node", "ls", "--json", env=access).stdout)
+
+    def audited():
+        return [event["action"] for event in audit_log(admin, f"target_id={node['id']}&outcome=ok")]
+
+    earlier = audited()
     try:
         assert stack.cli("node", "drain", "-d", node["name"], env=access).returncode == 0
         path = f"{ADMIN}/nodes/{node['id']}"
@@ -32,5 +37,4 @@ def test_a_drain_of_the_only_node_says_what_cannot_move(stack, sandbox):
         stack.cli("node", "undrain", node["name"], env=access)
     eventually(lambda: not stack.sql("SELECT 1 FROM operations WHERE completed_at IS NULL"))
     assert stack.api.get(sandbox)["state"] == "running"
-    actions = [event["action"] for event in audit_log(admin, f"target_id={node['id']}&outcome=ok")]
-    assert actions == ["node.drain", "node.undrain"]
+    assert audited() == [*earlier, "node.drain", "node.undrain"]
