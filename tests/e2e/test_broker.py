@@ -133,11 +133,13 @@ def test_the_key_is_stored_only_under_the_master_key(stack):
 
     scalar = key[7:39]
     secrets = [scalar, scalar.hex().encode(), base64.b64encode(key)[12:52], master_key.encode()]
+    # Until a checkpoint it is only in the WAL, where a page's header may cut it in two.
+    halves = [sealed[: len(sealed) // 2].encode(), sealed[len(sealed) // 2 :].encode()]
     seen_sealed = False
     for path in [*stack.dir.glob("postgres/**/*"), *stack.dir.glob("logs/*")]:
         content = path.read_bytes() if path.is_file() else b""
         assert not any(secret in content for secret in secrets), path
-        seen_sealed |= sealed.encode() in content
+        seen_sealed |= any(half in content for half in halves)
     assert seen_sealed
 
 
