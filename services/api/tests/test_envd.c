@@ -37,7 +37,7 @@ static void a_form_gives_its_files_whole_however_it_is_cut(UNUSED void **state)
         }
         buf_puts(&body, "--b:--");
         struct error err;
-        struct pieces pieces = {body.data, body.length, 1 + random_below(&seed, 40)};
+        struct memory_source pieces = {body.data, body.length, 1 + random_below(&seed, 40)};
         assert_int_equal(read_form(TYPE, pieces, &found, &err), 0);
         assert_string_equal(buf_text(&found), buf_text(&expected));
         pieces.left = random_below(&seed, body.length);
@@ -58,7 +58,8 @@ static void filenames_are_read_as_each_client_escapes_them(UNUSED void **state)
             xasprintf("--b:\r\nContent-Disposition: form-data; %s\r\n\r\n\r\n--b:--", cases[i][0]);
         AUTO_BUF struct buf found = {0};
         struct error err;
-        assert_int_equal(read_form(TYPE, (struct pieces){body, strlen(body), 9}, &found, &err), 0);
+        assert_int_equal(
+            read_form(TYPE, (struct memory_source){body, strlen(body), 9}, &found, &err), 0);
         assert_string_equal(found.data, cases[i][1]);
     }
 }
@@ -83,15 +84,15 @@ static void gzip_is_inflated_in_small_pieces_and_only_if_whole(UNUSED void **sta
     struct error err;
     for (size_t piece_bytes = 1; piece_bytes < body.length * 9; piece_bytes *= 9) {
         buf_clear(&found);
-        struct pieces pieces = {body.data, body.length, piece_bytes};
+        struct memory_source pieces = {body.data, body.length, piece_bytes};
         assert_int_equal(read_gzip(pieces, &found, &err), 0);
         assert_int_equal(found.length, MIB(1) + 3);
         assert_string_equal(found.data + MIB(1), "end");
         pieces.left--;
         assert_int_equal(read_gzip(pieces, &found, &err), ERR_INVALID);
     }
-    struct pieces pieces = {body.data, body.length, SIZE_MAX};
-    AUTO(gunzip_free) struct gunzip *gunzip = gunzip_new(next_piece, &pieces);
+    struct memory_source pieces = {body.data, body.length, SIZE_MAX};
+    AUTO(gunzip_free) struct gunzip *gunzip = gunzip_new(read_memory, &pieces);
     assert_int_equal(gunzip_read(gunzip, &found, &err), KIB(64));
 }
 
