@@ -6,8 +6,8 @@ space_library(store_pool
                       snapshots.c startup.c templates.c vms.c
               LINK space_base space_crypto space_protos PkgConfig::libbtrfsutil)
 
-pkg_check_modules(ext2fs REQUIRED IMPORTED_TARGET ext2fs)
-space_library(store_drives SOURCES drives.c ext4.c LINK store_pool PkgConfig::ext2fs)
+space_library(store_mkfs SOURCES mkfs.c LINK space_base PkgConfig::ext2fs)
+space_library(store_drives SOURCES drives.c ext4.c LINK store_pool store_mkfs)
 
 space_library(store_durable
               SOURCES digest.c task.c durable/collect.c durable/copy.c durable/fetch.c durable/layout.c
@@ -48,8 +48,7 @@ target_include_directories(store_image PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 space_sources(unpack unpack/*.c)
 list(REMOVE_ITEM unpack unpack/main.c)
-space_library(store_unpack SOURCES ${unpack}
-              LINK store_image PkgConfig::ext2fs PkgConfig::libarchive)
+space_library(store_unpack SOURCES ${unpack} LINK store_image store_mkfs PkgConfig::libarchive)
 space_program(spaceport-unpack SOURCES unpack/main.c LINK store_unpack space_service)
 
 space_sources(import import/*.c)

@@ -1,21 +1,16 @@
 /* The tree is known in full, so each inode and each directory is written once, in the order of a
- * walk, with its blocks right after those before. The file starts as one hole: nothing is zeroed.
- *
- * The features are those of `seed` (deploy/guest/build-images), with which the agent's resize at
- * boot writes very little. */
+ * walk, with its blocks right after those before. */
 #include "unpack/ext4.h"
+
+#include "mkfs.h"
 
 #include "base/text.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
-#include <ext2fs/ext2fs.h>
-
-#define BLOCK_BYTES ((size_t)4096)
-#define INODE_BYTES 256
+#define BLOCK_BYTES MKFS_BLOCK_BYTES
 #define GROUP_BLOCKS 32768
 #define GROUP_INODES 8192 /* unless more are needed; also for the groups that a resize adds */
 #define GROUP_OTHER_BLOCKS 8
@@ -42,17 +37,8 @@ struct writer {
 union inode {
     struct ext2_inode small;
     struct ext2_inode_large large;
-    char bytes[INODE_BYTES];
+    char bytes[MKFS_INODE_BYTES];
 };
-
-static int check(errcode_t code, const char *what, struct error *err)
-{
-    if (code == 0)
-        return 0;
-    if (code < EXT2_ET_BASE)
-        return error_errno(err, (int)code, "%s", what);
-    return error_set(err, ERR_INTERNAL, "%s: %s", what, error_message(code));
-}
 
 static uint64_t blocks_for(uint64_t size_bytes)
 {
@@ -130,18 +116,18 @@ static void survey(struct writer *writer, const struct node *directory)
     writer->data_blocks += entry_bytes / (DIRECTORY_BYTES - sizeof(struct ext2_dir_entry_2)) + 1;
 }
 
-static void choose_size(const struct writer *writer, struct ext2_super_block *super)
+static void choose_size(const struct writer *writer, struct mkfs *wish)
 {
     uint64_t blocks = writer->data_blocks * 65 / 64 + JOURNAL_BLOCKS + SPARE_BLOCKS;
-    const uint64_t block_inodes = BLOCK_BYTES / INODE_BYTES;
+    const uint64_t block_inodes = BLOCK_BYTES / MKFS_INODE_BYTES;
     for (uint64_t groups = 1;; groups++) {
         uint64_t table_blocks =
             MAX(GROUP_INODES / block_inodes,
                 (writer->file_count + SPARE_INODES) / groups / block_inodes + 1);
         if (table_blocks * block_inodes <= GROUP_BLOCKS &&
             groups * (GROUP_BLOCKS - GROUP_OTHER_BLOCKS - table_blocks) >= blocks) {
-            super->s_blocks_count = (uint32_t)(groups * GROUP_BLOCKS);
-            super->s_inodes_count = (uint32_t)(groups * table_blocks * block_inodes);
+            wish->block_count = (uint32_t)(groups * GROUP_BLOCKS);
+            wish->inode_count = (uint32_t)(groups * table_blocks * block_inodes);
             return;
         }
     }
@@ -149,53 +135,18 @@ static void choose_size(const struct writer *writer, struct ext2_super_block *su
 
 static int start_filesystem(struct writer *writer, const char *digest, struct error *err)
 {
-    struct ext2_super_block wanted = {
-        .s_rev_level = EXT2_DYNAMIC_REV,
-        .s_log_block_size = 2,
-        .s_inode_size = INODE_BYTES,
-        .s_desc_size = EXT2_MIN_DESC_SIZE_64BIT,
-        .s_log_groups_per_flex = 4,
-        .s_feature_compat = EXT2_FEATURE_COMPAT_EXT_ATTR | EXT2_FEATURE_COMPAT_DIR_INDEX,
-        .s_feature_incompat = EXT2_FEATURE_INCOMPAT_FILETYPE | EXT3_FEATURE_INCOMPAT_EXTENTS |
-                              EXT4_FEATURE_INCOMPAT_64BIT | EXT4_FEATURE_INCOMPAT_FLEX_BG |
-                              EXT2_FEATURE_INCOMPAT_META_BG,
-        .s_feature_ro_compat =
-            EXT2_FEATURE_RO_COMPAT_SPARSE_SUPER | EXT2_FEATURE_RO_COMPAT_LARGE_FILE |
-            EXT4_FEATURE_RO_COMPAT_HUGE_FILE | EXT4_FEATURE_RO_COMPAT_DIR_NLINK |
-            EXT4_FEATURE_RO_COMPAT_EXTRA_ISIZE | EXT4_FEATURE_RO_COMPAT_METADATA_CSUM,
-    };
-    choose_size(writer, &wanted);
-    if (ftruncate(writer->fd, (off_t)(wanted.s_blocks_count * BLOCK_BYTES)) < 0)
+    struct mkfs wish = {.journal_blocks = JOURNAL_BLOCKS,
+                        .is_to_grow = true,
+                        .identity = digest,
+                        .made_unix_s = MADE_UNIX_S};
+    choose_size(writer, &wish);
+    if (ftruncate(writer->fd, (off_t)(wish.block_count * BLOCK_BYTES)) < 0)
         return error_errno(err, errno, "size the disk");
-    /* The library takes a descriptor by its number, and closes it. */
-    char name[16];
-    text_format(name, sizeof(name), "%d", fcntl(writer->fd, F_DUPFD_CLOEXEC, 0));
-    if (check(ext2fs_initialize(name, EXT2_FLAG_64BITS, &wanted, unixfd_io_manager, &writer->fs),
-              "start a filesystem", err) < 0)
+    if (mkfs_start(writer->fd, &wish, &writer->fs, err) < 0)
         return error_failure(err->code);
-
-    ext2_filsys fs = writer->fs;
-    struct ext2_super_block *super = fs->super;
-    fs->now = super->s_mkfs_time = super->s_lastcheck = MADE_UNIX_S;
-    memcpy(super->s_uuid, digest, sizeof(super->s_uuid));
-    memcpy(super->s_hash_seed, digest + sizeof(super->s_uuid), sizeof(super->s_hash_seed));
-    super->s_def_hash_version = EXT2_HASH_HALF_MD4;
-    super->s_flags |= EXT2_FLAGS_SIGNED_HASH;
-    super->s_checksum_type = EXT2_CRC32C_CHKSUM;
-    super->s_max_mnt_count = -1;
-    super->s_default_mount_opts = EXT2_DEFM_XATTR_USER | EXT2_DEFM_ACL;
-    ext2fs_init_csum_seed(fs);
-    if (check(ext2fs_allocate_tables(fs), "lay out the filesystem", err) < 0)
-        return error_failure(err->code);
-    for (dgrp_t group = 0; group < fs->group_desc_count; group++) {
-        ext2fs_bg_flags_set(fs, group, EXT2_BG_INODE_ZEROED);
-        ext2fs_group_desc_csum_set(fs, group);
-    }
-    for (ext2_ino_t number = 1; number < EXT2_GOOD_OLD_FIRST_INO; number++)
-        if (number != EXT2_ROOT_INO)
-            ext2fs_inode_alloc_stats2(fs, number, 1, 0);
-    int flags = EXT2_MKJOURNAL_LAZYINIT | EXT2_MKJOURNAL_NO_MNT_CHECK;
-    return check(ext2fs_add_journal_inode2(fs, JOURNAL_BLOCKS, 0, flags), "add the journal", err);
+    writer->fs->super->s_max_mnt_count = -1;
+    writer->fs->super->s_default_mount_opts = EXT2_DEFM_XATTR_USER | EXT2_DEFM_ACL;
+    return 0;
 }
 
 /* A file's bytes: in memory, or else in the work file. */
@@ -230,22 +181,22 @@ static int write_contents(struct writer *writer, ext2_ino_t number, union inode 
     uint64_t block_count = blocks_for(contents->span.size_bytes);
     /* Opening an inode with no blocks gives it an empty tree of extents. */
     ext2_extent_handle_t handle = NULL;
-    if (check(ext2fs_extent_open2(fs, number, &inode->small, &handle), "start its extents", err) <
-        0)
+    if (mkfs_check(ext2fs_extent_open2(fs, number, &inode->small, &handle), "start its extents",
+                   err) < 0)
         return error_failure(err->code);
     ext2fs_extent_free(take(&handle));
     if (block_count == 0)
         return 0;
 
-    int result = check(ext2fs_fallocate(fs, EXT2_FALLOCATE_FORCE_INIT, number, &inode->small,
-                                        writer->next_block, 0, block_count)
-                           ?: ext2fs_extent_open2(fs, number, &inode->small, &handle),
-                       "allocate its blocks", err);
+    int result = mkfs_check(ext2fs_fallocate(fs, EXT2_FALLOCATE_FORCE_INIT, number, &inode->small,
+                                             writer->next_block, 0, block_count)
+                                ?: ext2fs_extent_open2(fs, number, &inode->small, &handle),
+                            "allocate its blocks", err);
     struct ext2fs_extent extent = {0};
     for (blk64_t next = 0; result == 0 && next < block_count; next = extent.e_lblk + extent.e_len)
-        result = check(ext2fs_extent_goto(handle, next)
-                           ?: ext2fs_extent_get(handle, EXT2_EXTENT_CURRENT, &extent),
-                       "find its blocks", err)
+        result = mkfs_check(ext2fs_extent_goto(handle, next)
+                                ?: ext2fs_extent_get(handle, EXT2_EXTENT_CURRENT, &extent),
+                            "find its blocks", err)
                      ?: copy_extent(writer, contents, &extent, err);
     ext2fs_extent_free(handle);
     return result;
@@ -265,7 +216,7 @@ static int write_xattrs(ext2_filsys fs, const struct node *node, struct error *e
         return error_set(err, ERR_INVALID, "its extended attributes take over 4 KiB");
     if (code == EINVAL)
         return error_set(err, ERR_INVALID, "its access control list is malformed");
-    return check(code, "write its extended attributes", err);
+    return mkfs_check(code, "write its extended attributes", err);
 }
 
 static void describe(const struct node *node, struct ext2_inode_large *inode)
@@ -318,10 +269,10 @@ static int write_node(struct writer *writer, const struct node *node, struct err
     inode.large.i_size = (uint32_t)contents.span.size_bytes;
     inode.large.i_size_high = (uint32_t)(contents.span.size_bytes >> 32);
 
-    if (check(code, "write a directory", err) < 0 ||
+    if (mkfs_check(code, "write a directory", err) < 0 ||
         (has_blocks && write_contents(writer, node->number, &inode, &contents, err) < 0) ||
-        check(ext2fs_write_inode_full(fs, node->number, &inode.small, sizeof(inode)),
-              "write its inode", err) < 0)
+        mkfs_check(ext2fs_write_inode_full(fs, node->number, &inode.small, sizeof(inode)),
+                   "write its inode", err) < 0)
         return error_failure(err->code);
     return node->is.xattrs ? write_xattrs(fs, node, err) : 0;
 }
@@ -333,7 +284,7 @@ static int write_all(struct writer *writer, const struct node *root, struct erro
     for (size_t i = 0; i < writer->file_count; i++)
         if (write_node(writer, writer->files[i].node, err) < 0)
             return error_wrap(err, "the file \"%s\"", writer->files[i].name);
-    return check(ext2fs_close_free(&writer->fs), "finish the filesystem", err);
+    return mkfs_check(ext2fs_close_free(&writer->fs), "finish the filesystem", err);
 }
 
 int ext4_write(struct work *work, struct tree *tree, const char *digest, int disk_fd,

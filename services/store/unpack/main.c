@@ -23,8 +23,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <ext2fs/ext2fs.h>
-
 #define REPORT_MS 200
 #define NICENESS 5
 #define MEMORY_BYTES MIB(1024)
@@ -175,7 +173,6 @@ int main(int argc, char **argv)
     char digest[DIGEST_SIZE];
     sha256_hex("", 0, digest);
     json_object_seed(0);
-    initialize_ext2_error_table();
 
     signal(SIGCHLD, SIG_IGN);
     while (serve_one())
