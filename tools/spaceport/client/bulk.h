@@ -23,5 +23,3 @@ int client_download_open(struct client *client, const char *path, struct client_
 /* Replaces *out by the next bytes and returns their count, or 0 at a clean end. A body that was cut
  * short fails with ERR_UNAVAILABLE. */
 ssize_t client_download_read(struct client_stream *stream, struct buf *out, struct error *err);
-/* A header of the response, valid until the next call on the stream, or NULL. */
-const char *client_download_header(struct client_stream *stream, const char *name);

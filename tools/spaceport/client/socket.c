@@ -193,8 +193,3 @@ int64_t client_socket_silence_ms(const struct client_socket *socket)
 {
     return clock_ms() - socket->heard_ms;
 }
-
-int client_socket_close_code(const struct client_socket *socket)
-{
-    return ws_codec_close_code(socket->codec);
-}

@@ -35,5 +35,3 @@ int client_socket_read(struct client_socket *socket, struct buf *out, struct err
 struct pollfd client_socket_poll(struct client_socket *socket, bool to_read);
 /* How long ago anything arrived. The server pings every 15 s. */
 int64_t client_socket_silence_ms(const struct client_socket *socket);
-/* The code of the server's close, or 0 if none came. */
-int client_socket_close_code(const struct client_socket *socket);

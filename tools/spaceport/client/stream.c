@@ -147,14 +147,6 @@ ssize_t client_download_read(struct client_stream *stream, struct buf *out, stru
     return length;
 }
 
-const char *client_download_header(struct client_stream *stream, const char *name)
-{
-    struct curl_header *header;
-    return curl_easy_header(stream->curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK
-               ? header->value
-               : NULL;
-}
-
 void client_stream_close(struct client_stream *stream)
 {
     if (!stream)
