@@ -29,17 +29,24 @@ static int collect(void *arg, struct error *err)
     return collect_run(&round->vault, &round->deleted, err);
 }
 
+static int sweep(void *objects, UNUSED struct error *err)
+{
+    objects_sweep(objects);
+    return 0;
+}
+
 static void run(void *arg)
 {
     struct collector *collector = arg;
     struct store *store = collector->store;
     while (coro_sleep(settings.object_gc_interval_s * 1000) == 0) {
+        struct task task = {0};
+        struct error err;
+        background_run(&task, BACKGROUND_YIELDING, sweep, store->objects, &err);
         if (!collector->requested)
             continue;
         collector->requested = false;
-        struct task task = {0};
         struct round round = {.vault = {store->objects, &task, store->pool}};
-        struct error err;
         int result = background_run(&task, BACKGROUND_YIELDING, collect, &round, &err);
         metric_add(&collected, (double)round.deleted);
         metric_add(&rounds, 1, error_name(result));

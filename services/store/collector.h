@@ -1,4 +1,5 @@
-/* Collects unused chunks in the background: once after start-up, then after purges. */
+/* Collects unused chunks in the background: once after start-up, then after purges. It also
+ * sweeps the object store of what a killed store has left half written. */
 #pragma once
 
 #include "store.h"

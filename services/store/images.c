@@ -12,7 +12,7 @@
 
 #define TEMPLATE_SUFFIX ".ext4"
 
-bool images_name_is_valid(const char *name)
+static bool name_is_valid(const char *name)
 {
     return text_is_made_of(name, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-", IMAGE_NAME_MAX) &&
            name[0] != '.';
@@ -62,7 +62,7 @@ static int open_templates(struct images *images, struct error *err)
         if (!suffix || !text_equal(suffix, TEMPLATE_SUFFIX) || file[0] == '.')
             continue;
         AUTO_FREE char *name = xstrndup(file, (size_t)(suffix - file));
-        if (!images_name_is_valid(name)) {
+        if (!name_is_valid(name)) {
             log_warn("skipping an image: a name has at most 64 letters, digits, '.', '_' and '-'",
                      LOG_TEXT("file", file));
             continue;

@@ -31,5 +31,3 @@ int images_copy(const struct image *image, int to_fd, struct sha256 *hash, struc
 
 /* Fills the error that tells how to get a file that is missing. */
 int images_missing(const struct images *images, const char *file, struct error *err);
-
-bool images_name_is_valid(const char *name);

@@ -172,6 +172,17 @@ int snapshots_delete(const struct pool *pool, const char *id, struct error *err)
     return sealed_remove(pool->fd, KIND, id, err);
 }
 
+/* A reply has 4 MiB at most, and a lineage alone may have over 1 KiB. */
+static void abridge(Store__Snapshot *snapshot)
+{
+    snapshots_drop_names(snapshot);
+    if (snapshot->lineage != protobuf_c_empty_string)
+        free(snapshot->lineage);
+    snapshot->lineage = (char *)protobuf_c_empty_string;
+    if (snapshot->info && !snapshot->info->is_base)
+        message_free(take(&snapshot->info));
+}
+
 int snapshots_list(const struct pool *pool, Store__SnapshotList **ret, struct error *err)
 {
     AUTO(fs_names_free) struct fs_names ids = {0};
@@ -184,7 +195,7 @@ int snapshots_list(const struct pool *pool, Store__SnapshotList **ret, struct er
     for (size_t i = 0; i < ids.count; i++) {
         int result = snapshots_get(pool, ids.names[i], &list->snapshots[list->n_snapshots], err);
         if (result == 0)
-            snapshots_drop_names(list->snapshots[list->n_snapshots++]);
+            abridge(list->snapshots[list->n_snapshots++]);
         else if (result == ERR_CAPACITY)
             return result;
         else if (result != ERR_NOT_FOUND)

@@ -30,7 +30,7 @@
 const char *const vm_files[VM_FILE_COUNT] = {"disk", "memory", "state"};
 const char *const vm_drives[DRIVE_COUNT] = {DRIVE_NAME_LIST};
 
-int vms_check_id(const char *id, struct error *err)
+static int check_id(const char *id, struct error *err)
 {
     return uuid_is_valid(id) ? 0 : error_set(err, ERR_INVALID, "malformed VM id");
 }
@@ -72,7 +72,7 @@ static char *origin_for(const Store__CreateVmRequest *request, const char *boot_
 
 static int check_request(const Store__CreateVmRequest *request, struct error *err)
 {
-    if (vms_check_id(request->vm_id, err) < 0)
+    if (check_id(request->vm_id, err) < 0)
         return err->code;
     if (request->drive_count > DRIVE_COUNT)
         return error_set(err, ERR_INVALID, "a VM has at most %d drives", DRIVE_COUNT);
@@ -230,7 +230,7 @@ static int remove_entry(const struct pool *pool, const char *name, struct error 
 
 int vms_delete(const struct pool *pool, const char *id, struct error *err)
 {
-    return vms_check_id(id, err) < 0 ? err->code : remove_entry(pool, id, err);
+    return check_id(id, err) < 0 ? err->code : remove_entry(pool, id, err);
 }
 
 int vms_list(const struct pool *pool, Store__VmList **ret, struct error *err)
@@ -249,7 +249,7 @@ int vms_list(const struct pool *pool, Store__VmList **ret, struct error *err)
 int vms_open(const struct pool *pool, const char *id, struct error *err)
 {
     char origin[ORIGIN_SIZE];
-    if (vms_check_id(id, err) < 0 || read_origin(pool, id, origin, err) < 0)
+    if (check_id(id, err) < 0 || read_origin(pool, id, origin, err) < 0)
         return err->code;
     AUTO_FREE char *path = xasprintf("vms/%s", id);
     return files_open_dir(pool->fd, path, err);

@@ -17,8 +17,6 @@ extern const char *const vm_files[VM_FILE_COUNT];
 /* The names of its drives (drives.h). */
 extern const char *const vm_drives[];
 
-int vms_check_id(const char *id, struct error *err);
-
 /* The caller owns *ret. A VM that exists is left as it is, but fails with ERR_CONFLICT if it was
  * made from something else. */
 int vms_create(const struct pool *pool, const Store__CreateVmRequest *request, Store__VmFiles **ret,

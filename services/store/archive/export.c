@@ -68,6 +68,7 @@ static int drop_others(const struct vault *archive, const struct fs_names *ids, 
         if (!is_wanted && objects_delete(archive->objects, archive->task, key, err) < 0)
             return error_failure(err->code);
     }
+    objects_sweep(archive->objects);
     uint64_t deleted = 0;
     return collect_run(archive, &deleted, err);
 }

@@ -13,6 +13,7 @@ struct objects_ops {
     int (*list)(struct objects *objects, struct task *task, const char *prefix, struct listing *out,
                 struct error *err);
     void (*close)(struct objects *objects);
+    void (*sweep)(struct objects *objects); /* may be NULL */
 };
 
 /* The first member of a backend's own struct. */

@@ -166,11 +166,11 @@ static void sweep_drafts(struct objects *objects)
 
 struct objects *objects_open_directory(int dir_fd, uint64_t reserve_bytes)
 {
-    static const struct objects_ops ops = {put, get, has, remove_file, list, close_directory};
+    static const struct objects_ops ops = {
+        put, get, has, remove_file, list, close_directory, sweep_drafts};
     struct directory *directory = xcalloc(1, sizeof(*directory));
     directory->objects.ops = &ops;
     directory->fd = dir_fd;
     directory->reserve_bytes = reserve_bytes;
-    sweep_drafts(&directory->objects);
     return &directory->objects;
 }

@@ -8,6 +8,12 @@ void objects_close(struct objects *objects)
         objects->ops->close(objects);
 }
 
+void objects_sweep(struct objects *objects)
+{
+    if (objects->ops->sweep)
+        objects->ops->sweep(objects);
+}
+
 /* Only a read may find its object missing or too large. From any other call that is trouble. */
 static int conclude(struct objects *objects, int result, const char *verb, const char *key,
                     struct error *err)

@@ -164,7 +164,7 @@ static void close_s3(struct objects *objects)
 
 int objects_open_s3(const struct s3_config *config, struct objects **ret, struct error *err)
 {
-    static const struct objects_ops ops = {put, get, has, remove_object, list, close_s3};
+    static const struct objects_ops ops = {put, get, has, remove_object, list, close_s3, NULL};
     const char *folder = config->prefix + strspn(config->prefix, "/");
     bool closed = !folder[0] || folder[strlen(folder) - 1] == '/';
     AUTO_FREE char *prefix = xasprintf("%s%s", folder, closed ? "" : "/");

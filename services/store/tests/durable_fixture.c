@@ -76,7 +76,7 @@ static void close_watched(struct objects *objects)
 
 static void node_open(struct node *opened)
 {
-    static const struct objects_ops ops = {put, get, has, erase, list, close_watched};
+    static const struct objects_ops ops = {put, get, has, erase, list, close_watched, NULL};
     struct watched *watched = xcalloc(1, sizeof(*watched));
     watched->objects.ops = &ops;
     watched->inner = objects_open_directory(open("objects", O_RDONLY | O_CLOEXEC), 0);

@@ -318,6 +318,36 @@ static void a_full_directory_refuses_chunks_but_takes_notes(UNUSED void **state)
     objects_close(full);
 }
 
+static void old_drafts_go_at_a_sweep_and_never_at_the_opening(UNUSED void **state)
+{
+    assert_int_equal(mkdir("objects/tmp", 0700), 0);
+    write_at("objects/tmp/young", 0, "half");
+    write_at("objects/tmp/old", 0, "half");
+    assert_int_equal(utimensat(AT_FDCWD, "objects/tmp/old", (struct timespec[2]){0}, 0), 0);
+
+    /* Services open it as root. */
+    struct objects *objects = objects_open_directory(open("objects", O_RDONLY), 0);
+    assert_int_equal(count_entries("objects/tmp"), 2);
+    objects_sweep(objects);
+    assert_int_equal(count_entries("objects/tmp"), 1);
+    assert_text_at("objects/tmp/young", 0, "half");
+    objects_close(objects);
+}
+
+static void the_list_of_snapshots_is_short_however_long_their_lineages(UNUSED void **state)
+{
+    capture("base", BASE);
+    capture("child", FULL);
+    capture("grandchild", FULL);
+    AUTO_MESSAGE Store__SnapshotList *list = NULL;
+    assert_ok(snapshots_list(&pool, &list, &err));
+    assert_int_equal(list->n_snapshots, 3);
+    assert_true(list->snapshots[0]->info->is_base && list->snapshots[0]->info->shape);
+    assert_string_equal(list->snapshots[2]->snapshot_id, "grandchild");
+    assert_in_range(store__snapshot__get_packed_size(list->snapshots[2]), 1,
+                    strlen("grandchild") + 16);
+}
+
 static void a_disk_alone_is_kept_and_booted_but_not_restored(UNUSED void **state)
 {
     fill_and_take_base();
@@ -406,6 +436,8 @@ int main(void)
         DURABLE_TEST(what_the_object_store_lost_is_not_relied_on),
         DURABLE_TEST(a_fetch_leaves_the_pools_reserve_alone),
         DURABLE_TEST(a_full_directory_refuses_chunks_but_takes_notes),
+        DURABLE_TEST(the_list_of_snapshots_is_short_however_long_their_lineages),
+        DURABLE_TEST(old_drafts_go_at_a_sweep_and_never_at_the_opening),
         DURABLE_TEST(a_disk_alone_is_kept_and_booted_but_not_restored),
         DURABLE_TEST(eviction_leaves_out_bases_and_ranks_ancestors_last),
         DURABLE_TEST(a_restart_sweeps_what_transfers_left),
