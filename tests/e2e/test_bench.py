@@ -3,8 +3,10 @@
 import json
 import shutil
 import subprocess
+from xml.etree import ElementTree
 
 import pytest
+from benchmarks import containers
 from benchmarks.main import SECTIONS
 
 from harness import REPO_DIR, SERVICES
@@ -32,7 +34,10 @@ def bench(section, runs):
 
 def test_every_figure_of_a_create_is_measured():
     report = bench("create", 2)
-    assert len(report["samples_ms"]) == 5
+    assert report["not_measured"] == containers.left_out(())
+    beside = {f"{name}_run" for name in containers.OPTIONAL if name not in report["not_measured"]}
+    assert set(report["beside"]) == beside
+    assert len(report["samples_ms"]) == 5 + len(beside)
     for name, samples in report["samples_ms"].items():
         assert len(samples) == 2
         assert report["times_ms"][name] == {
@@ -44,6 +49,7 @@ def test_every_figure_of_a_create_is_measured():
     assert report["ratios"]["cold_create"]["p50"] == pytest.approx(
         times["cold_create"]["p50"] / times["bare_restore"]["p50"]
     )
+    assert report["spread"]["ratio"] == times["pool_create"]["p90"] / times["pool_create"]["p50"]
     assert set(report["idle"]["services"]) == {"supervisor", *SERVICES}
     assert all(usage["pss_mib"] > 0 for usage in report["idle"]["services"].values())
 
@@ -56,6 +62,54 @@ def test_suspend_wake_and_fork_are_compared_with_their_baselines():
     for name, ratio in ratios.items():
         assert ratio["p50"] == pytest.approx(times[name]["p50"] / times[ratio["baseline"]]["p50"])
     assert times["ten_forks"]["p50"] > times["fork"]["p50"]
+
+
+def test_a_command_is_compared_with_the_agents_own():
+    report = bench("command", 1)["command"]
+    (ours,), (bare,) = report["samples_ms"]["command"], report["samples_ms"]["bare_command"]
+    assert report["ratios"]["command"]["p50"] == pytest.approx(ours / bare)
+
+
+def test_many_creates_at_once_are_compared_with_bare_restores():
+    report = bench("burst", 1)["burst"]
+    (ours,), (bare,) = report["samples_ms"]["creates"], report["samples_ms"]["restores"]
+    assert report["rate"]["ratio"] == pytest.approx(bare / ours)
+
+
+def test_a_loaded_stack_is_compared_with_an_empty_one():
+    report = bench("loaded", 1)["loaded"]
+    for name in ("create", "command"):
+        (loaded,), (empty,) = report["samples_ms"][name], report["samples_ms"][f"empty_{name}"]
+        assert report["ratios"][name]["p50"] == pytest.approx(loaded / empty)
+
+
+def chart(directory, *reports):
+    paths = [directory / f"{number}.json" for number in range(len(reports))]
+    for path, report in zip(paths, reports, strict=True):
+        path.write_text(json.dumps(report))
+    command = [REPO_DIR / "tools/bench", "--chart", *paths]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60 * SLOWNESS)
+
+
+def test_the_chart_joins_reports_and_judges_times_and_rates(tmp_path):
+    ratios = {"command": {"p50": 1.3, "target": 1.15}}
+    times = {"host": "a <host>", "command": {"runtime": "qemu-emulated", "ratios": ratios}}
+    rates = {"burst": {"rate": {"ratio": 0.9, "least": 0.85}}}
+    picture = ElementTree.fromstring(chart(tmp_path, times, rates).stdout)
+    texts = [each.text for each in picture.findall("{*}text")]
+    assert {"1.30", "≤ 1.15, missed", "0.90", "≥ 0.85, met"} <= set(texts)
+    assert "a <host>; qemu-emulated (software emulation, not Firecracker)" in texts
+    _, slower, rarer = picture.findall("{*}rect")
+    assert float(slower.get("x")) == pytest.approx(
+        float(rarer.get("x")) + float(rarer.get("width")), abs=0.2
+    )
+
+
+@pytest.mark.parametrize("report", [{}, [1], {"burst": {}}])
+def test_the_chart_refuses_other_json(tmp_path, report):
+    result = chart(tmp_path, report)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith("bench: ")
 
 
 def test_the_last_round_is_compared_with_the_first():

@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -63,7 +62,7 @@ class Vm:
     def run(self, command: Sequence[str]) -> bytes:
         with self._network.entered():
             guest.activate()
-            return guest.run(command)
+            return guest.run(command)[0]
 
     def suspend(self) -> None:
         self._save()
@@ -95,7 +94,8 @@ class Bare:
         self._pool_dir = stack.pool_dir
 
         sandbox_id = stack.client.create()
-        [self._command] = stack.vmm_commands()
+        [pid] = stack.vmm_pids()
+        self._command = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
         stack.client.delete(sandbox_id)
         [self._mapped] = stack.pool_dir.glob("store/mapped/*")
         self._snapshot = stack.pool_dir / "store/snapshots" / self._mapped.name
@@ -135,10 +135,3 @@ class Bare:
 
     def for_child(self) -> contextlib.AbstractContextManager[Vm]:
         return self._prepared(lambda jail: (jail / "state").touch())
-
-    def time_restore(self, settle: host.Settle) -> float:
-        with self.from_base() as vm:
-            settle()
-            start = time.perf_counter()
-            vm.restore()
-            return time.perf_counter() - start

@@ -3,13 +3,13 @@
 import random
 import time
 import uuid
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from benchmarks import host, report, workload
 from benchmarks.options import Options
+from benchmarks.samples import Samples
 
 RUNS = 3
 PROGRAMS: dict[str, str] = {}
@@ -28,13 +28,11 @@ CACHED_STEPS = {"first": 0, "unchanged": 4, "last_step": 3}
 
 
 def measure(options: Options, work_dir: Path) -> dict[str, Any]:
-    runs = options.runs or RUNS
+    samples = Samples(options, RUNS)
     context = work_dir / "context"
     (context / "src").mkdir(parents=True)
     for number in range(100):
         (context / f"src/{number}.py").write_bytes(random.Random(number).randbytes(10_000))
-    seconds: dict[str, list[float]] = defaultdict(list)
-    noisy_samples = 0
     with workload.running_stack(options, work_dir) as stack:
         command = (options.build / "bin/spaceport", "template")
         local = ("--dir", work_dir / "stack")
@@ -49,23 +47,21 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
                 raise host.BenchError(f"{TITLES[kind]}: {cached} steps came from the cache")
             return took
 
-        # The first round also makes the base snapshot of `seed` in a build's size.
-        for done in range(runs + 1):
-            host.say(f"run {done} of {runs}" if done else "warming the caches")
+        def change_all() -> None:
             (context / "requirements.txt").write_text(f"# {uuid.uuid4()}\n")
-            if not done:
-                build("first")
-                continue
+
+        def trial() -> None:
+            change_all()
             for kind in TITLES:
-                noisy_samples += not host.wait_for_quiet(options.patience)
-                seconds[kind].append(build(kind))
-    return {
-        "runtime": stack.runtime,
-        "runs": runs,
-        "noisy_samples": noisy_samples,
-        **report.compare(seconds, TITLES, TARGETS),
-    }
+                samples.settle()
+                samples.add(kind, build(kind))
+
+        host.say("making the base snapshot of `seed` in a build's size")
+        change_all()
+        build("first")
+        samples.take([trial], warm_up=False)
+    return samples.results(stack.runtime, TITLES, TARGETS)
 
 
 def render(results: Mapping[str, Any]) -> str:
-    return "\n".join([*report.heading(results), *report.comparison(results, TITLES)])
+    return report.plain(results, TITLES)

@@ -17,6 +17,9 @@ class Client:
         self._connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=TIMEOUT_S)
         self._token = token
 
+    def close(self) -> None:
+        self._connection.close()
+
     def reconnect(self) -> None:
         """Ahead of a sample, so that it meets a connection that is open and has been used."""
         self._connection.close()

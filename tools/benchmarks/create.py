@@ -1,103 +1,78 @@
 """Sandbox creation against its baselines, and what idle services use."""
 
+import functools
 import os
-import random
 import time
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks import host, report, runc, stack
+from benchmarks import containers, host, report, stack, workload
 from benchmarks.bare import Bare
-from benchmarks.host import BenchError, say
+from benchmarks.host import say
 from benchmarks.options import Options
+from benchmarks.samples import Samples
 
 RUNS = 100
-COMMAND = ("sh", "-c", "echo hi")
-OUTPUT = b"hi\n"
-WARM_TARGET = 4
 PROGRAMS = {"runc": "runc"}
 
 TITLES = {
     "runc_run": "runc run",
+    "runsc_run": "runsc run",
+    "docker_run": "docker run",
     "pool_create": "create from the pool",
     "pool_create_exec": "create through the first exit",
     "bare_restore": "bare restore",
     "cold_create": "create with an empty pool",
 }
 TARGETS = {
-    "pool_create": ("runc_run", 0.3),
-    "pool_create_exec": ("runc_run", 1.5),
-    "cold_create": ("bare_restore", 1.3),
+    "pool_create": ("runc_run", 0.15),
+    "pool_create_exec": ("runc_run", 1.0),
+    "cold_create": ("bare_restore", 1.2),
 }
+SPREAD_MOST = 1.5  # p90 over p50, of a create from the pool
 IDLE_TARGETS = {"pss_mib": 120, "cpu_percent": 1}
 
 
 class Trials:
-    """Each kind of sample, and those taken so far."""
-
-    def __init__(
-        self,
-        pooled: stack.Stack,
-        unpooled: stack.Stack,
-        container: Callable[[], tuple[bytes, float]],
-        patience_s: float,
-    ) -> None:
-        self._pooled, self._unpooled = pooled, unpooled
-        self._container = container
+    def __init__(self, pooled: stack.Stack, unpooled: stack.Stack, samples: Samples) -> None:
+        self._pooled, self._unpooled, self._samples = pooled, unpooled, samples
         self._bare = Bare(unpooled)
-        self._patience_s = patience_s
-        self._order = random.Random(0)
-        self.seconds: dict[str, list[float]] = defaultdict(list)
-        self.noisy_samples = 0
-
-    def run_round(self) -> None:
-        """One sample of each kind, shuffled so that none always follows the same other."""
-        trials = [self._runc_run, self._pool_create, self._bare_restore, self._cold_create]
-        self._order.shuffle(trials)
-        for trial in trials:
-            trial()
-
-    def forget(self) -> None:
-        self.seconds.clear()
-        self.noisy_samples = 0
 
     def _settle(self) -> None:
         self._pooled.wait_for_full_pool()
-        self.noisy_samples += not host.wait_for_quiet(self._patience_s)
+        self._samples.settle()
 
-    def _record_command(self, name: str, output: bytes, seconds: float) -> None:
-        if output != OUTPUT:
-            raise BenchError(f"{name} printed {output!r}")
-        self.seconds[name].append(seconds)
-
-    def _runc_run(self) -> None:
+    def container(self, name: str, run: containers.Container) -> None:
         self._settle()
-        self._record_command("runc_run", *self._container())
+        output, seconds = run()
+        workload.expect_echo(output, name)
+        self._samples.add(f"{name}_run", seconds)
 
-    def _pool_create(self) -> None:
+    def pool_create(self) -> None:
         client = self._pooled.client
         self._settle()
         client.reconnect()
         start = time.perf_counter()
         sandbox_id = client.create()
         created = time.perf_counter()
-        output, exited = client.run(sandbox_id, COMMAND)
+        exited = workload.echo(client, sandbox_id)
         client.delete(sandbox_id)
-        self.seconds["pool_create"].append(created - start)
-        self._record_command("pool_create_exec", output, exited - start)
+        self._samples.add("pool_create", created - start)
+        self._samples.add("pool_create_exec", exited - start)
 
-    def _bare_restore(self) -> None:
-        self.seconds["bare_restore"].append(self._bare.time_restore(self._settle))
+    def bare_restore(self) -> None:
+        with self._bare.from_base() as vm:
+            self._settle()
+            with self._samples.timed("bare_restore"):
+                vm.restore()
 
-    def _cold_create(self) -> None:
+    def cold_create(self) -> None:
         client = self._unpooled.client
         self._settle()
         client.reconnect()
-        start = time.perf_counter()
-        sandbox_id = client.create()
-        self.seconds["cold_create"].append(time.perf_counter() - start)
+        with self._samples.timed("cold_create"):
+            sandbox_id = client.create()
         client.delete(sandbox_id)
 
 
@@ -116,38 +91,56 @@ def measure_idle(pooled: stack.Stack, duration_s: float) -> dict[str, dict[str, 
 
 
 def measure(options: Options, work_dir: Path) -> dict[str, Any]:
-    build, runs = options.build, options.runs or RUNS
+    build, samples = options.build, Samples(options, RUNS)
     image = Path(os.environ.get("SPACE_IMAGE_DIR") or build / "guest") / "seed.ext4"
+    left_out = containers.left_out(options.skipped)
+    for line in not_measured(left_out):
+        say(line)
     say("starting two stacks, one with a warm pool and one without")
-    with stack.running(build, work_dir / "pooled", 8080, WARM_TARGET) as pooled:
+    with stack.running(build, work_dir / "pooled", 8080, workload.WARM_TARGET) as pooled:
         with (
             stack.running(build, work_dir / "unpooled", 8082, 0) as unpooled,
-            runc.prepared(image, work_dir / "runc", COMMAND) as container,
+            containers.prepared(image, work_dir / "containers", workload.ECHO, left_out) as others,
         ):
-            trials = Trials(pooled, unpooled, container, options.patience)
-            say("warming the caches")
-            trials.run_round()
-            trials.forget()
-            for done in range(runs):
-                if done % 10 == 0:
-                    say(f"run {done + 1} of {runs}")
-                trials.run_round()
+            trials = Trials(pooled, unpooled, samples)
+            theirs = [functools.partial(trials.container, *each) for each in others.items()]
+            samples.take([trials.pool_create, trials.bare_restore, trials.cold_create, *theirs])
         # With the other stack gone, this one bears the whole of the pages that they shared.
         say(f"watching the idle stack for {options.idle} s")
         services = measure_idle(pooled, options.idle)
     idle = {key: sum(usage[key] for usage in services.values()) for key in IDLE_TARGETS}
     met = all(idle[key] < target for key, target in IDLE_TARGETS.items())
+
+    titles = {name: title for name, title in TITLES.items() if name in samples.seconds}
+    results = samples.results(pooled.runtime, titles, TARGETS)
+    times = results["times_ms"]
+    spread = times["pool_create"]["p90"] / times["pool_create"]["p50"]
     return {
-        "runtime": pooled.runtime,
-        "runs": runs,
-        "noisy_samples": trials.noisy_samples,
-        **report.compare(trials.seconds, TITLES, TARGETS),
+        **results,
+        "spread": {"ratio": spread, "target": SPREAD_MOST, "met": spread <= SPREAD_MOST},
+        "beside": {
+            f"{name}_run": times["pool_create_exec"]["p50"] / times[f"{name}_run"]["p50"]
+            for name in containers.OPTIONAL
+            if name not in left_out
+        },
+        "not_measured": left_out,
         "idle": {**idle, "services": services, "target": IDLE_TARGETS, "met": met},
     }
 
 
+def not_measured(reasons: Mapping[str, str]) -> list[str]:
+    return [f"NOT MEASURED: {name} run ({reason})" for name, reason in reasons.items()]
+
+
 def render(results: Mapping[str, Any]) -> str:
-    lines = [*report.heading(results), *report.comparison(results, TITLES)]
+    lines = [report.plain(results, TITLES)]
+    for name, ratio in results["beside"].items():
+        lines.append(report.row(f"{TITLES['pool_create_exec']} / {TITLES[name]}", [f"{ratio:.2f}"]))
+    spread = results["spread"]
+    note = f"{spread['target']}: {report.verdict(spread['met'])}"
+    title = f"{TITLES['pool_create']}, p90 / p50"
+    lines.append(report.row(title, [f"{spread['ratio']:.2f}", "", ""], note))
+    lines += not_measured(results["not_measured"])
     idle = results["idle"]
     lines += ["", report.row("Idle", ["PSS MiB", "% core"], "target")]
     for name, usage in [*idle["services"].items(), ("total", idle)]:

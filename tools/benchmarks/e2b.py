@@ -9,25 +9,22 @@ measured both with that wrapper and without.
 import base64
 import functools
 import json
-import random
 import struct
 import time
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import host, report, stack
+from benchmarks import report, stack, workload
 from benchmarks.client import Client
 from benchmarks.host import BenchError
 from benchmarks.options import Options
+from benchmarks.samples import Samples
 
 RUNS = 100
 PROGRAMS: dict[str, str] = {}
-WARM_TARGET = 4
-COMMANDS = {"command": ("sh", "-c", "echo hi"), "login": ("/bin/bash", "-l", "-c", "echo hi")}
-OUTPUT = b"hi\n"
+COMMANDS = {"command": workload.ECHO, "login": ("/bin/bash", "-l", "-c", "echo hi")}
 # What the SDKs send by default.
 NEW_SANDBOX = {"templateID": "seed", "timeout": 300, "secure": True, "allow_internet_access": True}
 STREAM_HEADERS = {
@@ -86,72 +83,52 @@ def native_id(sandbox: Mapping[str, str]) -> str:
 
 
 class Trials:
-    def __init__(self, running: stack.Stack, patience_s: float) -> None:
+    def __init__(self, running: stack.Stack, samples: Samples) -> None:
         self._stack, self._client = running, running.client
         self._e2b = E2b(self._client, running.access["token"])
-        self._patience_s = patience_s
-        self._order = random.Random(0)
-        self.seconds: dict[str, list[float]] = defaultdict(list)
-        self.noisy_samples = 0
+        self._samples = samples
 
         # Both dialects run their commands in this one.
         sandbox = self._e2b.create(timeout=86400)
         policy = self._client.get(f"/v1/sandboxes/{native_id(sandbox)}/network-policy")
-        self._trials: list[Callable[[], None]] = [
+        self.all: list[Callable[[], None]] = [
             functools.partial(self._create, "native_create", lambda: self._native_create(policy)),
             functools.partial(self._create, "e2b_create", lambda: native_id(self._e2b.create())),
         ]
         for kind, command in COMMANDS.items():
             native = functools.partial(self._client.run, native_id(sandbox), command)
             through_e2b = functools.partial(self._e2b.run, sandbox, command)
-            self._trials.append(functools.partial(self._command, f"native_{kind}", native))
-            self._trials.append(functools.partial(self._command, f"e2b_{kind}", through_e2b))
+            self.all.append(functools.partial(self._command, f"native_{kind}", native))
+            self.all.append(functools.partial(self._command, f"e2b_{kind}", through_e2b))
 
-    def run_round(self) -> None:
-        """One sample of each kind, shuffled so that none always follows the same other."""
-        self._order.shuffle(self._trials)
-        for trial in self._trials:
-            self._stack.wait_for_full_pool()
-            self.noisy_samples += not host.wait_for_quiet(self._patience_s)
-            self._client.reconnect()
-            trial()
+    def _settle(self) -> None:
+        self._stack.wait_for_full_pool()
+        self._samples.settle()
+        self._client.reconnect()
 
     def _native_create(self, policy: object) -> str:
         return self._client.create(network_policy=policy)
 
     def _create(self, name: str, create: Callable[[], str]) -> None:
-        start = time.perf_counter()
-        sandbox_id = create()
-        self.seconds[name].append(time.perf_counter() - start)
+        self._settle()
+        with self._samples.timed(name):
+            sandbox_id = create()
         self._client.delete(sandbox_id)
 
     def _command(self, name: str, run: Callable[[], tuple[bytes, float]]) -> None:
+        self._settle()
         start = time.perf_counter()
         output, exited = run()
-        if output != OUTPUT:
-            raise BenchError(f"{name} printed {output!r}")
-        self.seconds[name].append(exited - start)
+        workload.expect_echo(output, name)
+        self._samples.add(name, exited - start)
 
 
 def measure(options: Options, work_dir: Path) -> dict[str, Any]:
-    runs = options.runs or RUNS
-    with stack.running(options.build, work_dir / "stack", 8080, WARM_TARGET) as running:
-        trials = Trials(running, options.patience)
-        host.say("warming the caches")
-        trials.run_round()
-        trials.seconds.clear()
-        trials.noisy_samples = 0
-        for done in range(runs):
-            if done % 10 == 0:
-                host.say(f"run {done + 1} of {runs}")
-            trials.run_round()
-    return {
-        "runtime": running.runtime,
-        "runs": runs,
-        "noisy_samples": trials.noisy_samples,
-        **report.compare(trials.seconds, TITLES, TARGETS),
-    }
+    samples = Samples(options, RUNS)
+    with stack.running(options.build, work_dir / "stack", 8080, workload.WARM_TARGET) as running:
+        samples.take(Trials(running, samples).all)
+    return samples.results(running.runtime, TITLES, TARGETS)
 
 
 def render(results: Mapping[str, Any]) -> str:
-    return "\n".join([*report.heading(results), *report.comparison(results, TITLES)])
+    return report.plain(results, TITLES)

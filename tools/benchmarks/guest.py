@@ -78,8 +78,8 @@ def activate() -> None:
     _expect_done(ACTIVATE, protobuf.pack((1, time.time_ns()), (2, os.urandom(64))))
 
 
-def run(command: Sequence[str]) -> bytes:
-    """The output of a command that must succeed."""
+def run(command: Sequence[str]) -> tuple[bytes, float]:
+    """As Client.run()."""
     argv = protobuf.pack(*((1, word.encode()) for word in command))
     output = b""
     for reply in _call(ATTACH, protobuf.pack((1, str(uuid.uuid4()).encode()), (2, argv))):
@@ -91,5 +91,5 @@ def run(command: Sequence[str]) -> bytes:
         elif EXITED in event:
             if 2 in protobuf.unpack(event[EXITED]):  # An exit code of 0 is left out.
                 raise host.BenchError(f"the command failed: {output!r}")
-            return output
+            return output, time.perf_counter()
     raise host.BenchError("the stream ended before the command did")

@@ -7,16 +7,13 @@ import platform
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 CLONE_NEWNET = 0x40000000
 TIMEOUT_S = 300
 QUIET_WINDOW_S = 0.2
 QUIET_CORES = 0.15
-
-# Called between a sample's preparation and the start of its clock.
-Settle = Callable[[], None]
 
 
 class BenchError(Exception):
@@ -91,13 +88,13 @@ def _busy_seconds() -> float:
     return (user + nice + system + irq + softirq + steal) / os.sysconf("SC_CLK_TCK")
 
 
-def wait_for_quiet(patience_s: float) -> bool:
-    """Whether the whole machine fell idle in time."""
+def wait_for_quiet(patience_s: float, ignored_pids: Sequence[int] = ()) -> bool:
+    """Whether the whole machine, but for those processes, fell idle in time."""
     deadline = time.monotonic() + patience_s
     while True:
-        before = _busy_seconds()
+        before = _busy_seconds() - cpu_seconds(ignored_pids)
         time.sleep(QUIET_WINDOW_S)
-        if _busy_seconds() - before <= QUIET_CORES * QUIET_WINDOW_S:
+        if _busy_seconds() - cpu_seconds(ignored_pids) - before <= QUIET_CORES * QUIET_WINDOW_S:
             return True
         if time.monotonic() >= deadline:
             return False

@@ -12,7 +12,6 @@ import os
 import socket
 import struct
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from urllib.parse import urlsplit
 from benchmarks import guest, host, protobuf, report, slot, workload
 from benchmarks.host import BenchError
 from benchmarks.options import Options
+from benchmarks.samples import Samples
 
 PROGRAMS: dict[str, str] = {}
 RUNS, WARM_UP = 500, 50
@@ -117,8 +117,7 @@ def echo_by(terminal: Session | BareTerminal) -> Callable[[], None]:
 
 
 def measure(options: Options, work_dir: Path) -> dict[str, Any]:
-    runs = options.runs or RUNS
-    seconds: dict[str, list[float]] = defaultdict(list)
+    samples = Samples(options, RUNS)
     with contextlib.ExitStack() as cleanup:
         stack = cleanup.enter_context(workload.running_stack(options, work_dir))
         stack.client.create()
@@ -132,21 +131,17 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
         cleanup.callback(bare.close)
 
         trips = {"echo": echo_by(ours), "bare_echo": echo_by(bare), "ping": guest.ping}
-        is_quiet = host.wait_for_quiet(options.patience)
-        for _ in range(WARM_UP + runs):
+        samples.settle()
+        samples.noisy_count *= samples.runs
+        for done in range(WARM_UP + samples.runs):
+            if done == WARM_UP:
+                samples.seconds.clear()
             for name, trip in trips.items():
                 time.sleep(PAUSE_S)
-                start = time.perf_counter()
-                trip()
-                seconds[name].append(time.perf_counter() - start)
-    kept = {name: samples[WARM_UP:] for name, samples in seconds.items()}
-    return {
-        "runtime": stack.runtime,
-        "runs": runs,
-        "noisy_samples": 0 if is_quiet else runs,
-        **report.compare(kept, TITLES, TARGETS),
-    }
+                with samples.timed(name):
+                    trip()
+    return samples.results(stack.runtime, TITLES, TARGETS)
 
 
 def render(results: Mapping[str, Any]) -> str:
-    return "\n".join([*report.heading(results), *report.comparison(results, TITLES)])
+    return report.plain(results, TITLES)

@@ -1,16 +1,14 @@
 """Suspend, wake and fork against the VMM's own steps, and one fork of ten against ten of one."""
 
 import contextlib
-import random
-import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from benchmarks import host, report, workload
 from benchmarks.bare import Bare
 from benchmarks.options import Options
+from benchmarks.samples import Samples
 from benchmarks.stack import Stack
 
 RUNS = 20
@@ -29,9 +27,9 @@ TITLES = {
     "ten_children": "a fork of ten",
 }
 TARGETS = {
-    "suspend": ("bare_suspend", 1.3),
-    "wake": ("bare_wake", 1.3),
-    "fork": ("bare_fork", 1.3),
+    "suspend": ("bare_suspend", 1.2),
+    "wake": ("bare_wake", 1.2),
+    "fork": ("bare_fork", 1.2),
     "ten_children": ("ten_forks", 0.6),
 }
 
@@ -39,37 +37,21 @@ TARGETS = {
 class Trials:
     """Each starts from a new guest that has run DIRTY, and checks that its memory came through."""
 
-    def __init__(self, stack: Stack, patience_s: float) -> None:
-        self._client = stack.client
+    def __init__(self, stack: Stack, samples: Samples) -> None:
+        self._client, self._samples = stack.client, samples
         self._bare = Bare(stack)
-        self._patience_s = patience_s
-        self._order = random.Random(0)
-        self.seconds: dict[str, list[float]] = defaultdict(list)
-        self.noisy_samples = 0
-
-    def run_round(self) -> None:
-        trials = [
+        self.all = [
             self._bare_suspend_and_wake,
             self._suspend_and_wake,
             self._bare_fork,
             self._single_forks,
             self._fork_of_ten,
         ]
-        self._order.shuffle(trials)
-        for trial in trials:
-            trial()
 
-    def forget(self) -> None:
-        self.seconds.clear()
-        self.noisy_samples = 0
-
-    @contextlib.contextmanager
-    def _timed(self, name: str) -> Iterator[None]:
-        self.noisy_samples += not host.wait_for_quiet(self._patience_s)
+    def _timed(self, name: str) -> contextlib.AbstractContextManager[None]:
+        self._samples.settle()
         self._client.reconnect()
-        start = time.perf_counter()
-        yield
-        self.seconds[name].append(time.perf_counter() - start)
+        return self._samples.timed(name)
 
     def _dirty_sandbox(self) -> tuple[str, bytes]:
         sandbox_id = self._client.create()
@@ -116,9 +98,9 @@ class Trials:
                 [child] = self._client.fork(parent, 1)
             self._check_and_delete(child, written)
         self._check_and_delete(parent, written)
-        singles = self.seconds.pop("single")
-        self.seconds["fork"].append(singles[0])
-        self.seconds["ten_forks"].append(sum(singles))
+        singles = self._samples.seconds.pop("single")
+        self._samples.add("fork", singles[0])
+        self._samples.add("ten_forks", sum(singles))
 
     def _fork_of_ten(self) -> None:
         parent, written = self._dirty_sandbox()
@@ -129,22 +111,11 @@ class Trials:
 
 
 def measure(options: Options, work_dir: Path) -> dict[str, Any]:
-    runs = options.runs or RUNS
+    samples = Samples(options, RUNS)
     with workload.running_stack(options, work_dir) as stack:
-        trials = Trials(stack, options.patience)
-        host.say("warming the caches")
-        trials.run_round()
-        trials.forget()
-        for done in range(runs):
-            host.say(f"run {done + 1} of {runs}")
-            trials.run_round()
-    return {
-        "runtime": stack.runtime,
-        "runs": runs,
-        "noisy_samples": trials.noisy_samples,
-        **report.compare(trials.seconds, TITLES, TARGETS),
-    }
+        samples.take(Trials(stack, samples).all)
+    return samples.results(stack.runtime, TITLES, TARGETS)
 
 
 def render(results: Mapping[str, Any]) -> str:
-    return "\n".join([*report.heading(results), *report.comparison(results, TITLES)])
+    return report.plain(results, TITLES)

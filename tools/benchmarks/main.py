@@ -19,7 +19,11 @@ from typing import Any, Protocol
 
 from benchmarks import (
     builds,
+    burst,
     capture,
+    chart,
+    command,
+    containers,
     create,
     e2b,
     gateway,
@@ -27,6 +31,7 @@ from benchmarks import (
     injection,
     keystroke,
     lifecycle,
+    loaded,
     rounds,
     scale,
     streams,
@@ -51,6 +56,9 @@ class Section(Protocol):
 SECTIONS: dict[str, Section] = {
     "create": create,
     "lifecycle": lifecycle,
+    "command": command,
+    "burst": burst,
+    "loaded": loaded,
     "rounds": rounds,
     "capture": capture,
     "builds": builds,
@@ -130,6 +138,20 @@ def parse_options() -> argparse.Namespace:
     )
     add("--runs", type=whole_number(1), metavar="N", help="samples of each kind (by section)")
     add("--json", action="store_true", help="print JSON, with every sample")
+    add(
+        "--chart",
+        nargs="+",
+        type=Path,
+        metavar="JSON",
+        help="measure nothing: print an SVG chart of these reports",
+    )
+    add(
+        "--skip",
+        action="append",
+        default=[],
+        choices=list(containers.OPTIONAL),
+        help="a baseline for `create` to leave out",
+    )
     add("--idle", type=whole_number(1), default=30, metavar="S", help="seconds of idling (30)")
     add(
         "--patience",
@@ -150,7 +172,9 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     given = parse_options()
-    options = Options(given.build.resolve(), given.runs, given.idle, given.patience)
+    options = Options(
+        given.build.resolve(), given.runs, given.idle, given.patience, tuple(given.skip)
+    )
     names = [name for name in SECTIONS if name in (given.sections or SECTIONS)]
     os.environ["PATH"] = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
     # A run that is told to stop still takes its stacks down.
@@ -159,6 +183,9 @@ def main() -> int:
 
     work_dir = None
     try:
+        if given.chart:
+            print(chart.draw_files(given.chart))
+            return 0
         check_host(names, options.build)
         host.enter_closed_network()
         work_dir = Path(tempfile.mkdtemp(prefix="spaceport-bench-", dir="/var/tmp"))

@@ -10,3 +10,4 @@ class Options:
     runs: int | None  # None leaves it to the section.
     idle: int
     patience: int
+    skipped: tuple[str, ...] = ()  # of containers.OPTIONAL

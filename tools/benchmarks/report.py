@@ -56,9 +56,15 @@ def comparison(results: Mapping[str, Any], titles: Mapping[str, str]) -> list[st
     for name, times in results["times_ms"].items():
         lines.append(row(titles[name], [f"{times[key]:.1f}" for key in keys]))
 
-    lines += ["", row("Ratios", keys, "target for p50")]
+    if results["ratios"]:
+        lines += ["", row("Ratios", keys, "target for p50")]
     for name, ratio in results["ratios"].items():
         title = f"{titles[name]} / {titles[ratio['baseline']]}"
         note = f"{ratio['target']}: {verdict(ratio['met'])}"
         lines.append(row(title, [f"{ratio[key]:.2f}" for key in keys], note))
     return lines
+
+
+def plain(results: Mapping[str, Any], titles: Mapping[str, str]) -> str:
+    """For a section that has nothing else to show."""
+    return "\n".join([*heading(results), *comparison(results, titles)])

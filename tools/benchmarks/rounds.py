@@ -1,7 +1,6 @@
 """The last of many rounds of write, suspend and wake, against the first."""
 
 import time
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from benchmarks import host, report, workload
 from benchmarks.client import Client
 from benchmarks.options import Options
+from benchmarks.samples import Samples
 
 RUNS = 5
 PROGRAMS: dict[str, str] = {}
@@ -31,9 +31,7 @@ def run_round(client: Client, sandbox_id: str) -> float:
 
 
 def measure(options: Options, work_dir: Path) -> dict[str, Any]:
-    runs = options.runs or RUNS
-    seconds: dict[str, list[float]] = defaultdict(list)
-    noisy_samples = 0
+    samples = Samples(options, RUNS)
     with workload.running_stack(options, work_dir) as stack:
         client = stack.client
         host.say("warming the caches")
@@ -41,26 +39,23 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
         run_round(client, sandbox_id)
         client.act(sandbox_id, "suspend", durable=True)
         client.delete(sandbox_id)
-        for done in range(runs):
-            host.say(f"run {done + 1} of {runs}")
+
+        def trial() -> None:
             sandbox_id = client.create()
             for number in range(1, ROUNDS + 1):
                 if number not in TIMED:
                     run_round(client, sandbox_id)
                     continue
-                noisy_samples += not host.wait_for_quiet(options.patience)
+                samples.settle()
                 client.reconnect()
-                seconds[TIMED[number]].append(run_round(client, sandbox_id))
+                samples.add(TIMED[number], run_round(client, sandbox_id))
             found = client.run(sandbox_id, CHECK)[0]
             workload.expect_same(found, b"%d\n" % (ROUNDS << 20), sandbox_id)
             client.delete(sandbox_id)
-    return {
-        "runtime": stack.runtime,
-        "runs": runs,
-        "noisy_samples": noisy_samples,
-        **report.compare(seconds, TITLES, TARGETS),
-    }
+
+        samples.take([trial], warm_up=False)
+    return samples.results(stack.runtime, TITLES, TARGETS)
 
 
 def render(results: Mapping[str, Any]) -> str:
-    return "\n".join([*report.heading(results), *report.comparison(results, TITLES)])
+    return report.plain(results, TITLES)

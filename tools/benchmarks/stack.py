@@ -21,15 +21,21 @@ class Stack:
 
     def __init__(self, program: Path, directory: Path, warm_target: int) -> None:
         self._status_command = (program, "status", "--json", "--dir", directory)
-        self._warm_target = warm_target
+        self._dir, self._warm_target = directory, warm_target
         status = self._status()
         self.runtime: str = status["runtime"]
         self.run_dir = Path(status["run_dir"])
         self.pool_dir = self.run_dir / "pool"
         self.cgroup: str = status["cgroup"]
-        access = json.loads((directory / "access.json").read_text())
-        self.client = Client(access["api_url"], access["token"])
-        self.access: Mapping[str, str] = access
+        self.access: Mapping[str, str] = json.loads((directory / "access.json").read_text())
+        self.client = self.new_client()
+
+    def new_client(self) -> Client:
+        return Client(self.access["api_url"], self.access["token"])
+
+    def wait_for_sweep(self) -> None:
+        """Until the node has released the jails of its VMs, which must all have been deleted."""
+        host.wait_until(lambda: not any(self.pool_dir.glob("jails/*/*")), "the VMs' release")
 
     def wait_for_full_pool(self) -> None:
         host.wait_until(
@@ -48,16 +54,25 @@ class Stack:
                 found[unit["name"]] = [unit["pid"], *host.children(unit["pid"])]
         return found
 
-    def vmm_commands(self) -> list[list[str]]:
-        """The command line of each VMM."""
-        commands = []
+    def vmm_pids(self) -> list[int]:
+        pids = []
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 if f"/{self.cgroup}/" in (process / "cgroup").read_text():
-                    commands.append(
-                        os.fsdecode((process / "cmdline").read_bytes()).split("\0")[:-1]
-                    )
-        return commands
+                    pids.append(int(process.name))
+        return pids
+
+    def sql(self, script: str) -> str:
+        """Runs as the services' role. A row is a line, with "|" between its values."""
+        version = (self._dir / "postgres/data/PG_VERSION").read_text().strip()
+        env = {
+            "PGHOST": str(self.run_dir / "postgres"),
+            "PGUSER": "spaceport",
+            "PGDATABASE": "postgres",
+            "PGPASSWORD": json.loads((self._dir / "secrets.json").read_text())["postgres"],
+        }
+        psql = f"/usr/lib/postgresql/{version}/bin/psql"
+        return host.run(psql, "-XqtwA", "-vON_ERROR_STOP=1", stdin=script, env=env)
 
     def metric(self, service: str, name: str) -> float:
         """The sum of its series."""

@@ -1,8 +1,6 @@
 """Create from a built template of 2 GiB, against create from `seed`. Neither has a warm pool."""
 
-import random
-import time
-from collections import defaultdict
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from benchmarks import host, report, workload
 from benchmarks.client import Client
 from benchmarks.options import Options
+from benchmarks.samples import Samples
 
 RUNS = 50
 PROGRAMS: dict[str, str] = {}
@@ -31,21 +30,18 @@ def is_durable(client: Client) -> bool:
     return bool(client.get("/v1/templates/large")["variants"][0]["durable"])
 
 
-def time_create(client: Client, template: str) -> float:
+def time_create(client: Client, template: str, samples: Samples) -> None:
+    samples.settle()
     client.reconnect()
-    start = time.perf_counter()
-    sandbox_id = client.create(template=template)
-    seconds = time.perf_counter() - start
+    with samples.timed(template):
+        sandbox_id = client.create(template=template)
     if template == "large" and int(client.run(sandbox_id, CHECK)[0]) != FILE_MIB << 20:
         raise host.BenchError("the template lacks its files")
     client.delete(sandbox_id)
-    return seconds
 
 
 def measure(options: Options, work_dir: Path) -> dict[str, Any]:
-    runs = options.runs or RUNS
-    seconds: dict[str, list[float]] = defaultdict(list)
-    noisy_samples = 0
+    samples = Samples(options, RUNS)
     context = work_dir / "context"
     context.mkdir()
     (context / "Dockerfile").write_text(DOCKERFILE)
@@ -55,22 +51,9 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
         build = ("template", "build", "--dir", work_dir / "stack", "-t", "large", context)
         host.run(options.build / "bin/spaceport", *build)
         host.wait_until(lambda: is_durable(client), "the template to be uploaded")
-        for template in TITLES:
-            time_create(client, template)
-        order = random.Random(0)
-        for done in range(runs):
-            if done % 10 == 0:
-                host.say(f"run {done + 1} of {runs}")
-            for template in order.sample(list(TITLES), len(TITLES)):
-                noisy_samples += not host.wait_for_quiet(options.patience)
-                seconds[template].append(time_create(client, template))
-    return {
-        "runtime": stack.runtime,
-        "runs": runs,
-        "noisy_samples": noisy_samples,
-        **report.compare(seconds, TITLES, TARGETS),
-    }
+        samples.take([functools.partial(time_create, client, name, samples) for name in TITLES])
+    return samples.results(stack.runtime, TITLES, TARGETS)
 
 
 def render(results: Mapping[str, Any]) -> str:
-    return "\n".join([*report.heading(results), *report.comparison(results, TITLES)])
+    return report.plain(results, TITLES)

@@ -1,19 +1,17 @@
 """A create that mounts a volume, against one that does not."""
 
-import random
+import functools
 import time
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks import host, report, stack
+from benchmarks import host, report, stack, workload
 from benchmarks.host import say
 from benchmarks.options import Options
+from benchmarks.samples import Samples
 
 RUNS = 30
-WARM_TARGET = 4
-COMMAND = ("sh", "-c", "echo hi")
 PROGRAMS: dict[str, str] = {}
 
 TITLES = {
@@ -31,10 +29,8 @@ TARGETS = {
 
 
 def measure(options: Options, work_dir: Path) -> dict[str, Any]:
-    runs = options.runs or RUNS
-    seconds: dict[str, list[float]] = defaultdict(list)
-    noisy_samples = 0
-    with stack.running(options.build, work_dir / "stack", 8080, WARM_TARGET) as running:
+    samples = Samples(options, RUNS)
+    with stack.running(options.build, work_dir / "stack", 8080, workload.WARM_TARGET) as running:
         client = running.client
         volume_id = client.post("/v1/volumes", {"type": "ebs", "size_gib": 128})["target_id"]
         mount = {"volume_id": volume_id, "mount": "/data"}
@@ -48,29 +44,22 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
         client.run(sandbox_id, ("sh", "-c", "head -c 64M /dev/urandom >/data/file"))
         client.delete(sandbox_id)
 
-        order = random.Random(0)
-        for done in range(runs):
-            if done % 10 == 0:
-                say(f"run {done + 1} of {runs}")
-            for name in order.sample(list(mounts), len(mounts)):
-                host.wait_until(
-                    lambda: bool(client.get(f"/v1/volumes/{volume_id}")["durable"]), "the upload"
-                )
-                running.wait_for_full_pool()
-                noisy_samples += not host.wait_for_quiet(options.patience)
-                client.reconnect()
-                start = time.perf_counter()
-                sandbox_id = client.create(volume_mounts=mounts[name])
-                seconds[name].append(time.perf_counter() - start)
-                seconds[f"{name}_exec"].append(client.run(sandbox_id, COMMAND)[1] - start)
-                client.delete(sandbox_id)
-    return {
-        "runtime": running.runtime,
-        "runs": runs,
-        "noisy_samples": noisy_samples,
-        **report.compare(seconds, TITLES, TARGETS),
-    }
+        def trial(name: str) -> None:
+            host.wait_until(
+                lambda: bool(client.get(f"/v1/volumes/{volume_id}")["durable"]), "the upload"
+            )
+            running.wait_for_full_pool()
+            samples.settle()
+            client.reconnect()
+            start = time.perf_counter()
+            sandbox_id = client.create(volume_mounts=mounts[name])
+            samples.add(name, time.perf_counter() - start)
+            samples.add(f"{name}_exec", workload.echo(client, sandbox_id) - start)
+            client.delete(sandbox_id)
+
+        samples.take([functools.partial(trial, name) for name in mounts])
+    return samples.results(running.runtime, TITLES, TARGETS)
 
 
 def render(results: Mapping[str, Any]) -> str:
-    return "\n".join([*report.heading(results), *report.comparison(results, TITLES)])
+    return report.plain(results, TITLES)

@@ -1,14 +1,17 @@
-"""What a guest does before it is captured, and the stack that the capturing sections use."""
+"""What the guests do, and the stack that most sections use."""
 
 import contextlib
 from pathlib import Path
 
 from benchmarks import host, stack
+from benchmarks.client import Client
 from benchmarks.options import Options
 
 # A reply waits for its operation, so that no polling competes with it. The sandboxes touch little
 # of their memory, so a small host can hold them.
-SETTINGS = {"SPACE_API_HOLD_MS": "60000", "SPACE_NODE_MEMORY_MIB": "16384"}
+SETTINGS = {"SPACE_API_HOLD_MS": "60000", "SPACE_NODE_MEMORY_MIB": "65536"}
+WARM_TARGET = 4
+ECHO = ("sh", "-c", "echo hi")
 # Reads both ends of what dirty() wrote.
 CHECK = ("sh", "-c", "cd /dev/shm && (head -c 4096 dirty; tail -c 4096 dirty) | cksum")
 
@@ -17,6 +20,18 @@ def running_stack(
     options: Options, work_dir: Path
 ) -> contextlib.AbstractContextManager[stack.Stack]:
     return stack.running(options.build, work_dir / "stack", 8080, 0, SETTINGS)
+
+
+def expect_echo(output: bytes, what: str) -> None:
+    if output != b"hi\n":
+        raise host.BenchError(f"{what} printed {output!r}")
+
+
+def echo(client: Client, sandbox_id: str) -> float:
+    """Runs ECHO, and returns the perf_counter() of its exit event."""
+    output, exited = client.run(sandbox_id, ECHO)
+    expect_echo(output, sandbox_id)
+    return exited
 
 
 def dirty(size_mib: int) -> tuple[str, ...]:
