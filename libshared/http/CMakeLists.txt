@@ -20,7 +20,7 @@ space_library(space_ws_codec SOURCES ws_codec.c
 
 space_library(space_http SOURCES exchange.c hop.c outflow.c parser.c server.c sse.c tls.c
                                  url.c websocket.c
-              LINK space_base space_loop space_ws_codec PkgConfig::libssl ${llhttp})
+              LINK space_base space_crypto space_loop space_ws_codec PkgConfig::libssl ${llhttp})
 
 space_test(test_http_parser SOURCES tests/test_parser.c LINK space_http)
 space_test(test_http_server SOURCES tests/test_server.c LINK space_http)

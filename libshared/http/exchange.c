@@ -31,6 +31,12 @@ const char *http_header(const struct http_exchange *exchange, const char *name)
     return exchange->head ? http_head_get(exchange->head, name) : NULL;
 }
 
+const char *http_only_header(const struct http_exchange *exchange, const char *name)
+{
+    bool is_single = exchange->head && http_head_count(exchange->head, name) == 1;
+    return is_single ? http_head_get(exchange->head, name) : NULL;
+}
+
 const struct http_head *http_request_head(const struct http_exchange *exchange)
 {
     return exchange->head;
@@ -135,50 +141,7 @@ int http_read_all(struct http_exchange *exchange, size_t max_bytes, struct buf *
 void http_add_header(struct http_exchange *exchange, const char *name, const char *value)
 {
     assert(!strpbrk(value, "\r\n"));
-    buf_printf(&exchange->headers, "%s: %s\r\n", name, value);
-}
-
-static const char *status_phrase(int status)
-{
-    static const struct {
-        int status;
-        const char *phrase;
-    } phrases[] = {
-        {101, "Switching Protocols"},
-        {200, "OK"},
-        {201, "Created"},
-        {202, "Accepted"},
-        {204, "No Content"},
-        {206, "Partial Content"},
-        {301, "Moved Permanently"},
-        {302, "Found"},
-        {303, "See Other"},
-        {304, "Not Modified"},
-        {307, "Temporary Redirect"},
-        {400, "Bad Request"},
-        {401, "Unauthorized"},
-        {403, "Forbidden"},
-        {404, "Not Found"},
-        {405, "Method Not Allowed"},
-        {408, "Request Timeout"},
-        {409, "Conflict"},
-        {412, "Precondition Failed"},
-        {413, "Content Too Large"},
-        {415, "Unsupported Media Type"},
-        {416, "Range Not Satisfiable"},
-        {422, "Unprocessable Content"},
-        {426, "Upgrade Required"},
-        {429, "Too Many Requests"},
-        {431, "Request Header Fields Too Large"},
-        {500, "Internal Server Error"},
-        {502, "Bad Gateway"},
-        {503, "Service Unavailable"},
-        {504, "Gateway Timeout"},
-    };
-    for (size_t i = 0; i < ARRAY_LEN(phrases); i++)
-        if (phrases[i].status == status)
-            return phrases[i].phrase;
-    return "";
+    hop_add_field(&exchange->headers, name, value);
 }
 
 /* The next request can be found only past this one's body. What has arrived of it is dropped. */
@@ -204,7 +167,7 @@ void exchange_start_head(struct http_exchange *exchange, int status, const char 
     struct tm fields;
     if (!gmtime_r(&now, &fields) || !strftime(date, sizeof(date), "%a, %d %b %Y %T GMT", &fields))
         abort();
-    buf_printf(out, "HTTP/1.1 %d %s\r\nDate: %s\r\n%s", status, status_phrase(status), date,
+    buf_printf(out, "HTTP/1.1 %d %s\r\nDate: %s\r\n%s", status, hop_status_phrase(status), date,
                buf_text(&exchange->headers));
     if (content_type)
         buf_printf(out, "Content-Type: %s\r\n", content_type);

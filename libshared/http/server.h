@@ -52,6 +52,8 @@ const char *http_path(const struct http_exchange *exchange);
 const struct url *http_url(const struct http_exchange *exchange);
 /* The first header of this name, in any case, or NULL. It may be any bytes but controls. */
 const char *http_header(const struct http_exchange *exchange, const char *name);
+/* The same, but NULL if there are several. */
+const char *http_only_header(const struct http_exchange *exchange, const char *name);
 /* The request as it came: its raw target, all its headers, and its framing (http/parser.h).
  * In `refuse` it may be NULL. */
 const struct http_head *http_request_head(const struct http_exchange *exchange);

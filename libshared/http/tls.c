@@ -3,6 +3,7 @@
  * takes place within the first reads, under their deadline. */
 #include "http/tls.h"
 
+#include "crypto/pem.h"
 #include "http/connection.h"
 
 #include <errno.h>
@@ -115,9 +116,7 @@ int http_tls_load(const char *certificate_path, const char *key_path, struct htt
 
 int64_t http_tls_expiry_unix_ms(const struct http_tls *tls)
 {
-    struct tm parts;
-    const ASN1_TIME *end = X509_get0_notAfter(SSL_CTX_get0_certificate(tls->context));
-    return ASN1_TIME_to_tm(end, &parts) ? (int64_t)timegm(&parts) * 1000 : 0;
+    return pem_time_unix_ms(X509_get0_notAfter(SSL_CTX_get0_certificate(tls->context)));
 }
 
 void http_tls_free(struct http_tls *tls)

@@ -1,8 +1,8 @@
 #include "http/websocket.h"
 
-#include "base/text.h"
 #include "crypto/base64.h"
 #include "http/connection.h"
+#include "http/hop.h"
 #include "http/outflow.h"
 
 #include <errno.h>
@@ -21,12 +21,9 @@ struct websocket {
     int64_t quiet_since;
 };
 
-int websocket_check(struct http_exchange *exchange, struct error *err)
+static int check_handshake(struct http_exchange *exchange, struct error *err)
 {
-    const struct http_head *head = exchange->head;
-    if (!text_equal(head->method, "GET") || head->minor_version != 1 || head->chunked ||
-        head->content_length > 0 || !http_header_lists(exchange, "connection", "upgrade") ||
-        !http_header_lists(exchange, "upgrade", "websocket"))
+    if (!hop_wants_websocket(exchange->head))
         return error_set(err, ERR_INVALID, "this route takes only a WebSocket upgrade");
     if (!http_header_lists(exchange, "sec-websocket-version", "13")) {
         http_add_header(exchange, "Sec-WebSocket-Version", "13");
@@ -42,7 +39,7 @@ int websocket_check(struct http_exchange *exchange, struct error *err)
 int websocket_accept(struct http_exchange *exchange, const char *protocol, size_t message_max_bytes,
                      struct websocket **ret, struct error *err)
 {
-    if (websocket_check(exchange, err) < 0)
+    if (check_handshake(exchange, err) < 0)
         return ERR_INVALID;
     char accept[WS_ACCEPT_SIZE];
     ws_accept_key(http_header(exchange, "sec-websocket-key"), accept);

@@ -7,17 +7,14 @@
 
 struct websocket;
 
-/* Fails with ERR_INVALID unless the request is a well-formed handshake. Does not yield. */
-int websocket_check(struct http_exchange *exchange, struct error *err);
-/* Takes the place of http_respond(), unless websocket_check() fails. `protocol` is one of those
- * that the client offered, or NULL. Yields. */
+/* Takes the place of http_respond(), unless it fails with ERR_INVALID: the request is no
+ * well-formed handshake. `protocol` is one of those that the client offered, or NULL. Yields. */
 int websocket_accept(struct http_exchange *exchange, const char *protocol, size_t message_max_bytes,
                      struct websocket **ret, struct error *err);
 
-/* Replaces *out by the next message, and returns its ws_type. Meanwhile it sends what is
- * queued, answers pings, and sends
- * its own when all is quiet. Yields. It can be called again after ERR_TIMEOUT. Also fails with
- * ERR_CLOSED, ERR_TOO_LARGE, ERR_PROTOCOL and ERR_CANCELED. */
+/* Replaces *out by the next message, and returns its ws_type. Meanwhile it sends what is queued,
+ * answers pings, and sends its own when all is quiet. Yields. It can be called again after
+ * ERR_TIMEOUT. Also fails with ERR_CLOSED, ERR_TOO_LARGE, ERR_PROTOCOL and ERR_CANCELED. */
 int websocket_read(struct websocket *ws, struct buf *out, int64_t deadline, struct error *err);
 /* For a reader that has no room for more: reads nothing, and pings, so that a client that has gone
  * shows, as ERR_CLOSED. Call it every so often. Does not yield. */

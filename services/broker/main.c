@@ -164,7 +164,7 @@ static int prepare(struct error *err)
     if (keyring_load(settings.broker_key_file, &ring, err) < 0)
         return error_wrap(err, "SPACE_BROKER_KEY_FILE");
     /* Outside stores send their secrets as JSON. */
-    json_set_alloc_funcs(malloc, wipe_and_free);
+    json_set_alloc_funcs(xmalloc, wipe_and_free);
     return enrollment_prepare(err) ?: outside_prepare(err);
 }
 

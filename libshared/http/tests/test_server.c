@@ -55,6 +55,9 @@ static void handle(struct http_exchange *exchange, UNUSED void *arg)
         sse_flush(exchange, &err);
         if (text_equal(path, "/quiet"))
             note_end(coro_sleep(2 * PATIENCE_MS));
+    } else if (text_equal(path, "/only")) {
+        buf_printf(&body, "only=%s.", http_only_header(exchange, "x-one") ?: "none");
+        http_respond(exchange, 200, NULL, body.data, body.length);
     } else if (text_equal(path, "/flood")) {
         buf_printf(&body, "%010000d", 0);
         sse_start(exchange, 200);
@@ -164,6 +167,19 @@ static void pipeline(void)
 static void pipelined_requests_are_answered_in_order(UNUSED void **state)
 {
     run(pipeline, (struct http_options){0});
+}
+
+static void repeat_header(void)
+{
+    AUTO_CLOSE int fd =
+        dial(POST("/only", "X-One: a\r\n") POST("/only", "X-One: a\r\nx-one: a\r\n"));
+    expect(fd, "only=a.");
+    expect(fd, "only=none.");
+}
+
+static void a_repeated_header_is_not_the_only_one(UNUSED void **state)
+{
+    run(repeat_header, (struct http_options){0});
 }
 
 static void expect_continue(void)
@@ -307,6 +323,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pipelined_requests_are_answered_in_order),
+        cmocka_unit_test(a_repeated_header_is_not_the_only_one),
         cmocka_unit_test(only_a_body_that_is_wanted_gets_100_continue),
         cmocka_unit_test(a_large_body_is_streamed_or_drained_after_its_refusal),
         cmocka_unit_test(stalled_clients_are_dropped),

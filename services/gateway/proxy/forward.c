@@ -5,18 +5,6 @@
 #include <string.h>
 #include <strings.h>
 
-bool field_lists(const char *list, const char *item)
-{
-    size_t wanted = strlen(item);
-    while (*(list += strspn(list, ", \t"))) {
-        size_t length = strcspn(list, ", \t");
-        if (length == wanted && strncasecmp(list, item, length) == 0)
-            return true;
-        list += length;
-    }
-    return false;
-}
-
 bool field_is_hop_by_hop(const char *name, const char *connection)
 {
     static const char *const always[] = {
@@ -26,7 +14,7 @@ bool field_is_hop_by_hop(const char *name, const char *connection)
     for (size_t i = 0; i < ARRAY_LEN(always); i++)
         if (strcasecmp(name, always[i]) == 0)
             return true;
-    return field_lists(connection, name) && strcasecmp(name, "content-length") != 0;
+    return hop_value_lists(connection, name) && strcasecmp(name, "content-length") != 0;
 }
 
 static char fold(char c)
@@ -76,46 +64,6 @@ int forward_split_target(const struct http_head *head, struct target *ret, struc
     return 0;
 }
 
-static void join_connection_fields(const struct http_head *head, struct buf *out)
-{
-    for (size_t i = 0; i < head->field_count; i++) {
-        if (strcasecmp(head->fields[i].name, "connection") == 0) {
-            buf_puts(out, head->fields[i].value);
-            buf_puts(out, ",");
-        }
-    }
-}
-
-bool forward_wants_websocket(const struct http_head *head)
-{
-    const char *upgrade = http_head_get(head, "upgrade");
-    if (!upgrade || !field_lists(upgrade, "websocket"))
-        return false;
-    AUTO_BUF struct buf connection = {0};
-    join_connection_fields(head, &connection);
-    return field_lists(buf_text(&connection), "upgrade") && text_equal(head->method, "GET") &&
-           head->minor_version == 1 && !head->chunked && head->content_length == 0;
-}
-
-void forward_field(const char *name, const char *value, struct buf *out)
-{
-    buf_puts(out, name);
-    buf_puts(out, ": ");
-    buf_puts(out, value);
-    buf_puts(out, "\r\n");
-}
-
-/* Some servers read '_' in a name as '-'. */
-static bool is_framing(const char *name)
-{
-    static const char *const names[] = {"host", "content-length", "content_length",
-                                        "transfer_encoding", "trailer"};
-    for (size_t i = 0; i < ARRAY_LEN(names); i++)
-        if (strcasecmp(name, names[i]) == 0)
-            return true;
-    return false;
-}
-
 void forward_request_head(const struct http_head *head, const char *path, const char *authority,
                           struct added_fields added, struct buf *out)
 {
@@ -123,28 +71,24 @@ void forward_request_head(const struct http_head *head, const char *path, const 
     buf_puts(out, *path == '/' || *path == '*' ? " " : " /");
     buf_puts(out, path);
     buf_puts(out, head->minor_version == 1 ? " HTTP/1.1\r\n" : " HTTP/1.0\r\n");
-    forward_field("Host", authority, out);
+    hop_add_field(out, "Host", authority);
 
-    AUTO_BUF struct buf connection = {0};
-    join_connection_fields(head, &connection);
     for (size_t i = 0; i < head->field_count; i++) {
         const struct http_field *field = &head->fields[i];
-        if (!is_framing(field->name) && !field_is_hop_by_hop(field->name, buf_text(&connection)) &&
+        if (strcasecmp(field->name, "host") != 0 && !hop_ends_field(head, field->name) &&
             !field_is_displaced(field->name, added))
-            forward_field(field->name, field->value, out);
+            hop_add_field(out, field->name, field->value);
     }
     for (size_t i = 0; i < added.count; i++)
         if (added.items[i].value)
-            forward_field(added.items[i].name, added.items[i].value, out);
+            hop_add_field(out, added.items[i].name, added.items[i].value);
 
-    if (head->chunked)
-        forward_field("Transfer-Encoding", "chunked", out);
-    else if (http_head_get(head, "content-length"))
-        buf_printf(out, "Content-Length: %llu\r\n", (unsigned long long)head->content_length);
-    if (forward_wants_websocket(head))
+    hop_add_framing(out, head);
+    /* No other upgrade is passed on: h2c, for one, would carry requests that nobody checks. */
+    if (hop_wants_websocket(head))
         buf_puts(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
     else if (!head->keep_alive)
-        forward_field("Connection", "close", out);
+        hop_add_field(out, "Connection", "close");
     buf_puts(out, "\r\n");
 }
 

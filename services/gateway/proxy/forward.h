@@ -2,7 +2,7 @@
  * disagree about it. It does no I/O. */
 #pragma once
 
-#include "http/parser.h"
+#include "http/hop.h"
 
 struct target {
     char *authority;  /* of an absolute target, else NULL; the caller frees it */
@@ -11,9 +11,6 @@ struct target {
 
 /* Takes "/path", "http[s]://authority/path" or, with OPTIONS, "*". Fails with ERR_INVALID. */
 int forward_split_target(const struct http_head *head, struct target *ret, struct error *err);
-
-/* No other upgrade is passed on: h2c, for one, would carry requests that nobody checks. */
-bool forward_wants_websocket(const struct http_head *head);
 
 /* The fields that come with secrets; usually none. One with no value only displaces. */
 struct added_fields {
@@ -24,7 +21,6 @@ struct added_fields {
 void forward_request_head(const struct http_head *head, const char *path, const char *authority,
                           struct added_fields added, struct buf *out);
 void forward_content(const char *data, size_t length, bool chunked, struct buf *out);
-void forward_field(const char *name, const char *value, struct buf *out);
 
 /* Whether a request's own field gives way to the added ones: it has the name of one, or asks for a
  * reply that could not be masked. */
@@ -33,7 +29,6 @@ bool field_is_displaced(const char *name, struct added_fields added);
 bool field_is_among(const char *name, const char *const *names, size_t count);
 /* Whether a reply's field says that its content is compressed, or otherwise encoded. */
 bool field_tells_of_encoding(const char *name, const char *value);
-/* Whether a field ends at the proxy. `connection` is the Connection fields, joined by commas. */
+/* Whether a reply's field ends at the proxy. `connection` is the Connection fields, joined by
+ * commas. */
 bool field_is_hop_by_hop(const char *name, const char *connection);
-/* Whether a list that is separated by commas has this item, in any case. */
-bool field_lists(const char *list, const char *item);

@@ -57,11 +57,6 @@ static struct {
     struct coro *sweeper;
 } blocks;
 
-static int compare_uses(const void *a, const void *b)
-{
-    return use_compare(a, b);
-}
-
 /* Tells the audit log what became of it, and empties it. */
 static void settle(const struct use *use, struct answer *grant)
 {
@@ -198,7 +193,7 @@ static struct block *block_add(const struct use *use)
 {
     struct block *block = xcalloc(1, sizeof(*block));
     use_copy(&block->use, use);
-    if (!tsearch(block, &blocks.by_use, compare_uses))
+    if (!tsearch(block, &blocks.by_use, use_compare))
         abort();
     LIST_INSERT_HEAD(&blocks.all, block, link);
     blocks.count++;
@@ -209,7 +204,7 @@ static struct block *block_add(const struct use *use)
 static void block_remove(struct block *block)
 {
     settle(&block->use, &block->grant);
-    tdelete(block, &blocks.by_use, compare_uses);
+    tdelete(block, &blocks.by_use, use_compare);
     LIST_REMOVE(block, link);
     blocks.count--;
     use_free(&block->use);
@@ -254,7 +249,7 @@ static int ask_in_turn(struct flow *flow, struct block *block, const char *path,
 int grants_obtain(struct flow *flow, const struct use *use, const char *path,
                   struct secret *ret[CREDENTIAL_HEADERS_MAX], struct refusal *refusal)
 {
-    struct block **found = tfind(use, &blocks.by_use, compare_uses), *block = found ? *found : NULL;
+    struct block **found = tfind(use, &blocks.by_use, use_compare), *block = found ? *found : NULL;
     /* Waiting for commits slows a flood down before it fills the journal for everybody. */
     if (journal_is_behind() || (!block && blocks.count == BLOCKS_MAX))
         return ask_alone(use, path, deadline_in(ASK_TIMEOUT_MS), ret, refusal);

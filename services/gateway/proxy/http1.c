@@ -24,28 +24,6 @@ struct exchange {
     bool heard; /* the origin has said something */
 };
 
-static const char *phrase_of(int status)
-{
-    switch (status) {
-    case 400:
-        return "Bad Request";
-    case 403:
-        return "Forbidden";
-    case 408:
-        return "Request Timeout";
-    case 429:
-        return "Too Many Requests";
-    case 431:
-        return "Request Header Fields Too Large";
-    case 503:
-        return "Service Unavailable";
-    case 504:
-        return "Gateway Timeout";
-    default:
-        return "Bad Gateway";
-    }
-}
-
 void http1_refuse(struct session *session, const struct refusal *refusal, bool is_head)
 {
     AUTO_BUF struct buf body = {0}, out = {0};
@@ -53,10 +31,10 @@ void http1_refuse(struct session *session, const struct refusal *refusal, bool i
     buf_printf(&out,
                "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\n"
                "Content-Length: %zu\r\nConnection: close\r\n",
-               refusal->status, phrase_of(refusal->status), body.length);
-    forward_field("X-Space-Egress-Reason", refusal->reason, &out);
+               refusal->status, hop_status_phrase(refusal->status), body.length);
+    hop_add_field(&out, "X-Space-Egress-Reason", refusal->reason);
     if (refusal->rule[0])
-        forward_field("X-Space-Egress-Rule", refusal->rule, &out);
+        hop_add_field(&out, "X-Space-Egress-Rule", refusal->rule);
     if (refusal->retry_after_s)
         buf_printf(&out, "Retry-After: %u\r\n", refusal->retry_after_s);
     buf_puts(&out, "\r\n");
@@ -195,12 +173,11 @@ static int send_head(struct exchange *exchange)
         return ERR_CLOSED;
     }
     struct injection *injection = exchange->injection;
-    reply_init(&exchange->reply,
-               (struct reply_terms){.is_head = exchange->is_head,
-                                    .is_old = head->minor_version == 0,
-                                    .wants_websocket = forward_wants_websocket(head),
-                                    .keep_alive = head->keep_alive,
-                                    .mask = injection ? &injection->mask : NULL});
+    reply_init(&exchange->reply, (struct reply_terms){.is_head = exchange->is_head,
+                                                      .is_old = head->minor_version == 0,
+                                                      .wants_websocket = hop_wants_websocket(head),
+                                                      .keep_alive = head->keep_alive,
+                                                      .mask = injection ? &injection->mask : NULL});
     AUTO_BUF struct buf out = {0};
     struct http_field fields[INJECTION_FIELDS_MAX];
     struct added_fields added = {fields, injection ? injection_fields(injection, fields) : 0};

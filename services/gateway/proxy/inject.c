@@ -222,11 +222,6 @@ struct question {
     struct use_message described;
 };
 
-static int compare_uses(const void *a, const void *b)
-{
-    return use_compare(a, b);
-}
-
 static void question_free(void *arg)
 {
     struct question *question = arg;
@@ -249,13 +244,13 @@ static bool check_some(uint64_t first)
         if (injection->start > lasted || injection->round >= first || !injection->secrets[0] ||
             list.n_uses == QUESTIONS_MAX)
             continue;
-        struct question **found = tfind(&injection->use, &questions, compare_uses);
+        struct question **found = tfind(&injection->use, &questions, use_compare);
         if (!found) {
             struct question *question = xmalloc(sizeof(*question));
             use_copy(&question->use, &injection->use);
             question->index = list.n_uses;
             uses[list.n_uses++] = use_describe(&question->use, "", &question->described);
-            if (!(found = tsearch(question, &questions, compare_uses)))
+            if (!(found = tsearch(question, &questions, use_compare)))
                 abort();
         }
         injection->round = round;

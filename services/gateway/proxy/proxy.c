@@ -1,9 +1,9 @@
 /* Chooses how a flow is served, from what allows it and from what the guest says first.
  *
- *                  under a name rule                      under an address rule, or default allow
- *     TLS          terminated, or passed on by its SNI    passed on, unless its SNI is denied
- *     HTTP         each request checked and rewritten     passed on, unless its first Host is
- * denied other        passed on, if the rule lists the port  passed on
+ *            under a name rule                      under an address rule, or default allow
+ *     TLS    terminated, or passed on by its SNI    passed on, unless its SNI is denied
+ *     HTTP   each request checked and rewritten     passed on, unless its first Host is denied
+ *     other  passed on, if the rule lists the port  passed on
  *
  * A flow whose own destination is denied is treated as under a name rule: the name that it claims
  * may be allowed, and the gateway then dials that name. Otherwise it is told why not. */

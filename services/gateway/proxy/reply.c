@@ -88,7 +88,7 @@ static void write_fields(const struct reply *reply)
         /* The origin's idle timeout is the guest's too: the two connections end together. */
         if (!field_is_hop_by_hop(name, buf_text(&connection)) ||
             strcasecmp(name, "keep-alive") == 0)
-            forward_field(name, after(name), reply->out);
+            hop_add_field(reply->out, name, after(name));
     }
 }
 
@@ -161,11 +161,11 @@ static int on_headers_complete(llhttp_t *llhttp)
         buf_printf(reply->out, "HTTP/1.1 %d %s\r\n", status, buf_text(&reply->phrase));
         write_fields(reply);
         if (reply->chunked)
-            forward_field("Transfer-Encoding", "chunked", reply->out);
+            hop_add_field(reply->out, "Transfer-Encoding", "chunked");
         if (reply->switched)
             buf_puts(reply->out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
         else if (reply->started)
-            forward_field("Connection", reply->keep_alive ? "keep-alive" : "close", reply->out);
+            hop_add_field(reply->out, "Connection", reply->keep_alive ? "keep-alive" : "close");
         buf_puts(reply->out, "\r\n");
     }
     forget_head(reply);
@@ -204,7 +204,7 @@ static int on_message_complete(llhttp_t *llhttp)
         buf_puts(reply->out, "0\r\n");
         for (const char *name = NULL; (name = next_field(reply, name));)
             if (!field_is_hop_by_hop(name, "") && strcasecmp(name, "content-length") != 0)
-                forward_field(name, after(name), reply->out);
+                hop_add_field(reply->out, name, after(name));
         buf_puts(reply->out, "\r\n");
     }
     reply->done = reply->started;

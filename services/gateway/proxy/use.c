@@ -15,9 +15,11 @@ void use_free(struct use *use)
     credentials_release(&use->credentials);
 }
 
-int use_compare(const struct use *a, const struct use *b)
+int use_compare(const void *left, const void *right)
 {
-    return memcmp(a->headers, b->headers, sizeof(a->headers)) ?: strcmp(a->method, b->method) ?: strcmp(a->host, b->host);
+    const struct use *a = left, *b = right;
+    int order = memcmp(a->headers, b->headers, sizeof(a->headers));
+    return order ?: strcmp(a->method, b->method) ?: strcmp(a->host, b->host);
 }
 
 Broker__Use *use_describe(const struct use *use, const char *path, struct use_message *message)

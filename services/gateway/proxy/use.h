@@ -8,8 +8,8 @@
 #define USE_METHOD_SIZE 32
 #define USE_PATH_SIZE 512
 
-/* Fill a zeroed one. Each sandbox has its own compiled policy,
- * so the headers of another sandbox, or of an earlier policy, are never equal. */
+/* Fill a zeroed one. Each sandbox has its own compiled policy, so the headers of another sandbox,
+ * or of an earlier policy, are never equal. */
 struct use {
     struct credentials *credentials; /* shared; they own the headers */
     const struct credential_header *headers[CREDENTIAL_HEADERS_MAX];
@@ -21,7 +21,8 @@ struct use {
 
 void use_copy(struct use *to, const struct use *from);
 void use_free(struct use *use);
-int use_compare(const struct use *a, const struct use *b);
+/* For tsearch(): each is a use, or begins with one. */
+int use_compare(const void *left, const void *right);
 
 struct use_message {
     Broker__Use use;
