@@ -9,6 +9,8 @@
 #include "base/fs.h"
 #include "service/service.h"
 
+#include <malloc.h>
+
 static int store_fd = -1;
 static struct objects *objects;
 static struct images *images;
@@ -71,5 +73,8 @@ int main(int argc, char **argv)
         .prepare = prepare,
         .run = run,
     };
+    /* Transfers' threads come and go with buffers of some MiB. An arena for each would keep those
+     * for good, out of the reach of upkeep's malloc_trim(). */
+    mallopt(M_ARENA_MAX, 1);
     return service_main(&store, argc, argv);
 }

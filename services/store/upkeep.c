@@ -7,6 +7,8 @@
 #include "loop/loop.h"
 #include "metrics/metrics.h"
 
+#include <malloc.h>
+
 /* Rounds are at least this far apart, which bounds the commits that a run of deletes causes. */
 #define SETTLE_MS 500
 /* Guests change the free space without a word to the store. */
@@ -39,6 +41,7 @@ static int run_round(void *arg)
     struct round *round = arg;
     const struct pool *pool = round->pool;
     struct error *err = &round->err;
+    malloc_trim(0);
     if (round->after_delete && (pool_commit(pool, err) < 0 || boot_sweep(pool, err) < 0))
         return err->code;
 

@@ -1,5 +1,5 @@
 /* What the store does off the path of requests: it makes deleted space count as free, removes boot
- * sets that have fallen out of use, and keeps the gauges fresh. */
+ * sets that have fallen out of use, gives free memory back, and keeps the gauges fresh. */
 #pragma once
 
 #include "pool.h"
