@@ -1,27 +1,14 @@
 #include "aws/key.h"
 
+#include "base/rfc3339.h"
 #include "base/text.h"
 #include "json/json.h"
 
 #include <string.h>
-#include <time.h>
 
 #define KEY_CHARACTERS TEXT_LOWER TEXT_UPPER TEXT_DIGITS "-._+/=@:"
 #define KEY_MAX_BYTES 256
 #define TOKEN_MAX_BYTES KIB(16)
-
-static bool parse_time(const char *text, int64_t *ret_unix_ms)
-{
-    struct tm fields = {0}, zone = {0};
-    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &fields);
-    if (rest && *rest == '.')
-        rest += 1 + strspn(rest + 1, TEXT_DIGITS);
-    rest = rest ? strptime(rest, "%z", &zone) : NULL;
-    if (!rest || *rest)
-        return false;
-    *ret_unix_ms = ((int64_t)timegm(&fields) - zone.tm_gmtoff) * 1000;
-    return true;
-}
 
 static const char *get_word(const json_t *object, const char *name, size_t max_bytes)
 {
@@ -46,7 +33,9 @@ int aws_key_parse(const struct buf *json, struct aws_key *ret, struct error *err
         .secret = (char *)get_word(reply, "SecretAccessKey", KEY_MAX_BYTES),
         .session_token = (char *)get_word(reply, "Token", TOKEN_MAX_BYTES),
     };
-    bool dated = parse_time(json_get_text(reply, "Expiration") ?: "", &key.expires_unix_ms);
+    int64_t expires_unix_us = 0;
+    bool dated = rfc3339_parse(json_get_text(reply, "Expiration") ?: "", &expires_unix_us);
+    key.expires_unix_ms = expires_unix_us / 1000;
     const char *missing = !key.id              ? "AccessKeyId"
                           : !key.secret        ? "SecretAccessKey"
                           : !key.session_token ? "Token"

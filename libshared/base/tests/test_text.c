@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "base/rfc3339.h"
 #include "base/text.h"
 #include "base/trace.h"
 
@@ -89,6 +90,12 @@ static void times_are_rfc_3339_whatever_they_are(UNUSED void **state)
     assert_string_equal(text, "2001-09-09T01:46:40.123Z");
     clock_format(INT64_MAX, text);
     assert_string_equal(text, "9999-12-31T23:59:59.999Z");
+
+    int64_t unix_us;
+    assert_true(rfc3339_parse("2001-09-09T03:46:40.1234567+02:00", &unix_us));
+    assert_int_equal(unix_us, 1000000000123456);
+    assert_false(rfc3339_parse("2001-09-09T01:46:40", &unix_us));
+    assert_false(rfc3339_parse("2001-09-09T01:46:40Z ", &unix_us));
 }
 
 static void addresses_take_three_forms(UNUSED void **state)

@@ -1,6 +1,7 @@
 #include "native/watch_body.h"
 
 #include "base/clock.h"
+#include "base/rfc3339.h"
 #include "base/text.h"
 #include "dialect/cursor.h"
 #include "dialect/shape.h"
@@ -8,7 +9,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <time.h>
 
 #define GLOB_MAX_BYTES 256
 #define USER_MAX_BYTES 256
@@ -97,21 +97,6 @@ int body_changes_enable(json_t *body, struct changes_spec *spec, struct error *e
     return 0;
 }
 
-static bool parse_time(const char *text, int64_t *ret_us)
-{
-    struct tm fields = {0}, zone = {0};
-    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &fields);
-    if (!rest)
-        return false;
-    int64_t fraction_us = 0;
-    if (*rest == '.')
-        for (int64_t unit = US_PER_S / 10; *++rest >= '0' && *rest <= '9'; unit /= 10)
-            fraction_us += (*rest - '0') * unit;
-    rest = strptime(rest, "%z", &zone);
-    *ret_us = (timegm(&fields) - zone.tm_gmtoff) * US_PER_S + fraction_us;
-    return rest && !*rest;
-}
-
 char *changes_cursor(int64_t history, int64_t stamp)
 {
     AUTO_FREE char *position = xasprintf("%" PRId64 " %" PRId64, history, MAX(stamp, 0));
@@ -147,7 +132,7 @@ int body_modified(json_t *body, struct changes_query *ret, struct error *err)
 
     struct changes_query query = {GUEST__LIST_CHANGES__INIT, .has_cursor = cursor};
     query.message.window_us = json_integer_value(window) * US_PER_S;
-    if (since && !parse_time(json_string_value(since), &query.message.after_stamp))
+    if (since && !rfc3339_parse(json_string_value(since), &query.message.after_stamp))
         return error_reason(err, ERR_INVALID, REASON_FIELD("since"),
                             "`since` must be a time such as 2030-01-02T03:04:05Z");
     if (cursor && !parse_cursor(json_string_value(cursor), &query))
