@@ -1,5 +1,6 @@
 #include "cluster/members.h"
 
+#include "loop/loop.h"
 #include "json/json.h"
 
 #define FRESH_MS 1000
@@ -9,6 +10,7 @@
 static struct db *database;
 static json_t *revoked_unix_ms; /* by name */
 static int64_t newest_unix_ms, fresh_until;
+static struct coro *follower;
 
 static int refresh(struct error *err)
 {
@@ -46,11 +48,29 @@ int members_check(const struct peer *peer, struct error *err)
     return 0;
 }
 
+static int64_t revocation_of(const char *node)
+{
+    return json_integer_value(json_object_get(revoked_unix_ms, node));
+}
+
+/* A call to a node cannot wait for the table. While that cannot be read, its last state holds. */
+static void follow(UNUSED void *arg)
+{
+    struct error ignored;
+    do
+        refresh(&ignored);
+    while (coro_sleep(FRESH_MS) == 0);
+}
+
 void members_guard(struct db *db)
 {
+    coro_stop(take(&follower));
     database = db;
     json_decref(revoked_unix_ms);
     revoked_unix_ms = db ? json_object() : NULL;
     newest_unix_ms = fresh_until = 0;
     rpc_admit_nodes_with(db ? members_check : NULL);
+    rpc_distrust_nodes_with(db ? revocation_of : NULL);
+    if (db && rpc_self()->role != ROLE_UNCHECKED)
+        follower = coro_start(follow, NULL);
 }

@@ -5,6 +5,7 @@
 #include "base/log.h"
 
 #include <assert.h>
+#include <dlfcn.h>
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/support/log.h>
 #include <openssl/crypto.h>
@@ -51,8 +52,19 @@ __attribute__((constructor)) static void leave_openssl_standing(void)
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
 }
 
+/* Debian's Abseil has its debugging aids on, and keeps a graph of the order of all of gRPC's locks.
+ * The switch is in C++, and its first mode is "ignore". */
+static void stop_detecting_deadlocks(void)
+{
+    void (*set_mode)(int mode) =
+        dlsym(RTLD_DEFAULT, ABSEIL_PREFIX "29SetMutexDeadlockDetectionModeENS0_15OnDeadlockCycleE");
+    if (set_mode)
+        set_mode(0);
+}
+
 void rpc_init(void)
 {
+    stop_detecting_deadlocks();
     gpr_set_log_function(forward_log);
     grpc_init();
     completions = grpc_completion_queue_create_for_next(NULL);

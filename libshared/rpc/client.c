@@ -6,11 +6,12 @@
 
 #include <assert.h>
 
-/* gRPC's channel, whose credentials are fixed. When ours change, new calls get a new link, and the
- * old one lasts as long as its streams. */
+/* gRPC's channel, whose credentials are fixed. When ours change, or the server's are revoked, new
+ * calls get a new link, and the old one lasts as long as its streams. */
 struct link {
     grpc_channel *channel;
     unsigned generation; /* of the credentials */
+    int64_t revoked_unix_ms;
     size_t users;
 };
 
@@ -42,6 +43,13 @@ struct rpc_stream {
     grpc_byte_buffer *reply;
 };
 
+static int64_t (*revocation_of)(const char *node);
+
+void rpc_distrust_nodes_with(int64_t (*revoked_unix_ms)(const char *node))
+{
+    revocation_of = revoked_unix_ms;
+}
+
 struct rpc_channel *rpc_channel_open_node(const char *address,
                                           const ProtobufCServiceDescriptor *service,
                                           const char *node)
@@ -69,7 +77,8 @@ static void link_release(struct link *link)
     free(link);
 }
 
-static struct link *link_new(const struct rpc_channel *channel, bool over_tcp, unsigned generation)
+static struct link *link_new(const struct rpc_channel *channel, bool over_tcp, unsigned generation,
+                             int64_t revoked_unix_ms)
 {
     char name[PEER_NAME_SIZE];
     peer_format(&channel->server, name);
@@ -78,10 +87,11 @@ static struct link *link_new(const struct rpc_channel *channel, bool over_tcp, u
     grpc_arg room[RPC_OPTIONS_MAX];
     grpc_channel_args args = rpc_channel_args(over_tcp, generation > 0 ? name : NULL, room);
     grpc_channel_credentials *credentials =
-        generation > 0 ? rpc_tls_for_channel() : grpc_insecure_credentials_create();
+        generation > 0 ? rpc_tls_for_channel(revoked_unix_ms) : grpc_insecure_credentials_create();
 
     struct link *link = xmalloc(sizeof(*link));
-    *link = (struct link){grpc_channel_create(channel->address, credentials, &args), generation, 1};
+    *link = (struct link){grpc_channel_create(channel->address, credentials, &args), generation,
+                          revoked_unix_ms, 1};
     grpc_channel_credentials_release(credentials);
     return link;
 }
@@ -90,9 +100,12 @@ static struct link *link_acquire(struct rpc_channel *channel)
 {
     bool over_tcp = !text_after(channel->address, "unix:");
     unsigned generation = over_tcp ? rpc_tls_generation() : 0;
-    if (!channel->link || channel->link->generation != generation) {
+    const char *node = channel->server.node;
+    int64_t revoked_unix_ms = generation > 0 && *node && revocation_of ? revocation_of(node) : 0;
+    if (!channel->link || channel->link->generation != generation ||
+        channel->link->revoked_unix_ms != revoked_unix_ms) {
         link_release(channel->link);
-        channel->link = link_new(channel, over_tcp, generation);
+        channel->link = link_new(channel, over_tcp, generation, revoked_unix_ms);
     }
     channel->link->users++;
     return channel->link;

@@ -39,7 +39,8 @@ grpc_channel_args rpc_channel_args(bool over_tcp, const char *server_name,
 
 /* tls.c. The generation is 0 without TLS, and rises when the credentials change. */
 unsigned rpc_tls_generation(void);
-grpc_channel_credentials *rpc_tls_for_channel(void);
+/* They refuse a server that was enrolled at that time or before, unless it is 0. */
+grpc_channel_credentials *rpc_tls_for_channel(int64_t revoked_unix_ms);
 /* *served starts at 0, and must outlive the server. */
 grpc_server_credentials *rpc_tls_for_server(unsigned *served);
 int rpc_tls_identify(grpc_call *call, struct peer *ret, struct error *err);

@@ -75,6 +75,14 @@ bool keyset_is_ours(const X509 *certificate)
     return read_enrollment(certificate, &unused);
 }
 
+int64_t keyset_enrolled_unix_ms(const X509 *certificate)
+{
+    int64_t unix_ms;
+    return read_enrollment(certificate, &unix_ms)
+               ? unix_ms
+               : pem_time_unix_ms(X509_get0_notBefore(certificate));
+}
+
 /* Names of other kinds may stand beside the one identity. */
 static int read_identity(const X509 *certificate, struct peer *ret, struct error *err)
 {
@@ -128,8 +136,7 @@ int keyset_identify(STACK_OF(X509) * chain, STACK_OF(X509) * roots, struct peer 
     if (read_identity(certificate, &peer, err) < 0 ||
         verify(chain, roots, &peer.expires_unix_ms, err) < 0)
         return error_failure(err->code);
-    if (!read_enrollment(certificate, &peer.enrolled_unix_ms))
-        peer.enrolled_unix_ms = pem_time_unix_ms(X509_get0_notBefore(certificate));
+    peer.enrolled_unix_ms = keyset_enrolled_unix_ms(certificate);
     *ret = peer;
     return 0;
 }

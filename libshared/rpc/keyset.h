@@ -36,3 +36,4 @@ int keyset_identify(STACK_OF(X509) * chain, STACK_OF(X509) * roots, struct peer 
  * certificates count as enrolled when they became valid. */
 #define KEYSET_ENROLLED "enrolled-"
 bool keyset_is_ours(const X509 *certificate);
+int64_t keyset_enrolled_unix_ms(const X509 *certificate);

@@ -67,3 +67,6 @@ struct rpc_channel *rpc_channel_open_node(const char *address,
 
 /* Asks `admit`, which may yield, before each call from a node; NULL ends that. */
 void rpc_admit_nodes_with(int (*admit)(const struct peer *peer, struct error *err));
+/* Asks `revoked_unix_ms`, which must not yield, before each call to a node; NULL ends that. A
+ * server that was enrolled at that time or before is not connected to. */
+void rpc_distrust_nodes_with(int64_t (*revoked_unix_ms)(const char *node));

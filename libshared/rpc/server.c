@@ -19,9 +19,11 @@ METRIC_HISTOGRAM(call_seconds, "space_rpc_seconds", "gRPC calls served, by metho
 METRIC_COUNTER(refusals, "space_rpc_refused_total", "gRPC calls refused for who made them.",
                "reason");
 
-/* What callers with no certificate can make a TLS server hold. */
+/* What callers with no certificate can make a TLS server hold: this many calls whose requests have
+ * yet to come, and as many that are being handled. */
 #define ANONYMOUS_CALLS_MAX 256
 #define ANONYMOUS_REQUEST_TIMEOUT_MS 10000
+#define ANONYMOUS_CROWD "too many callers have no certificate"
 
 static int (*admit_node)(const struct peer *peer, struct error *err);
 
@@ -36,8 +38,9 @@ struct rpc_server {
     size_t offer_count;
     int lock_fd;
     bool secure, stopping;
-    unsigned tls_generation; /* gRPC's threads own it */
-    size_t anonymous_calls;
+    unsigned tls_generation;                      /* gRPC's threads own it */
+    TAILQ_HEAD(, rpc_exchange) anonymous_waiters; /* the oldest first */
+    size_t anonymous_waiting, anonymous_handled;
     struct coro *acceptor;
     struct group handlers;
 };
@@ -60,6 +63,9 @@ struct rpc_exchange {
     struct rpc_tag received;
     bool receiving; /* `request` is, or will be, a result that nobody has taken */
     grpc_byte_buffer *request;
+
+    bool is_anonymous_waiter;
+    TAILQ_ENTRY(rpc_exchange) link;
 };
 
 static grpc_status_code status_for(int code)
@@ -292,19 +298,39 @@ static void adopt_trace(const struct rpc_exchange *exchange)
         trace_begin(request_id, traceparent);
 }
 
-static int run_handler(struct rpc_exchange *exchange, const struct rpc_method *method,
-                       int64_t request_deadline, struct error *err)
+static void stop_waiting(struct rpc_exchange *exchange)
 {
-    AUTO_MESSAGE ProtobufCMessage *request = NULL;
-    int result = receive(exchange, &request, request_deadline, err);
-    if (coro_is_canceled())
-        return wait_error(err, ERR_CANCELED, method->name);
-    if (result < 0)
-        return result;
+    if (!exchange->is_anonymous_waiter)
+        return;
+    exchange->is_anonymous_waiter = false;
+    TAILQ_REMOVE(&exchange->server->anonymous_waiters, exchange, link);
+    exchange->server->anonymous_waiting--;
+}
 
+/* An honest request comes with its call. So it is the call that has waited longest that gives way,
+ * and those which send nothing keep nobody out. */
+static int receive_from_anonymous(struct rpc_exchange *exchange, void *ret, struct error *err)
+{
+    struct rpc_server *server = exchange->server;
+    if (server->anonymous_waiting == ANONYMOUS_CALLS_MAX) {
+        struct rpc_exchange *oldest = TAILQ_FIRST(&server->anonymous_waiters);
+        stop_waiting(oldest);
+        grpc_call_cancel_with_status(oldest->call, GRPC_STATUS_UNAVAILABLE, ANONYMOUS_CROWD, NULL);
+    }
+    exchange->is_anonymous_waiter = true;
+    TAILQ_INSERT_TAIL(&server->anonymous_waiters, exchange, link);
+    server->anonymous_waiting++;
+    int result = receive(exchange, ret, deadline_in(ANONYMOUS_REQUEST_TIMEOUT_MS), err);
+    stop_waiting(exchange);
+    return result;
+}
+
+static int run_handler(struct rpc_exchange *exchange, const struct rpc_method *method,
+                       const void *request, struct error *err)
+{
     adopt_trace(exchange);
     int64_t start_us = clock_us();
-    result = method->handle(exchange, request, err);
+    int result = method->handle(exchange, request, err);
     metric_since(&call_seconds, start_us, method->name, error_name(result));
     if (trace_current())
         log_debug("call", LOG_TEXT("method", method->name),
@@ -320,15 +346,21 @@ static int dispatch(struct rpc_exchange *exchange, const struct rpc_method *meth
     int result = admit(exchange, method, err);
     if (result < 0)
         return result;
-    if (exchange->caller.role != ROLE_ANONYMOUS)
-        return run_handler(exchange, method, NO_DEADLINE, err);
+    bool is_anonymous = exchange->caller.role == ROLE_ANONYMOUS;
+    AUTO_MESSAGE ProtobufCMessage *request = NULL;
+    result = is_anonymous ? receive_from_anonymous(exchange, &request, err)
+                          : receive(exchange, &request, NO_DEADLINE, err);
+    if (coro_is_canceled())
+        return wait_error(err, ERR_CANCELED, method->name);
+    if (result < 0)
+        return result;
 
     struct rpc_server *server = exchange->server;
-    if (server->anonymous_calls == ANONYMOUS_CALLS_MAX)
-        return error_set(err, ERR_UNAVAILABLE, "too many callers have no certificate");
-    server->anonymous_calls++;
-    result = run_handler(exchange, method, deadline_in(ANONYMOUS_REQUEST_TIMEOUT_MS), err);
-    server->anonymous_calls--;
+    if (is_anonymous && server->anonymous_handled == ANONYMOUS_CALLS_MAX)
+        return error_set(err, ERR_UNAVAILABLE, ANONYMOUS_CROWD);
+    server->anonymous_handled += is_anonymous;
+    result = run_handler(exchange, method, request, err);
+    server->anonymous_handled -= is_anonymous;
     return result;
 }
 
@@ -410,6 +442,7 @@ static int start(const char *address, const ProtobufCServiceDescriptor *service,
     }
 
     struct rpc_server *server = xcalloc(1, sizeof(*server));
+    TAILQ_INIT(&server->anonymous_waiters);
     bool over_tcp = !parsed.path[0];
     server->secure = service && over_tcp && rpc_tls_generation() > 0;
     if (service && over_tcp && !server->secure)

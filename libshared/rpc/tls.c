@@ -98,11 +98,24 @@ const struct peer *rpc_self(void)
     return &self;
 }
 
-grpc_channel_credentials *rpc_tls_for_channel(void)
+/* On one of gRPC's threads, once the chain has been verified. Anything but 0 refuses. */
+static int check_server(UNUSED const char *name, const char *pem, void *revoked_unix_ms)
 {
+    struct error ignored;
+    AUTO_CERTIFICATES STACK_OF(X509) *chain = NULL;
+    return pem_read_certificates(pem, &chain, &ignored) < 0 ||
+           keyset_enrolled_unix_ms(sk_X509_value(chain, 0)) <= (intptr_t)revoked_unix_ms;
+}
+
+grpc_channel_credentials *rpc_tls_for_channel(int64_t revoked_unix_ms)
+{
+    /* The time is passed as the pointer itself, which so needs no owner. */
+    _Static_assert(sizeof(intptr_t) >= sizeof(revoked_unix_ms), "no room");
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    grpc_ssl_verify_peer_options check = {check_server, (void *)(intptr_t)revoked_unix_ms, NULL};
     grpc_ssl_pem_key_cert_pair pair = {current.key_pem.data, current.chain_pem.data};
     return grpc_ssl_credentials_create_ex(buf_text(&current.roots_pem), current.key ? &pair : NULL,
-                                          NULL, NULL);
+                                          revoked_unix_ms ? &check : NULL, NULL);
 }
 
 /* On one of gRPC's threads, before each handshake. */

@@ -1,8 +1,8 @@
 space_sources(core core/*.c)
 space_library(api_core SOURCES ${core}
               LINK space_base space_crypto space_db space_guest space_http space_json space_loop
-                   space_metrics space_plan space_policy space_protos space_queue space_rpc space_settings
-                   PkgConfig::libarchive PkgConfig::libevent_extra PkgConfig::libssl)
+                   space_members space_metrics space_plan space_policy space_protos space_queue space_rpc
+                   space_settings PkgConfig::libarchive PkgConfig::libevent_extra PkgConfig::libssl)
 target_include_directories(api_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 # What the two dialects share, short of the core.

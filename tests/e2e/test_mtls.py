@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import signal
+import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -145,6 +146,26 @@ def test_strangers_get_no_connection(pb, pki, broker, directory):
     with connect(broker.address, BROKER, roots=ours) as channel:
         request = pb.certificates.JoinRequest(token=other.token().strip(), node="b")
         assert outcome(pb.certificates_grpc.IssuerStub(channel).Join, request) == "token_invalid"
+
+
+def test_calls_that_send_no_request_keep_no_node_from_joining(pb, pki, broker):
+    over = threading.Event()
+
+    def silence():
+        over.wait(TIMEOUT_S)
+        yield from ()
+
+    with connect(broker.address, BROKER, roots=pki.ca / "ca.crt") as channel:
+        join = channel.stream_unary("/certificates.Issuer/Join")
+        calls = [join.future(silence()) for _ in range(260)]
+        try:
+            eventually(lambda: sum(call.done() for call in calls) >= 4)
+            request = pb.certificates.JoinRequest(token="none", node="b")
+            assert (
+                outcome(pb.certificates_grpc.IssuerStub(channel).Join, request) == "token_invalid"
+            )
+        finally:
+            over.set()
 
 
 def test_a_node_cannot_pose_as_the_broker(pb, pki):

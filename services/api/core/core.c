@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "broker.pb-c.h"
+#include "cluster/members.h"
 #include "core/audit.h"
 #include "core/idle.h"
 #include "core/node.h"
@@ -122,6 +123,7 @@ int core_start(const char *admin_password, struct error *err)
     } while (r == ERR_UNAVAILABLE && coro_sleep(200) == 0);
     if (r < 0)
         return coro_is_canceled() ? wait_error(err, ERR_CANCELED, "start") : r;
+    members_guard(core.db);
     sweeper = coro_start(sweep_expired_rows, NULL);
     idle_start();
     return 0;
@@ -136,6 +138,7 @@ void core_close(void)
     group_stop(&core.background);
     idle_stop();
     node_close_channels();
+    members_guard(NULL);
     if (core.broker)
         rpc_channel_close(take(&core.broker));
     platform_free(take(&core.platform));
