@@ -130,17 +130,22 @@ def test_only_the_store_gets_a_nodes_identity(tmp_path):
 def test_secrets_keep_their_keys_and_any_text(tmp_path):
     url = "host=db password='a \"b\" $c\\'"
 
-    def made():
+    def make(check=True, **env):
         script = REPO_DIR / "deploy/helm/make-secrets"
-        return kube.manifests(
-            kube.run(tmp_path, script, "my keys", env={"SPACE_DATABASE_URL": url}).stdout
-        )
+        env["SPACE_DATABASE_URL"] = url
+        return kube.run(tmp_path, script, "my keys", env=env, check=check)
 
-    first, second = made(), made()
-    for name in ("spaceport-ca", "spaceport-keys"):
+    first = kube.manifests(make(SPACE_REDIS_PASSWORD="%s 'p'").stdout)
+    second = kube.manifests(make().stdout)
+    for name in ("spaceport-ca", "spaceport-keys", "spaceport-databases"):
         assert kube.find(first, "Secret", name) == kube.find(second, "Secret", name)
     stored = kube.find(first, "Secret", "spaceport-databases")["data"]["database-url"]
     assert kube.run(tmp_path, "base64", "-d", input=stored).stdout == url
+
+    (tmp_path / "my keys/redis-password").unlink()
+    refused = make(check=False)
+    assert refused.returncode == 1 and not refused.stdout
+    assert "SPACE_REDIS_PASSWORD" in refused.stderr
 
 
 def open_definition(kind):
