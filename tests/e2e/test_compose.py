@@ -28,7 +28,7 @@ pytestmark = [
     needs_root_archive,
     pytest.mark.skipif(
         not (shutil.which("dockerd") and COMPOSE and WEED),
-        reason="NOT run: install your distribution's Docker engine, then run tools/test --all",
+        reason="NOT run: tools/test --all installs Docker, Compose and SeaweedFS",
     ),
 ]
 

@@ -15,6 +15,7 @@ test_packages=(
     git nghttp2-server npm tmux xfsprogs zsh
     buildah busybox-static docker-registry skopeo umoci
 )
+docker_packages=(dockerd docker)
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }
 
@@ -30,7 +31,7 @@ is_present() {
     postgresql) compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null ;;
     # Debian's package would displace Docker's, which has this program too.
     runc) command -v runc >/dev/null ;;
-    npm) command -v npm >/dev/null ;;
+    npm | dockerd | docker) command -v "$1" >/dev/null ;;
     *) is_installed "$1" ;;
     esac
 }
@@ -40,6 +41,9 @@ package_name() {
     case $1 in
     llhttp) if is_offered libllhttp-dev; then echo libllhttp-dev; else echo node-llhttp; fi ;;
     clang-rt) if is_offered libclang-rt-dev; then echo libclang-rt-dev; fi ;;
+    # The distribution's engine, by a pattern. Later releases have its client apart.
+    dockerd) echo '?and(?name(^docker[.]),?not(?virtual))' ;;
+    docker) if is_offered docker-cli; then echo docker-cli; else package_name dockerd; fi ;;
     *) echo "$1" ;;
     esac
 }
@@ -53,7 +57,12 @@ forbid_cluster() {
     echo 'create_main_cluster = false' >"$no_cluster_file"
 }
 
-# The tests run their own registry too. The package's would take anybody's pushes.
+# Docker's package starts its engine, which would change the machine's firewall.
+docker_units=(docker.service docker.socket)
+
+forbid_docker() { [[ ! -d /run/systemd/system ]] || systemctl mask --runtime "${docker_units[@]}"; }
+
+# The tests run their own engine and registry too. The package's would take anybody's pushes.
 disable_servers() {
     local name
     for name; do
@@ -67,11 +76,18 @@ disable_servers() {
             [[ ! -e /etc/init.d/$name ]] || update-rc.d "$name" disable
             [[ ! -d /run/systemd/system ]] || systemctl disable --now "$name" || true
             ;;
+        dockerd)
+            [[ ! -e /etc/init.d/docker ]] || update-rc.d docker disable
+            [[ -d /run/systemd/system ]] || continue
+            systemctl unmask --runtime "${docker_units[@]}" || true
+            systemctl disable "${docker_units[@]}" || true
+            ;;
         esac
     done
 }
 
-# install_packages GROUP...: of image, build, run and test. Leaves apt alone if nothing is missing.
+# install_packages GROUP...: of image, build, run, test and docker. Leaves apt alone if nothing is
+# missing.
 install_packages() (
     local needs=() missing=() names group need
     for group; do
@@ -80,6 +96,7 @@ install_packages() (
         build) needs+=("${build_packages[@]}") ;;
         run) needs+=("${run_packages[@]}") ;;
         test) needs+=("${test_packages[@]}") ;;
+        docker) needs+=("${docker_packages[@]}") ;;
         esac
     done
     for need in "${needs[@]}"; do
@@ -93,6 +110,7 @@ install_packages() (
 
     trap 'rm -f "$no_cluster_file"; disable_servers "${missing[@]}"' EXIT
     [[ ${missing[*]} != *postgresql* ]] || forbid_cluster
+    [[ ${missing[*]} != *dockerd* ]] || forbid_docker
     DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
         apt-get -q -y -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3 \
         install --no-install-recommends --no-remove "${names[@]}" </dev/null
