@@ -72,6 +72,13 @@ class Service:
         patterns = (rf"^{re.escape(name)}(?:{{.*}})? (\S+)$" for name in series)
         return [sum(map(float, re.findall(pattern, text, re.M))) for pattern in patterns]
 
+    def signal_all(self, number: int) -> None:
+        """With its children, which for PostgreSQL are not in its process group."""
+        self.process.send_signal(number)
+        for child in host.children(self.process.pid) if self.process.returncode is None else ():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(child, number)
+
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
@@ -180,8 +187,18 @@ class ControlPlane:
             used[service.name] = used.get(service.name, 0) + ticks / os.sysconf("SC_CLK_TCK")
         return used
 
+    def freeze(self) -> None:
+        """Stops every process where it is, so that it takes nothing from another plane."""
+        for service in reversed(self.services):
+            service.signal_all(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        for service in self.services:
+            service.signal_all(signal.SIGCONT)
+
     def stop(self) -> None:
         """Fails if one that was not killed ends badly, as it does after a leak."""
+        self.thaw()
         failed = []
         for service in reversed(self.services):
             process = service.process

@@ -1,6 +1,7 @@
 """The control plane with 500 simulated nodes and 100,000 sandboxes, against a tenth of that."""
 
 import contextlib
+import functools
 import json
 import random
 import time
@@ -26,9 +27,11 @@ CLIENTS = 16
 LOAD_SECONDS_PER_RUN = 2
 WINDOW_S = 5
 IDLE_S = 5
+CATCH_UP_S = 1.0
 CREATES_PER_SAMPLE = 10
 TIMERS_PER_SAMPLE = 50
 PAGE = 100
+TIMER_PASSES = "space_timer_pass_seconds"
 
 # Each with the number of sandboxes that it must give. The rare ones are the oldest.
 LISTS = {
@@ -131,21 +134,19 @@ class Cluster:
             f" WHERE id = ANY ('{{{chosen}}}')"
         )
 
-    def sample(self) -> Iterator[tuple[str, float]]:
-        self.client.reconnect()
-        for kind, (path, expected) in LISTS.items():
-            headers = (
-                {"X-API-Key": self.token}
-                if kind == "e2b"
-                else {"Authorization": f"Bearer {self.token}"}
-            )
-            start = time.perf_counter()
-            body = self.client.request("GET", path, None, headers).read()
-            yield kind, time.perf_counter() - start
-            found = json.loads(body) if kind == "e2b" else json.loads(body)["data"]
-            if len(found) != expected:
-                raise BenchError(f"{path} gave {len(found)} sandboxes, not {expected}")
+    def time_list(self, kind: str) -> dict[str, float]:
+        path, expected = LISTS[kind]
+        is_e2b = kind == "e2b"
+        headers = {"X-API-Key": self.token} if is_e2b else {"Authorization": f"Bearer {self.token}"}
+        start = time.perf_counter()
+        body = self.client.request("GET", path, None, headers).read()
+        took = time.perf_counter() - start
+        found = json.loads(body) if is_e2b else json.loads(body)["data"]
+        if len(found) != expected:
+            raise BenchError(f"{path} gave {len(found)} sandboxes, not {expected}")
+        return {kind: took}
 
+    def time_creates(self) -> dict[str, float]:
         creates = []
 
         def create_some() -> None:
@@ -154,12 +155,37 @@ class Cluster:
                 create(self.client)
                 creates.append(time.perf_counter() - start)
 
-        passes = "space_timer_pass_seconds"
-        yield "placement", self.mean_of("space_placement_seconds", "", 1, create_some)
-        yield "create", report.percentile(creates, 50)
-        yield "no_timers", self.mean_of(passes, '{found="none"}', 1, lambda: None)
-        yield "timers", self.mean_of(passes, '{found="some"}', 1, self.make_timers_due)
+        placement = self.mean_of("space_placement_seconds", "", 1, create_some)
+        return {"placement": placement, "create": report.percentile(creates, 50)}
+
+    def time_no_timers(self) -> dict[str, float]:
+        return {"no_timers": self.mean_of(TIMER_PASSES, '{found="none"}', 1, lambda: None)}
+
+    def time_timers(self) -> dict[str, float]:
+        took = self.mean_of(TIMER_PASSES, '{found="some"}', 1, self.make_timers_due)
         host.wait_until(lambda: not self.scheduler.metric("space_operations_running"), "pauses")
+        return {"timers": took}
+
+    def sample(self) -> dict[str, float]:
+        """One of each kind, in shuffled order."""
+        steps: list[Callable[[], dict[str, float]]] = [
+            *(functools.partial(self.time_list, kind) for kind in LISTS),
+            self.time_creates,
+            self.time_no_timers,
+            self.time_timers,
+        ]
+        random.shuffle(steps)
+        self.client.reconnect()
+        return {kind: took for step in steps for kind, took in step().items()}
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Between its turns it is frozen. So its samples bear its own heartbeats and chores, at
+        their steady rate, and none of the other cluster's."""
+        self.plane.thaw()
+        time.sleep(CATCH_UP_S)
+        yield
+        self.plane.freeze()
 
     def idle_percent(self, seconds: float) -> float:
         before = self.plane.cpu_seconds()
@@ -213,27 +239,46 @@ def create(client: Client) -> None:
 def cluster_of(size: str, options: Options, work_dir: Path) -> Iterator[Cluster]:
     host.say(f"filling the {size} cluster")
     with control_plane.running(options.build, work_dir / size) as plane:
-        yield Cluster(plane, NODES[size])
+        cluster = Cluster(plane, NODES[size])
+        plane.freeze()
+        yield cluster
+
+
+def take_turns(
+    clusters: Mapping[str, Cluster], runs: int, patience_s: float
+) -> tuple[dict[str, list[float]], int]:
+    """Gives the samples, and how many were noisy. A first run is discarded."""
+    seconds: dict[str, list[float]] = defaultdict(list)
+    noisy_samples = 0
+    for run in range(runs + 1):
+        for size in random.sample(list(clusters), len(clusters)):
+            was_quiet = host.wait_for_quiet(patience_s)
+            with clusters[size].turn():
+                sample = clusters[size].sample()
+            for kind, took in sample.items() if run > 0 else ():
+                seconds[f"{kind}_{size}"].append(took)
+                noisy_samples += not was_quiet
+    return seconds, noisy_samples
 
 
 def measure(options: Options, work_dir: Path) -> dict[str, Any]:
     runs = min(options.runs or RUNS, 90)  # Each uses up some of the small cluster's sandboxes.
     for directory in (work_dir, work_dir.parent):
         directory.chmod(0o711)
-    seconds: dict[str, list[float]] = defaultdict(list)
-    idle, noisy_samples = {}, 0
-    for size in NODES:
-        noisy_samples += not host.wait_for_quiet(options.patience)
-        with cluster_of(size, options, work_dir) as cluster:
-            host.say(f"{runs} runs")
-            list(cluster.sample())
-            for _ in range(runs):
-                for kind, took in cluster.sample():
-                    seconds[f"{kind}_{size}"].append(took)
-            idle[size] = cluster.idle_percent(min(options.idle, IDLE_S))
-            if size == "large":
-                host.say("creating as fast as it can")
-                load = cluster.load(min(runs, RUNS) * LOAD_SECONDS_PER_RUN)
+    with contextlib.ExitStack() as exits:
+        clusters = {
+            size: exits.enter_context(cluster_of(size, options, work_dir))
+            for size in reversed(NODES)  # The small one is soon filled, so neither waits long.
+        }
+        host.say(f"{runs} runs")
+        seconds, noisy_samples = take_turns(clusters, runs, options.patience)
+        idle = {}
+        for size, cluster in clusters.items():
+            with cluster.turn():
+                idle[size] = cluster.idle_percent(min(options.idle, IDLE_S))
+        host.say("creating as fast as it can")
+        with clusters["large"].turn():
+            load = clusters["large"].load(min(runs, RUNS) * LOAD_SECONDS_PER_RUN)
     return {
         "runtime": "simulated nodes",
         "runs": runs,
