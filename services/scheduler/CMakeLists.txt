@@ -1,11 +1,9 @@
 space_program(spaceport-scheduler
-              SOURCES attempt.c blobs.c captures.c chore.c main.c node_link.c nodes.c operation.c pools.c
-                      release_config.c releases.c repair.c runner.c
-                      state_machine.c timers.c usage.c steps/fork.c steps/saved.c steps/snapshot.c
-                      steps/steps.c steps/update.c steps/vm.c
-                      census.c fleet.c placement.c
-                      steps/mounts.c volumes.c
-                      leases.c registry.c steps/move.c upkeep.c vigil.c
+              SOURCES attempt.c blobs.c captures.c census.c chore.c fleet.c leases.c main.c node_link.c
+                      nodes.c operation.c placement.c pools.c registry.c release_config.c releases.c
+                      repair.c runner.c samples.c state_machine.c timers.c upkeep.c usage.c vigil.c
+                      volumes.c steps/fork.c steps/mounts.c steps/move.c steps/saved.c
+                      steps/snapshot.c steps/steps.c steps/update.c steps/vm.c
               LINK space_db space_json space_members space_queue space_service)
 add_subdirectory(builds)
 

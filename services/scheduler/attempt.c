@@ -60,10 +60,11 @@ static void give_up(struct attempt *attempt, const char *outcome, const char *sa
  * long as that is unknown, or the step may have worked, the operation stays open. */
 static void give_up_as_the_node_has_it(struct attempt *attempt, const char *outcome)
 {
-    const struct operation *operation = attempt->operation;
+    struct operation *operation = attempt->operation;
     struct error ignored;
     AUTO_MESSAGE Node__Sandbox *seen = NULL;
-    if (step_call_node("Inspect", operation, &seen, &ignored) < 0)
+    if (operation_void_calls(operation, &ignored) < 0 ||
+        step_call_node("Inspect", operation, &seen, &ignored) < 0)
         return;
 
     bool had_vm = state_is_live(operation->from_state);

@@ -246,8 +246,8 @@ static int condemn_unused(struct error *err)
                          "  AND NOT EXISTS (SELECT FROM sandboxes WHERE capture_id = c.id)"
                          "  AND NOT EXISTS (SELECT FROM sandboxes WHERE fallback_capture_id = c.id)"
                          "  AND NOT EXISTS (SELECT FROM snapshots WHERE capture_id = c.id)"
-                         "  AND NOT EXISTS (SELECT FROM operations WHERE capture_id = c.id AND "
-                         "completed_at IS NULL) "
+                         "  AND NOT EXISTS (SELECT FROM operations WHERE capture_id = c.id"
+                         "    AND completed_at IS NULL) "
                          "RETURNING id, node_id",
                          DB_NO_ARGS, &rows, err);
     for (int i = 0; i < count; i++)
@@ -271,8 +271,8 @@ static int purge_one(struct error *err)
     const char *id = db_text(row, 0, "id");
     int result = call_near(row, 0, "PurgeSnapshot", err)
                      ?: execute(scheduler.db,
-                                "WITH noted AS (INSERT INTO purged_captures SELECT $1 WHERE $2 ON "
-                                "CONFLICT DO NOTHING) "
+                                "WITH noted AS (INSERT INTO purged_captures SELECT $1 WHERE $2"
+                                "  ON CONFLICT DO NOTHING) "
                                 "DELETE FROM captures WHERE id = $1",
                                 DB_ARGS(id, nodes_are_many() ? "t" : "f"), err);
     if (result < 0)

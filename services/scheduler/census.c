@@ -7,13 +7,12 @@
 #include "scheduler.h"
 #include "json/json.h"
 
-#include <string.h>
-
 #define PERIOD_PER_NODE_MS 4
 #define SHUN_MS 10000
 /* Enough for a heartbeat's time at several hundred launches a second. */
 #define NOTES_MAX 4096
 #define ISOLATING_RUNTIME "firecracker"
+#define IS_KNOWN CENSUS_IS_KNOWN("$1")
 
 METRIC_GAUGE(open_count, "space_nodes_taking_work", "Nodes that this scheduler may choose.");
 
@@ -34,16 +33,10 @@ static struct {
     size_t note_count;
 } census;
 
-void census_platform(char out[FLEET_PLATFORM_SIZE], const char *runtime, const char *cpu_model,
-                     const char *vmm_version)
+const struct fleet_platform *census_preferred_platform(void)
 {
-    text_format(out, FLEET_PLATFORM_SIZE, "%.30s\n%.128s%s%.90s%s", runtime, cpu_model ?: "",
-                cpu_model ? "\n" : "", vmm_version ?: "", vmm_version ? "\n" : "");
-}
-
-const char *census_preferred_platform(void)
-{
-    return census.is_mixed ? ISOLATING_RUNTIME "\n" : NULL;
+    static const struct fleet_platform isolating = {.runtime = ISOLATING_RUNTIME};
+    return census.is_mixed ? &isolating : NULL;
 }
 
 static void add_digests(struct fleet *fleet, const char *list,
@@ -72,8 +65,9 @@ static void add_node(struct fleet *fleet, const PGresult *rows, int row)
     };
     text_copy(node.id, sizeof(node.id), db_text(rows, row, "id"));
     text_copy(node.boot_id, sizeof(node.boot_id), db_text(rows, row, "boot_id") ?: "");
-    census_platform(node.platform, db_text(rows, row, "runtime"),
-                    db_text(rows, row, "cpu_model") ?: "", db_text(rows, row, "vmm_version") ?: "");
+    node.platform =
+        fleet_platform_of(db_text(rows, row, "runtime"), db_text(rows, row, "cpu_model"),
+                          db_text(rows, row, "vmm_version"));
     fleet_add_node(fleet, &node);
 
     add_digests(fleet, db_text(rows, row, "images"), fleet_add_image);
@@ -115,11 +109,9 @@ static int read_nodes(struct error *err)
 {
     static const char sql[] =
         "SELECT id, boot_id, state, takes_work, runtime, cpu_model, vmm_version, memory_limit_mib,"
-        "  memory_committed_mib, images, templates, pools, " CENSUS_IS_KNOWN(
-            "$1") " AS is_known,"
-                  "  (extract(epoch FROM now() - last_heartbeat) * 1000)::bigint AS silent_ms "
-                  "FROM nodes WHERE state <> 'lost' AND scheduling_status <> 'terminated' ORDER BY "
-                  "id";
+        "  memory_committed_mib, images, templates, pools, " IS_KNOWN " AS is_known,"
+        "  (extract(epoch FROM now() - last_heartbeat) * 1000)::bigint AS silent_ms "
+        "FROM nodes WHERE state <> 'lost' AND scheduling_status <> 'terminated' ORDER BY id";
     int64_t started_at = clock_ms();
     AUTO_ROWS PGresult *rows = NULL;
     int count = db_query(scheduler.db, sql, DB_ARGS(nodes_are_many() ? "f" : "t"), &rows, err);

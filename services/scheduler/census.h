@@ -23,12 +23,9 @@ int census_take(int64_t max_age_ms, struct error *err);
 /* All nodes that are not lost. After a census_take() that succeeded; valid until the next yield. */
 struct fleet *census_fleet(void);
 
-/* A node's platform, or with NULL for the last parts, a beginning of one. */
-void census_platform(char out[FLEET_PLATFORM_SIZE], const char *runtime, const char *cpu_model,
-                     const char *vmm_version);
-/* Emulation is no security boundary. So where only some open nodes emulate, this is the beginning
- * of the others' platforms; else it is NULL. */
-const char *census_preferred_platform(void);
+/* Emulation is no security boundary. So where only some open nodes emulate, this is what the others
+ * have in common; else it is NULL. */
+const struct fleet_platform *census_preferred_platform(void);
 
 /* Counts a launch against the node, until a report of the node's includes it. */
 void census_charge(struct fleet_node *node, const struct fleet_need *need);

@@ -16,7 +16,7 @@ static struct {
     struct waitq lead_taken;
 } chores;
 
-bool chores_are_ours(void)
+static bool chores_are_ours(void)
 {
     return clock_ms() < chores.leads_until;
 }

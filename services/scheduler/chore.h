@@ -18,6 +18,3 @@ void chore_start(const struct chore *chore);
 void chore_start_alone(const struct chore *chore);
 /* Yields. */
 void chores_stop(void);
-
-/* Whether this scheduler leads. */
-bool chores_are_ours(void);

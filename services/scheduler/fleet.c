@@ -50,6 +50,28 @@ static uint64_t hash(uint64_t seed, const void *bytes, size_t length)
     return mix(seed);
 }
 
+struct fleet_platform fleet_platform_of(const char *runtime, const char *cpu_model,
+                                        const char *vmm_version)
+{
+    struct fleet_platform platform;
+    text_copy(platform.runtime, sizeof(platform.runtime), runtime ?: "");
+    text_copy(platform.cpu_model, sizeof(platform.cpu_model), cpu_model ?: "");
+    text_copy(platform.vmm_version, sizeof(platform.vmm_version), vmm_version ?: "");
+    return platform;
+}
+
+static bool part_fits(const char *part, const char *wanted)
+{
+    return !*wanted || text_equal(part, wanted);
+}
+
+bool fleet_platform_fits(const struct fleet_platform *platform, const struct fleet_platform *wanted)
+{
+    return part_fits(platform->runtime, wanted->runtime) &&
+           part_fits(platform->cpu_model, wanted->cpu_model) &&
+           part_fits(platform->vmm_version, wanted->vmm_version);
+}
+
 struct fleet *fleet_new(uint64_t seed)
 {
     struct fleet *fleet = xcalloc(1, sizeof(*fleet));
@@ -177,7 +199,7 @@ bool fleet_could_serve(const struct fleet *fleet, const struct fleet_node *node,
         if (text_equal(need->avoid[i], node->id))
             return false;
     return node->is_open && (!need->only_node || text_equal(need->only_node, node->id)) &&
-           (!need->platform || text_after(node->platform, need->platform)) &&
+           (!need->platform || fleet_platform_fits(&node->platform, need->platform)) &&
            (!need->needs_image || find_stock(fleet, KIND_IMAGE, need, node));
 }
 

@@ -7,7 +7,6 @@
 
 #include <stdint.h>
 
-#define FLEET_PLATFORM_SIZE 256
 #define FLEET_AVOID_MAX 8
 /* With this many launches since its last report, what a node has cached draws no more to it. */
 #define FLEET_BUSY_LAUNCHES 16
@@ -16,10 +15,21 @@ struct fleet_size {
     uint32_t vcpus, memory_mib, disk_mib;
 };
 
+/* What decides whether a node can restore a VM's memory. */
+struct fleet_platform {
+    char runtime[32], cpu_model[128], vmm_version[96];
+};
+
+/* NULL gives an empty part. */
+struct fleet_platform fleet_platform_of(const char *runtime, const char *cpu_model,
+                                        const char *vmm_version);
+/* An empty part of `wanted` stands for any. */
+bool fleet_platform_fits(const struct fleet_platform *platform,
+                         const struct fleet_platform *wanted);
+
 struct fleet_node {
     char id[UUID_SIZE], boot_id[UUID_SIZE];
-    /* What decides whether it can restore a VM's memory, the weightiest first. */
-    char platform[FLEET_PLATFORM_SIZE];
+    struct fleet_platform platform;
     /* It reports, and its templates are known; and beyond that, it may be given work. */
     bool is_heard, is_open;
     /* It has no base snapshot ready yet, or has refused a sandbox of late. */
@@ -35,9 +45,9 @@ struct fleet_need {
     bool takes_warm;
     /* The digest is that of an image, which a node cannot fetch. */
     bool needs_image;
-    const char *platform;  /* what the node's must begin with; NULL for any */
-    const char *only_node; /* NULL for any */
-    const char *home_node; /* NULL unless that node has a copy of its saved state */
+    const struct fleet_platform *platform; /* NULL for any */
+    const char *only_node;                 /* NULL for any */
+    const char *home_node;                 /* NULL unless that node has a copy of its saved state */
     const char *avoid[FLEET_AVOID_MAX];
 };
 

@@ -46,8 +46,7 @@ static int mark_silent(const char *id, const char *heard_at, struct error *err)
     return MIN(count, 0);
 }
 
-/* A node that has never had a lease does not stop its guests, so only an operator can give it up.
- */
+/* A node that has never had a lease does not stop its guests: only an operator can give it up. */
 static int look(struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;

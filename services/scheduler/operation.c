@@ -163,6 +163,19 @@ int operation_place(struct operation *operation, const char *node_id, struct err
     return 1;
 }
 
+int operation_void_calls(struct operation *operation, struct error *err)
+{
+    AUTO_ROWS PGresult *row = NULL;
+    int result = while_held(scheduler.db,
+                            "UPDATE sandboxes SET generation = generation + 1 "
+                            "WHERE id = (SELECT sandbox_id FROM operations"
+                            "  WHERE " HELD_AND_LOCKED " FOR NO KEY UPDATE) RETURNING generation",
+                            DB_ARGS(operation->id, DB_INT(operation->attempt)), &row, err);
+    if (result == 0)
+        operation->generation = db_int(row, 0, "generation");
+    return result;
+}
+
 void operation_report(const struct operation *operation, const char *text)
 {
     struct error ignored;

@@ -80,6 +80,9 @@ int operation_claim(const char *sandbox_id, struct operation *ret, struct error 
 int operation_renew(struct operation *operation, struct error *err);
 /* Makes it the sandbox's node. Returns 1, or 0 if that node takes no work. */
 int operation_place(struct operation *operation, const char *node_id, struct error *err);
+/* Raises the generation, so that a node which has seen the next call refuses all that came before:
+ * a call that failed may still be on its way. */
+int operation_void_calls(struct operation *operation, struct error *err);
 /* Shows the text as its progress. A failure is ignored. */
 void operation_report(const struct operation *operation, const char *text);
 /* Gives it back, to be claimed again after a pause. */

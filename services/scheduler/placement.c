@@ -6,8 +6,6 @@
 #include "nodes.h"
 #include "scheduler.h"
 
-#include <string.h>
-
 /* No launch waits for a census while the chore keeps up. */
 #define USUAL_AGE_MS 30000
 #define TRIES_MAX 4
@@ -22,9 +20,8 @@ METRIC_HISTOGRAM(place_seconds, "space_placement_seconds",
 
 struct wish {
     struct fleet_need need;
-    /* What took the memory that is to be restored; empty if there is none. The second is without
-     * the VMM's version, since a node may be able to restore another's. */
-    char same_platform[FLEET_PLATFORM_SIZE], like_platform[FLEET_PLATFORM_SIZE];
+    /* What took the memory that is to be restored; empty if there is none. */
+    struct fleet_platform saved_on;
     /* Nothing else has a copy yet. */
     bool home_is_holder;
 };
@@ -36,6 +33,12 @@ static int take_recent_census(struct error *err)
     return census_take(census_period_ms() - CENSUS_PERIOD_MIN_MS, err);
 }
 
+/* A node may be able to restore what another version of its VMM has saved. */
+static struct fleet_platform like_platform(const struct wish *wish)
+{
+    return fleet_platform_of(wish->saved_on.runtime, wish->saved_on.cpu_model, NULL);
+}
+
 static struct fleet_node *pick(const struct wish *wish, enum fleet_reason *ret_reason)
 {
     struct fleet *fleet = census_fleet();
@@ -44,33 +47,33 @@ static struct fleet_node *pick(const struct wish *wish, enum fleet_reason *ret_r
     if (home && !wish->home_is_holder && home->launches_since_report >= FLEET_BUSY_LAUNCHES)
         need.home_node = NULL;
 
-    need.platform = wish->same_platform[0] ? wish->same_platform : census_preferred_platform();
+    bool has_memory = wish->saved_on.runtime[0];
+    need.platform = has_memory ? &wish->saved_on : census_preferred_platform();
     struct fleet_node *node = fleet_choose(fleet, &need, ret_reason);
     if (!need.platform || (node && *ret_reason != FLEET_LAST_RESORT))
         return node;
-    need.platform = wish->like_platform[0] ? wish->like_platform : NULL;
+    struct fleet_platform like = like_platform(wish);
+    need.platform = has_memory ? &like : NULL;
     return fleet_choose(fleet, &need, ret_reason);
 }
 
 static int explain_none(const struct wish *wish, struct error *err)
 {
     const struct fleet *fleet = census_fleet();
+    struct fleet_platform like = like_platform(wish);
     bool any_is_open = false, any_is_like = false;
     for (size_t i = 0; i < fleet_count(fleet); i++) {
         any_is_open |= fleet_at(fleet, i)->is_open;
-        any_is_like |= text_after(fleet_at(fleet, i)->platform, wish->like_platform) != NULL;
+        any_is_like |= fleet_platform_fits(&fleet_at(fleet, i)->platform, &like);
     }
-    if (any_is_open && !any_is_like) {
-        const char *runtime = wish->like_platform, *cpu = strchr(runtime, '\n') + 1;
-        return error_reason(
-            err, ERR_PRECONDITION, NOT_RESTORABLE,
-            "its memory needs the runtime %.*s and the CPU %.*s, which no node has; "
-            "its disk can still be booted",
-            (int)(cpu - 1 - runtime), runtime, (int)strcspn(cpu, "\n"), cpu);
-    }
+    if (any_is_open && !any_is_like)
+        return error_reason(err, ERR_PRECONDITION, NOT_RESTORABLE,
+                            "its memory needs the runtime %s and the CPU %s, which no node has; "
+                            "its disk can still be booted",
+                            like.runtime, like.cpu_model);
     return error_set(err, ERR_UNAVAILABLE, "waiting for a node%s",
                      !any_is_open             ? ""
-                     : wish->like_platform[0] ? " that can restore its memory"
+                     : like.runtime[0]        ? " that can restore its memory"
                      : wish->need.needs_image ? " that has its image"
                                               : "");
 }
@@ -117,12 +120,9 @@ static struct wish wish_of(const struct operation *operation)
     };
     for (size_t i = 0; i < operation->refusal_count; i++)
         wish.need.avoid[i] = operation->refused_by[i];
-    if (operation->saved_is_restorable && operation->saved_runtime && operation->saved_cpu_model) {
-        census_platform(wish.same_platform, operation->saved_runtime, operation->saved_cpu_model,
-                        operation->saved_vmm_version);
-        census_platform(wish.like_platform, operation->saved_runtime, operation->saved_cpu_model,
-                        NULL);
-    }
+    if (operation->saved_is_restorable && operation->saved_runtime && operation->saved_cpu_model)
+        wish.saved_on = fleet_platform_of(operation->saved_runtime, operation->saved_cpu_model,
+                                          operation->saved_vmm_version);
     return wish;
 }
 
@@ -203,10 +203,7 @@ int placement_choose(const struct placement_need *need, char ret_node_id[UUID_SI
     if (census_take(USUAL_AGE_MS, err) < 0)
         return error_failure(err->code);
     const struct fleet_node *left = fleet_find(census_fleet(), need->leaves_node);
-    if (left) {
-        text_copy(wish.same_platform, FLEET_PLATFORM_SIZE, left->platform);
-        text_copy(wish.like_platform, FLEET_PLATFORM_SIZE, left->platform);
-        strchr(strchr(wish.like_platform, '\n') + 1, '\n')[1] = '\0';
-    }
+    if (left)
+        wish.saved_on = left->platform;
     return choose(&wish, need->needs_room, ret_node_id, err);
 }

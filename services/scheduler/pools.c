@@ -73,12 +73,12 @@ static void plan_free(struct plan *plan)
 static int read_pools(struct plan *plan, struct error *err)
 {
     static const char sql[] =
-        "SELECT p.*, capture_id, config, CASE WHEN durable_at IS NULL THEN node_id END AS "
-        "holder_id "
+        "SELECT p.*, capture_id, config, CASE WHEN durable_at IS NULL THEN node_id END"
+        "  AS holder_id "
         "FROM (SELECT digest, vcpus, memory_mib, disk_mib, max(max_warming) AS max_nodes,"
         "    sum(target) FILTER (WHERE managed_by = 'settings') AS on_each,"
-        "    sum(target) FILTER (WHERE managed_by <> 'settings') AS in_all, min(w.id::text) AS "
-        "first"
+        "    sum(target) FILTER (WHERE managed_by <> 'settings') AS in_all,"
+        "    min(w.id::text) AS first"
         "  FROM warm_pools w JOIN template_releases r ON r.id = release_id WHERE enabled"
         "  GROUP BY 1, 2, 3, 4) p"
         "  LEFT JOIN release_contents USING (digest) LEFT JOIN captures c ON c.id = capture_id "

@@ -69,8 +69,15 @@ static char *list_images(const Store__Description *store)
     return json_format(digests);
 }
 
-/* Among several nodes only a change counts, or those of two releases would take turns with a tag.
- */
+/* Returns whether the node's images are to have their tags. */
+static int decides_tags(const char *node_id, const char *images, struct error *err)
+{
+    return !nodes_are_many() ? 1
+                             : db_query(scheduler.db, "SELECT WHERE note_images($1, $2)",
+                                        DB_ARGS(node_id, images), NULL, err);
+}
+
+/* Among several nodes only news counts, or those of two releases would take turns with a tag. */
 static int record_images(const char *node_id, const Store__Description *store, const char *images,
                          struct error *err)
 {
@@ -78,14 +85,18 @@ static int record_images(const char *node_id, const Store__Description *store, c
                     ? 0
                     : db_query(scheduler.db, "SELECT FROM nodes WHERE id = $1 AND images = $2",
                                DB_ARGS(node_id, images), NULL, err);
-    for (size_t i = 0; known == 0 && i < store->n_templates; i++) {
+    if (known != 0)
+        return MIN(known, 0);
+    int decides = decides_tags(node_id, images, err);
+    int result = MIN(decides, 0);
+    for (size_t i = 0; result == 0 && i < store->n_templates; i++) {
         const Store__Template *image = store->templates[i];
-        known = execute(scheduler.db, "SELECT record_image($1, $2, $3, $4)",
-                        DB_ARGS(image->name, image->digest, DB_INT(image->size_bytes),
-                                image->current ? "t" : "f"),
-                        err);
+        result = execute(scheduler.db, "SELECT record_image($1, $2, $3, $4)",
+                         DB_ARGS(image->name, image->digest, DB_INT(image->size_bytes),
+                                 image->current && decides ? "t" : "f"),
+                         err);
     }
-    return MIN(known, 0);
+    return result;
 }
 
 int releases_sync(struct link *link, const char *node_id, struct error *err)

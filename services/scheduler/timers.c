@@ -2,8 +2,8 @@
 
 #include "chore.h"
 #include "metrics/metrics.h"
-#include "nodes.h"
 #include "runner.h"
+#include "samples.h"
 #include "scheduler.h"
 
 #define PERIOD_MS 500
@@ -17,10 +17,6 @@ METRIC_COUNTER(fired_count, "space_timers_fired_total",
                "Operations that idle rules and snapshot schedules have queued.", "verb");
 METRIC_HISTOGRAM(pass_seconds, "space_timer_pass_seconds",
                  "Looks for timers that are due, by whether they found any.", "found");
-
-struct guest {
-    const char *sandbox_id, *node_id;
-};
 
 static int fire(struct error *err)
 {
@@ -41,9 +37,8 @@ static int fire(struct error *err)
 
 /* The counters are the guest's word, so they are cut to fit; all that it can gain by lying is what
  * it could by spinning. A first sample counts as activity, since nothing is known before it. */
-static void sample_guest(void *arg)
+static void record_activity(const char *sandbox_id, const Node__Stats *stats)
 {
-    const struct guest *guest = arg;
     static const char sql[] =
         "UPDATE sandboxes SET guest_active_at = CASE"
         "    WHEN (guest_sample->>'bytes')::bigint = $3"
@@ -52,16 +47,9 @@ static void sample_guest(void *arg)
         "    THEN guest_active_at ELSE now() END,"
         "  guest_sample = jsonb_build_object('at', now(), 'cpu_us', $2, 'bytes', $3) "
         "WHERE id = $1";
-    Node__StatsRequest request = NODE__STATS_REQUEST__INIT;
-    request.sandbox_id = (char *)guest->sandbox_id;
     struct error ignored;
-    AUTO_MESSAGE Node__Stats *stats = NULL;
-    if (node_call(guest->node_id, "ReadStats", &request, &stats, deadline_in(SAMPLE_TIMEOUT_MS),
-                  &ignored) < 0 ||
-        !stats->usage)
-        return;
     execute(scheduler.db, sql,
-            DB_ARGS(guest->sandbox_id, DB_INT(stats->usage->cpu_usage_us & INT64_MAX),
+            DB_ARGS(sandbox_id, DB_INT(stats->usage->cpu_usage_us & INT64_MAX),
                     DB_INT(stats->traffic ? stats->traffic->forwarded_bytes & INT64_MAX : 0),
                     DB_INT(ACTIVE_CPU_PERCENT)),
             &ignored);
@@ -79,14 +67,7 @@ static int sample_guests(struct error *err)
         "RETURNING id, node_id";
     AUTO_ROWS PGresult *rows = NULL;
     int count = db_query(scheduler.db, sql, DB_ARGS(DB_INT(SAMPLE_BATCH)), &rows, err);
-    struct group samplers = {0};
-    struct guest guests[SAMPLE_BATCH];
-    for (int i = 0; i < count; i++) {
-        guests[i] = (struct guest){db_text(rows, i, "id"), db_text(rows, i, "node_id")};
-        group_spawn(&samplers, sample_guest, &guests[i]);
-    }
-    group_wait(&samplers, NO_DEADLINE);
-    group_stop(&samplers);
+    samples_take(rows, SAMPLE_TIMEOUT_MS, record_activity);
     return count < 0 ? count : count == SAMPLE_BATCH;
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "chore.h"
-#include "nodes.h"
+#include "samples.h"
 #include "scheduler.h"
 
 #define PERIOD_MS 10000
@@ -12,26 +12,14 @@
 #define TIMEOUT_MS 5000
 #define AMOUNT(value) DB_INT((value)&INT64_MAX)
 
-struct guest {
-    const char *sandbox_id, *node_id;
-};
-
-static void sample(void *arg)
+static void record_usage(const char *sandbox_id, const Node__Stats *stats)
 {
-    const struct guest *guest = arg;
-    Node__StatsRequest request = NODE__STATS_REQUEST__INIT;
-    request.sandbox_id = (char *)guest->sandbox_id;
     struct error ignored;
-    AUTO_MESSAGE Node__Stats *stats = NULL;
-    if (node_call(guest->node_id, "ReadStats", &request, &stats, deadline_in(TIMEOUT_MS),
-                  &ignored) < 0 ||
-        !stats->usage)
-        return;
     const Guest__Usage *usage = stats->usage;
     execute(scheduler.db, "SELECT record_usage($1, $2, $3, $4, $5, $6)",
-            DB_ARGS(guest->sandbox_id, AMOUNT(usage->cpu_usage_us),
-                    AMOUNT(usage->memory_current_bytes), AMOUNT(usage->memory_cache_bytes),
-                    AMOUNT(usage->disk_used_bytes), AMOUNT(usage->disk_total_bytes)),
+            DB_ARGS(sandbox_id, AMOUNT(usage->cpu_usage_us), AMOUNT(usage->memory_current_bytes),
+                    AMOUNT(usage->memory_cache_bytes), AMOUNT(usage->disk_used_bytes),
+                    AMOUNT(usage->disk_total_bytes)),
             &ignored);
 }
 
@@ -49,14 +37,7 @@ static int sample_batch(struct error *err)
                  "ORDER BY id DESC LIMIT $2",
                  DB_ARGS(*after ? after : "ffffffff-ffff-ffff-ffff-ffffffffffff", DB_INT(BATCH)),
                  &rows, err);
-    struct group samplers = {0};
-    struct guest guests[BATCH];
-    for (int i = 0; i < count; i++) {
-        guests[i] = (struct guest){db_text(rows, i, "id"), db_text(rows, i, "node_id")};
-        group_spawn(&samplers, sample, &guests[i]);
-    }
-    group_wait(&samplers, NO_DEADLINE);
-    group_stop(&samplers);
+    samples_take(rows, TIMEOUT_MS, record_usage);
     text_copy(after, sizeof(after), count == BATCH ? db_text(rows, count - 1, "id") : "");
     return count < 0 ? count : count == BATCH && coro_sleep(BATCH_PAUSE_MS) == 0;
 }

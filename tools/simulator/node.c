@@ -24,6 +24,7 @@ struct node {
     Node__PoolList *pools; /* NULL until it is told */
     uint32_t ready[POOLS_MAX];
     struct waitq told;
+    Node__CreateRequest *delayed;
 };
 
 static struct {
@@ -82,6 +83,26 @@ static bool claim_warm(struct node *node, const Common__Shape *wanted)
     return false;
 }
 
+static void start_vm(struct node *node, const Node__CreateRequest *request)
+{
+    json_object_set_new(node->sandboxes, request->sandbox_id,
+                        json_integer(request->shape->memory_mib));
+    node->committed_mib += request->shape->memory_mib;
+    metric_add(&vm_count, 1);
+}
+
+/* The create that was delayed comes right after this call. */
+static void overtake(struct node *node, const Node__ChangeRequest *request)
+{
+    if (!node->delayed || !text_equal(node->delayed->sandbox_id, request->sandbox_id))
+        return;
+    bool is_stale = node->delayed->generation < request->generation;
+    metric_add(&creates, 1, is_stale ? "stale" : "late");
+    if (!is_stale)
+        start_vm(node, node->delayed);
+    message_free(take(&node->delayed));
+}
+
 static int create(struct rpc_exchange *exchange, const void *message, struct error *err)
 {
     const Node__CreateRequest *request = message;
@@ -90,6 +111,11 @@ static int create(struct rpc_exchange *exchange, const void *message, struct err
         metric_add(&creates, 1, "repeated");
         return describe_vm(exchange, request->sandbox_id);
     }
+    if (json_is_true(json_object_get(node->spec, "delays_creates"))) {
+        message_free(node->delayed);
+        node->delayed = message_copy(request);
+        return error_set(err, ERR_UNAVAILABLE, "the connection has broken");
+    }
     bool disk_is_full = json_is_true(json_object_get(node->spec, "disk_full"));
     if (disk_is_full ||
         node->committed_mib + request->shape->memory_mib > number_of(node, "memory_mib")) {
@@ -97,10 +123,7 @@ static int create(struct rpc_exchange *exchange, const void *message, struct err
         return error_reason(err, ERR_CAPACITY, disk_is_full ? "disk_full" : "memory_full",
                             "node %s is full", text_of(node, "name"));
     }
-    json_object_set_new(node->sandboxes, request->sandbox_id,
-                        json_integer(request->shape->memory_mib));
-    node->committed_mib += request->shape->memory_mib;
-    metric_add(&vm_count, 1);
+    start_vm(node, request);
     metric_add(&creates, 1,
                !*request->snapshot_id && claim_warm(node, request->shape) ? "warm" : "cold");
     if (number_of(node, "create_ms") > 0)
@@ -116,6 +139,7 @@ static int inspect(struct rpc_exchange *exchange, const void *request, UNUSED st
 static int discard(struct rpc_exchange *exchange, const void *request, UNUSED struct error *err)
 {
     end_vm(called(exchange), ((const Node__ChangeRequest *)request)->sandbox_id);
+    overtake(called(exchange), request);
     return 0;
 }
 
@@ -240,7 +264,8 @@ static int64_t report(struct node *node)
     return 0;
 }
 
-/* Real nodes do not start at the same instant, and so do not report at one. */
+/* Real nodes do not start at the same instant, and so do not report at one. Each keeps to its own
+ * beat, also after this process has been frozen. */
 static void keep_reporting(void *arg)
 {
     struct node *node = arg;
@@ -249,8 +274,9 @@ static void keep_reporting(void *arg)
     int64_t due = deadline_in(chance % (10 * (int64_t)nodes.count));
     while (waitq_wait(&node->told, due) != ERR_CANCELED) {
         int64_t pause_ms = report(node);
-        if (clock_ms() >= due)
-            due = deadline_in(pause_ms);
+        int64_t late_ms = clock_ms() - due;
+        if (late_ms >= 0)
+            due = deadline_in(pause_ms - late_ms % MAX(pause_ms, 1));
     }
 }
 
@@ -304,6 +330,7 @@ void nodes_stop(void)
         struct node *node = nodes.all[--nodes.count];
         rpc_server_stop(node->server);
         message_free(node->pools);
+        message_free(node->delayed);
         free(node);
     }
     free(take(&nodes.all));

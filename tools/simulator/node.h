@@ -7,10 +7,11 @@
 
 /* `spec` must outlive it, and has:
  *
- *   "id", "name", "address", "image" (the digest of its `seed`), "runtime", "cpu_model",
- * "memory_mib" "sandboxes"   {id: its memory in MiB}, those that it starts with; it is kept up to
- * date "create_ms"   how long a create takes (optional) "disk_full"   true to refuse every create
- * (optional) */
+ * - "id", "name", "address", "runtime", "cpu_model" and "memory_mib";
+ * - "image", the digest of its `seed`;
+ * - "sandboxes", {id: its memory in MiB}, those that it starts with. It is kept up to date;
+ * - optionally "create_ms", how long a create takes, and "disk_full", to refuse every create;
+ * - optionally "delays_creates": each fails as if cut off, and arrives after the next Discard. */
 int node_start(json_t *spec, struct rpc_channel *scheduler, struct error *err);
 /* Stops them all. */
 void nodes_stop(void);

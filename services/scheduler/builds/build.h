@@ -23,8 +23,8 @@ struct build {
 
 /* A disk that a step can start from. The build holds its capture. Plain data. */
 struct layer {
-    char
-        capture_id[UUID_SIZE]; /* empty for an image in SPACE_IMAGE_DIR, which has these instead: */
+    /* Empty for an image in SPACE_IMAGE_DIR, which has the next two instead. */
+    char capture_id[UUID_SIZE];
     char template[REFERENCE_SIZE], template_digest[DIGEST_SIZE];
     int64_t disk_mib;
     bool is_full; /* as an import leaves it */
@@ -47,9 +47,7 @@ int origin_open(struct build *build, const json_t *origin, struct layer *ret, js
 
 /* cache.c. `facts` is all that a disk depends on, and is taken. Does not yield. */
 void cache_key(json_t *facts, char ret[DIGEST_SIZE]);
-/* Returns whether it has found one; with `only_own`, that this build made. `ret_config` may be
- * NULL.
- */
+/* Returns whether it found one; with `only_own`, of this build's. `ret_config` may be NULL. */
 int cache_find(const struct build *build, const char *key, bool only_own, struct layer *ret,
                json_t **ret_config, struct error *err);
 /* Within build_begin(). The capture has a row, and cannot be purged meanwhile. */

@@ -149,12 +149,12 @@ static int check_storage(struct db *transaction, const struct attempt *attempt, 
 {
     static const char sql[] =
         "SELECT substr(check_quotas(b.org_id, options->'default_quota',"
-        "  (0, 0, 0, (size_bytes + 1048575) / 1048576, 0)::amounts), length('quota:') + 1) AS "
-        "refusal "
+        "  (0, 0, 0, (size_bytes + 1048575) / 1048576, 0)::amounts), length('quota:') + 1)"
+        "  AS refusal "
         "FROM builds b, captures c WHERE b.id = $1 AND c.id = $2 AND NOT is_shared"
         "  AND NOT EXISTS (SELECT FROM release_contents JOIN template_releases USING (digest)"
-        "    JOIN templates t ON t.id = template_id WHERE capture_id = c.id AND t.org_id = "
-        "b.org_id)";
+        "    JOIN templates t ON t.id = template_id"
+        "    WHERE capture_id = c.id AND t.org_id = b.org_id)";
     AUTO_ROWS PGresult *row = NULL;
     int count = db_query(transaction, sql, DB_ARGS(attempt->build.id, attempt->layer.capture_id),
                          &row, err);
@@ -167,8 +167,8 @@ static int publish(struct db *transaction, struct attempt *attempt, struct error
 {
     static const char sql[] =
         "WITH release AS (SELECT r.* FROM builds b, publish_release("
-        "    CASE WHEN NOT is_shared THEN org_id END, template_name, $2, $3, tags) r WHERE b.id = "
-        "$1) "
+        "    CASE WHEN NOT is_shared THEN org_id END, template_name, $2, $3, tags) r"
+        "  WHERE b.id = $1) "
         "UPDATE builds b SET release_id = release.id, content_hash = digest FROM release "
         "WHERE b.id = $1 RETURNING content_hash, template_id";
     struct build *build = &attempt->build;

@@ -37,7 +37,6 @@ struct build_log *build_log_new(void)
 {
     struct build_log *log = xcalloc(1, sizeof(*log));
     log->waiting = json_array();
-
     log->flush_due = NO_DEADLINE;
     return log;
 }
@@ -45,7 +44,6 @@ struct build_log *build_log_new(void)
 void build_log_free(struct build_log *log)
 {
     json_decref(log->waiting);
-
     free(log);
 }
 

@@ -118,7 +118,8 @@ static int arrive(struct operation *operation, struct error *err)
     } else {
         /* Only that node can say that it has no VM. */
         struct error ignored;
-        if (coro_is_canceled() || step_call_node("Discard", operation, NULL, &ignored) < 0)
+        if (coro_is_canceled() || operation_void_calls(operation, &ignored) < 0 ||
+            step_call_node("Discard", operation, NULL, &ignored) < 0)
             return error_failure(err->code);
     }
     return turn_back(operation, *err, err) ?: wake_at_home(operation, err);

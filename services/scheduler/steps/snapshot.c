@@ -109,8 +109,8 @@ static int choose_target(struct operation *operation, struct error *err)
         "  WHERE $3 <> '@last-durable' OR c.durable_at IS NOT NULL"
         "  ORDER BY CASE WHEN $4 THEN c.created_at ELSE candidates.created_at END DESC LIMIT 1)) "
         "WHERE id = $1 "
-        "RETURNING capture_id, (SELECT type = 'full' FROM captures WHERE id = o.capture_id) AS "
-        "full";
+        "RETURNING capture_id,"
+        "  (SELECT type = 'full' FROM captures WHERE id = o.capture_id) AS full";
     const char *name = text_argument(operation, "snapshot") ?: "";
     bool latest = text_equal(name, "@last") || text_equal(name, "@last-durable");
     AUTO_ROLLBACK struct db *transaction = NULL;

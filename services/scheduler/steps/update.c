@@ -16,8 +16,8 @@ static int write_settings(const struct operation *operation, PGresult **ret, str
         "  requested_resources = requested_resources || coalesce(args->'resources', '{}'),"
         "  updated_at = CASE WHEN args = '{}' THEN s.updated_at ELSE now() END "
         "FROM operations o WHERE o.id = $1 AND s.id = o.sandbox_id "
-        "RETURNING CASE WHEN args = '{}' OR args ? 'network_policy' THEN network_of(s) END AS "
-        "rules";
+        "RETURNING CASE WHEN args = '{}' OR args ? 'network_policy' THEN network_of(s) END"
+        "  AS rules";
     AUTO_ROLLBACK struct db *transaction = NULL;
     AUTO_ROWS PGresult *row = NULL;
     if (operation_begin(operation, &transaction, err) < 0 ||

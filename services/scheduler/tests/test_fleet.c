@@ -14,8 +14,11 @@
 #define DIGESTS 3
 
 static const char *const digests[DIGESTS] = {"aa", "ab", "b"};
-static const char *const platforms[] = {"fc|one|v1", "fc|one|v2", "fc|two|v1", "qemu|one|v1"};
-static const char *const wanted_platforms[] = {NULL, NULL, "fc|", "fc|one|", "fc|one|v2"};
+static const struct fleet_platform platforms[] = {
+    {"fc", "one", "v1"}, {"fc", "one", "v2"}, {"fc", "two", "v1"}, {"qemu", "one", "v1"}};
+static const struct fleet_platform any_fc = {"fc", "", ""}, any_version = {"fc", "one", ""};
+static const struct fleet_platform *const wanted_platforms[] = {NULL, NULL, &any_fc, &any_version,
+                                                                &platforms[1]};
 static const struct fleet_size sizes[] = {{1, 512, 8192}, {2, 2048, 8192}};
 
 struct model {
@@ -53,7 +56,7 @@ static void fill(struct model *model, unsigned seed)
     model->count = below(model, seed % 2 ? NODES_MAX : 5);
     for (size_t i = 0; i < model->count; i++) {
         struct fleet_node node = plain_node(i);
-        text_copy(node.platform, sizeof(node.platform), platforms[below(model, 4)]);
+        node.platform = platforms[below(model, 4)];
         node.is_open = below(model, 4) > 0;
         node.is_last_resort = below(model, 8) == 0;
         node.memory_limit_mib = 1024 * (int64_t)below(model, 9);
@@ -108,7 +111,10 @@ static bool may_have(const struct model *model, size_t index, const struct fleet
         return false;
     if (need->needs_image && !model->nodes[index].has_image[model->digest])
         return false;
-    if (need->platform && strncmp(node->platform, need->platform, strlen(need->platform)) != 0)
+    const struct fleet_platform *has = &node->platform, *wanted = need->platform;
+    if (wanted && !(text_equal(has->runtime, wanted->runtime) &&
+                    text_after(has->cpu_model, wanted->cpu_model) &&
+                    text_after(has->vmm_version, wanted->vmm_version)))
         return false;
     return !need->only_node || is(need->only_node, node);
 }
