@@ -35,6 +35,12 @@ configure() { cmake -S . -B "$1" -G Ninja --log-level=WARNING "${@:2}"; }
 
 configure_fuzz() { CC=clang configure build-fuzz -DSPACE_FUZZ=ON; }
 
+# conda_install PREFIX PACKAGE...: for the tests' programs that Debian has no package of.
+conda_install() {
+    micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
+        "${@:2}" </dev/null
+}
+
 venv=$PWD/build-venv
 
 # Installs the pinned tools of tools/requirements.txt, unless they are there.

@@ -9,8 +9,7 @@ want_compose() {
     if [[ -x $prefix/bin/docker-compose ]]; then
         return 0
     elif command -v micromamba >/dev/null; then
-        micromamba create --quiet --yes --prefix "$prefix" --override-channels \
-            --channel conda-forge "docker-compose=$compose_version" </dev/null
+        conda_install "$prefix" "docker-compose=$compose_version"
     else
         say "the tests of compose will be skipped: put micromamba on the PATH"
     fi

@@ -23,8 +23,7 @@ want_kube_tools() {
         :
     elif command -v micromamba >/dev/null; then
         rm -rf "$prefix"
-        micromamba create --quiet --yes --prefix "$prefix" --override-channels \
-            --channel conda-forge "${kube_packages[@]}" </dev/null
+        conda_install "$prefix" "${kube_packages[@]}"
         echo "${kube_packages[*]}" >"$prefix/installed"
     else
         say "the tests of the chart and of the EKS reference will be skipped: put micromamba on the PATH"

@@ -10,8 +10,7 @@ want_seaweedfs() {
     if [[ -x $prefix/bin/weed ]] || command -v weed >/dev/null; then
         return 0
     elif command -v micromamba >/dev/null; then
-        micromamba create --quiet --yes --prefix "$prefix" --override-channels \
-            --channel conda-forge "seaweedfs=$seaweedfs_version" </dev/null
+        conda_install "$prefix" "seaweedfs=$seaweedfs_version"
     else
         say "the tests against S3 will be skipped: put SeaweedFS's weed, or micromamba, on the PATH"
     fi

@@ -10,8 +10,7 @@ want_vault() {
     if [[ -x $prefix/bin/vault ]] || command -v vault >/dev/null; then
         return 0
     elif command -v micromamba >/dev/null; then
-        micromamba create --quiet --yes --prefix "$prefix" --override-channels \
-            --channel conda-forge "vault=$vault_version" </dev/null
+        conda_install "$prefix" "vault=$vault_version"
     else
         say "the tests against Vault will be skipped: put vault, or micromamba, on the PATH"
     fi
