@@ -8,6 +8,7 @@ static int write_settings(const struct operation *operation, PGresult **ret, str
 {
     static const char sql[] =
         "UPDATE sandboxes s SET metadata = coalesce(args->'metadata', metadata),"
+        "  name = nullif(coalesce(args->>'name', name), ''),"
         "  lifecycle = coalesce(args->'lifecycle', lifecycle),"
         "  accessed_at = CASE WHEN args ? 'lifecycle' THEN now() ELSE accessed_at END,"
         "  command_at = CASE WHEN args ? 'lifecycle' THEN now() ELSE command_at END,"
