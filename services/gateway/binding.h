@@ -5,6 +5,7 @@
 #include "dns/lookups.h"
 #include "dns/names.h"
 #include "events.h"
+#include "proxy/tickets.h"
 #include "requests.h"
 
 #include "gateway.pb-c.h"
@@ -16,6 +17,7 @@ struct binding {
     struct policy *policy;
     struct names *names;
     struct lookups lookups;
+    struct tickets tickets;
     struct event_source events;
 
     int sockets[SLOT_SOCKET_KINDS];

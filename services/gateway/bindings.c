@@ -48,6 +48,7 @@ static void binding_free(struct binding **pointer)
     for (size_t i = 0; i < SLOT_SOCKET_KINDS; i++)
         close_fd(&binding->sockets[i]);
     lookups_free(&binding->lookups);
+    tickets_clear(&binding->tickets);
     names_close(binding->names);
     policy_free(binding->policy);
     free(binding);
@@ -138,6 +139,7 @@ static int apply(uint32_t number, const Gateway__BindRequest *request, struct er
     bool had_credentials = binding->policy && policy_credentials(binding->policy);
     policy_free(binding->policy);
     binding->policy = take(&policy);
+    tickets_clear(&binding->tickets);
     if (had_credentials)
         proxy_review();
     if (fresh) {

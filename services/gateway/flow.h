@@ -30,6 +30,9 @@ void flow_check_path(struct flow *flow, const char *name, const char *path,
  * non-blocking socket, to be closed with flow_hang_up(). Yields. */
 int flow_dial(struct flow *flow, const char *name, struct verdict *refusal, struct error *err);
 void flow_hang_up(struct flow *flow, int *fd);
+/* The sandbox's, if flow_dial() has dialled this very name; else NULL. A server that the guest
+ * chose must show a certificate for the name, even if it shares the keys of another's tickets. */
+struct tickets *flow_tickets(const struct flow *flow, const char *name);
 
 /* As Event in protos/broker.proto. Text may be NULL, or anything that the guest sent. */
 struct flow_event {

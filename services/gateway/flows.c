@@ -252,6 +252,11 @@ void flow_hang_up(struct flow *flow, int *fd)
     flows_close(fd, flow->state->revoked);
 }
 
+struct tickets *flow_tickets(const struct flow *flow, const char *name)
+{
+    return text_equal(flow->state->dialled_name, name) ? &flow->state->binding->tickets : NULL;
+}
+
 /* Fills *ret if not. A flow that would now be checked more closely than it has been must go too. */
 static bool still_holds(const struct flow *flow, const struct permit *permit, struct verdict *ret)
 {

@@ -29,8 +29,10 @@ from harness import eventually, host
 from harness.origins import allow
 from harness.vms import Vm, metric
 from harness.waiting import SLOWNESS
+from injection_support import set_policy
 
 A, RAW = "a.example.test", "raw.proxy.test"
+POLICY = allow(A, "*.proxy.test", {"domain": RAW, "ports": [993]})
 MIB = 1 << 20
 PATIENCE_S = 60 * SLOWNESS
 HANDSHAKE_S = 4 * SLOWNESS
@@ -40,8 +42,7 @@ OK = b"HTTP/1.1 200 OK\r\n"
 class Slot:
     def __init__(self, stack, origins, network):
         self.stack, self.origins, self.network = stack, origins, network
-        policy = allow(A, "*.proxy.test", {"domain": RAW, "ports": [993]})
-        self.sandbox = stack.api.create(network_policy=policy)
+        self.sandbox = stack.api.create(network_policy=POLICY)
         stack.api.act(self.sandbox, "pause")
         slots.take_over(stack.run_dir / f"slots/{Vm.of(stack, self.sandbox).slot}", network)
         self.roots = "".join(stack.api.request("GET", "/v1/egress/ca").expect(200)["certificates"])
@@ -53,10 +54,10 @@ class Slot:
         context.set_alpn_protocols([alpn] if alpn else [])
         return context
 
-    def connect(self, name, port=443, alpn=None, tls=None):
-        """The address is B's, since only the name may count."""
+    def connect(self, name, port=443, alpn=None, tls=None, address=None):
+        """The address is B's by default, since only the name may count."""
         with self.network.entered():
-            peer = socket.create_connection((self.origins.b.address, port), PATIENCE_S)
+            peer = socket.create_connection((address or self.origins.b.address, port), PATIENCE_S)
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if not (port != 80 if tls is None else tls):
             return peer
@@ -66,6 +67,9 @@ class Slot:
         with self.connect(name) as peer:
             peer.sendall(head(name, path))
             return respond(peer).read()
+
+    def set_policy(self, policy):
+        set_policy(self.stack.api, self.sandbox, policy)
 
     def count(self, series):
         return metric(self.stack, "gateway", series)
@@ -272,6 +276,29 @@ def test_tls_ends_for_the_guest_as_it_did_for_the_gateway(pair, notified):
         origin.close()
         with pytest.raises(ssl.SSLError, match="EOF"):
             client.recv(1)
+
+
+def test_a_session_is_resumed_only_with_the_name_dialled_and_under_one_policy(slot, arrivals):
+    def resumes(address=None):
+        with (
+            slot.connect(RAW, address=address) as client,
+            arrivals.get(timeout=PATIENCE_S) as origin,
+        ):
+            client.sendall(head(RAW))
+            read_until(origin, b"\r\n\r\n")
+            origin.sendall(OK + b"Content-Length: 0\r\n\r\n")
+            assert respond(client).status == 200
+            return origin.session_reused, origin.getsockname()[0]
+
+    _, address = resumes()
+    before = slot.count('space_proxy_origin_handshakes_total{kind="resumed"}')
+    try:
+        slot.set_policy(allow(RAW, {"ip": address}, tls_interception="on"))
+        assert [resumes()[0] for _ in range(3)] == [False, True, True]
+        assert [resumes(address)[0] for _ in range(2)] == [False, False]
+    finally:
+        slot.set_policy(POLICY)
+    assert slot.count('space_proxy_origin_handshakes_total{kind="resumed"}') == before + 2
 
 
 def test_a_reply_that_is_cut_short_does_not_look_whole(pair):

@@ -1,14 +1,20 @@
 #include "proxy/tls.h"
 
+#include "metrics/metrics.h"
 #include "proxy/leaves.h"
+#include "proxy/tickets.h"
 #include "settings/settings.h"
 
 #include <errno.h>
+#include <netdb.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 #include <string.h>
 #include <unistd.h>
+
+METRIC_COUNTER(handshakes, "space_proxy_origin_handshakes_total",
+               "TLS handshakes with origins: full, resumed or failed.", "kind");
 
 static SSL_CTX *towards_guests, *towards_origins;
 
@@ -18,7 +24,7 @@ static SSL_CTX *context_new(const SSL_METHOD *method)
     if (!context)
         abort();
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-    /* No session is resumed: each is verified, and none links one sandbox to another. */
+    /* No session is resumed, but for those of proxy/tickets.h. */
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(context, 0);
@@ -59,6 +65,7 @@ int tls_load(struct error *err)
                                     X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
                                         X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
     SSL_CTX_set_default_verify_paths(towards_origins);
+    tickets_enable(towards_origins);
 
     const char *path = settings.gateway_ca_file;
     int result = 0;
@@ -99,6 +106,20 @@ static int shake(struct session *session, struct wire *wire, int64_t deadline, s
     }
 }
 
+static void offer_ticket(const struct session *session, const char *name)
+{
+    struct tickets *tickets = flow_tickets(session->flow, name);
+    struct sockaddr_storage peer;
+    socklen_t length = sizeof(peer);
+    char address[NI_MAXHOST];
+    if (!tickets || getpeername(session->origin.fd, (struct sockaddr *)&peer, &length) < 0 ||
+        getnameinfo((struct sockaddr *)&peer, length, address, sizeof(address), NULL, 0,
+                    NI_NUMERICHOST) != 0)
+        return;
+    AUTO_FREE char *destination = xasprintf("%s %u %s", name, session->flow->port, address);
+    tickets_offer(tickets, session->origin.tls, destination);
+}
+
 int tls_connect(struct session *session, const struct hello *hello, struct refusal *refusal)
 {
     SSL *tls = connection_new(towards_origins);
@@ -108,9 +129,15 @@ int tls_connect(struct session *session, const struct hello *hello, struct refus
         !X509_VERIFY_PARAM_set1_host(SSL_get0_param(tls), hello->name, 0) ||
         SSL_set_alpn_protos(tls, hello->alpn, (unsigned)hello->alpn_length) != 0)
         abort();
+    offer_ticket(session, hello->name);
 
     struct error err;
     int result = shake(session, &session->origin, session_handshake_deadline(), &err);
+    tickets_settle(tls);
+    metric_add(&handshakes, 1,
+               result < 0                ? "failed"
+               : SSL_session_reused(tls) ? "resumed"
+                                         : "full");
     long problem = SSL_get_verify_result(tls);
     if (problem != X509_V_OK)
         return refuse(refusal, 502, "origin_unverified", "the certificate of %s is not trusted: %s",

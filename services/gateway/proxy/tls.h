@@ -10,8 +10,8 @@
 int tls_load(struct error *err);
 void tls_unload(void);
 
-/* Secures the origin's wire, and verifies the origin's chain, name and dates. Fails with
- * ERR_FORBIDDEN, having filled *refusal. Yields. */
+/* Secures the origin's wire, and verifies the origin's chain, name and dates, or resumes a session
+ * that did. Fails with ERR_FORBIDDEN, having filled *refusal. Yields. */
 int tls_connect(struct session *session, const struct hello *hello, struct refusal *refusal);
 /* Answers the hello, which is still in the guest's input. Fails likewise. Yields. */
 int tls_accept(struct session *session, const struct hello *hello, struct refusal *refusal);
