@@ -1,12 +1,13 @@
 """The egress gateway: interception against Squid, a decision's cost, and an idle sandbox's memory.
 
 h2load takes the place of a paused guest in its slot, so no VM is in the path. The same h2load and
-the same nginx are used for both proxies, in alternate samples.
+the same nginx are used for both proxies, in alternate samples, and with no proxy as the ceiling.
 """
 
 import contextlib
 import json
 import re
+import resource
 import socket
 import ssl
 from collections.abc import Iterator, Mapping
@@ -25,7 +26,8 @@ PROGRAMS = {
     "openssl": "openssl",
 }
 RUNS, PORT, IDLE_SANDBOXES = 7, 7380, 20
-RATIO_LEAST, DECISION_RATIO_MOST, IDLE_KIB_MOST = 1.0, 2.0, 256
+RATIO_LEAST, DECISION_RATIO_MOST, IDLE_KIB_MOST = 1.5, 2.0, 256
+WAYS = {"direct": "direct", "gateway": "gateway", "squid": "Squid"}
 POLICY = {"egress": {"default_action": "deny", "allow": [{"domain": origin.NAME}]}}
 
 
@@ -49,9 +51,18 @@ LOADS = {
 
 
 @dataclass(frozen=True)
+class Sample:
+    """A unit is a request, or a MiB of a download."""
+
+    per_second: float
+    cpu_us: Mapping[str, float]  # for a unit, by party
+
+
+@dataclass(frozen=True)
 class Proxy:
     clients: host.Network
-    pid: int
+    pid: int | None  # None if the clients reach the origin directly
+    origin_pid: int
     least_answered: float = 1  # the share of requests
 
     def check_that_it_intercepts(self, origin_certificate: Path) -> None:
@@ -65,17 +76,24 @@ class Proxy:
             ):
                 raise BenchError("a proxy passed TLS through instead of terminating it")
 
-    def sample(self, load: Load) -> tuple[float, float]:
-        """Requests or MiB in a second, and in a second of the proxy's own CPU time."""
+    def _cpu_seconds(self) -> dict[str, float]:
+        ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return {
+            "client": ended.ru_utime + ended.ru_stime,
+            "proxy": host.cpu_seconds([self.pid] if self.pid else []),
+            "origin": host.cpu_seconds([self.origin_pid]),
+        }
+
+    def sample(self, load: Load) -> Sample:
         version = ("-m", load.streams) if load.streams else ("--h1",)
         amounts = ("-n", load.requests, "-c", load.connections)
         target = (f"--connect-to={origin.ADDRESS}:443", f"https://{origin.NAME}/{load.file}")
         header = ("-H", load.header) if load.header else ()
         file = load.file.rpartition("/")[2]
-        before = host.cpu_seconds([self.pid])
+        before = self._cpu_seconds()
         with self.clients.entered():
             output = host.run("h2load", *version, *amounts, *header, *target)
-        cpu_s = host.cpu_seconds([self.pid]) - before
+        after = self._cpu_seconds()
         took = re.search(r"^finished in ([0-9.]+)(s|ms|us),", output, re.MULTILINE)
         answered = re.search(r"^status codes: (\d+) 2xx", output, re.MULTILINE)
         count = int(answered[1]) if answered else 0
@@ -88,21 +106,14 @@ class Proxy:
             raise BenchError(f"requests went unanswered:\n{output[-1000:]}")
         seconds = float(took[1]) / {"s": 1, "ms": 1e3, "us": 1e6}[took[2]]
         units = size >> 20 if file == "large" else count
-        return units / seconds, units / cpu_s
+        cpu_us = {party: 1e6 * (after[party] - before[party]) / units for party in after}
+        return Sample(units / seconds, cpu_us)
 
 
 def _paused_sandbox(ours: stack.Stack) -> str:
     sandbox = ours.client.create(network_policy=POLICY)
     ours.client.act(sandbox, "pause")
     return sandbox
-
-
-def _slot_in_use(ours: stack.Stack) -> Path:
-    for path in ours.run_dir.glob("slots/[0-9]*"):
-        with contextlib.suppress(BenchError):  # It is being made, or has just gone.
-            if "LOWER_UP" in host.run("nsenter", f"--net={path}", "ip", "link", "show", slot.TAP):
-                return path
-    raise BenchError("no slot has a VM")
 
 
 @contextlib.contextmanager
@@ -119,12 +130,13 @@ def running(
         contextlib.closing(host.Network()) as clients,
     ):
         sandbox = _paused_sandbox(ours)
-        slot.take_over(_slot_in_use(ours), clients)
-        yield ours, sandbox, Proxy(clients, ours.services()["gateway"][0])
+        slot.take_over(slot.in_use(ours.run_dir), clients)
+        yield ours, sandbox, Proxy(clients, ours.services()["gateway"][0], origin.pid(work_dir))
 
 
-def _idle_kib(ours: stack.Stack, pid: int) -> float:
+def _idle_kib(ours: stack.Stack) -> float:
     """Before any load, whose freed memory would hide the growth."""
+    pid = ours.services()["gateway"][0]
 
     def anonymous_kib() -> int:
         rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
@@ -139,8 +151,8 @@ def _idle_kib(ours: stack.Stack, pid: int) -> float:
 
 
 def _compare(load: Load, proxies: Mapping[str, Proxy], runs: int, patience: int) -> dict[str, Any]:
-    samples: dict[str, list[tuple[float, float]]] = {
-        name: [] for name in proxies if name == "gateway" or not load.streams
+    samples: dict[str, list[Sample]] = {
+        name: [] for name in proxies if name != "squid" or not load.streams
     }
     noisy = 0
     for _ in range(runs):
@@ -149,12 +161,18 @@ def _compare(load: Load, proxies: Mapping[str, Proxy], runs: int, patience: int)
             taken.append(proxies[name].sample(load))
     figures: dict[str, Any] = {"noisy_samples": noisy}
     for name, taken in samples.items():
-        rates, cpu_rates = zip(*taken, strict=True)
+        rates = [sample.per_second for sample in taken]
+        cpu_us = {
+            party: report.percentile([sample.cpu_us[party] for sample in taken], 50)
+            for party in taken[0].cpu_us
+        }
         figures[name] = {
             "per_second": report.percentile(rates, 50),
-            "per_cpu_second": report.percentile(cpu_rates, 50),
+            "cpu_us": cpu_us,
             "samples": rates,
         }
+        if cpu_us["proxy"]:
+            figures[name]["per_cpu_second"] = 1e6 / cpu_us["proxy"]
     if "squid" in figures:
         figures["ratio"] = figures["gateway"]["per_second"] / figures["squid"]["per_second"]
     return figures
@@ -168,14 +186,16 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
         certificate = cleanup.enter_context(origin.running(work_dir))
         clients, pid = cleanup.enter_context(squid.running(certificate, work_dir / "squid.log"))
         # Now and then Squid closes a connection, and h2load gives up on that one's requests.
-        baseline = Proxy(clients, pid, least_answered=0.8)
+        baseline = Proxy(clients, pid, origin.pid(work_dir), least_answered=0.8)
         ours, _, gateway = cleanup.enter_context(running(options, work_dir, certificate))
         say("idle sandboxes")
-        results["idle_sandbox_kib"] = _idle_kib(ours, gateway.pid)
+        results["idle_sandbox_kib"] = _idle_kib(ours)
 
         proxies = {"gateway": gateway, "squid": baseline}
         for proxy in proxies.values():
             proxy.check_that_it_intercepts(certificate)
+        node = cleanup.enter_context(contextlib.closing(host.Network(Path("/proc/self/ns/net"))))
+        proxies["direct"] = Proxy(node, None, gateway.origin_pid)
         results["loads"] = {}
         for name, load in LOADS.items():
             say(load.title)
@@ -187,20 +207,25 @@ def render(results: Mapping[str, Any]) -> str:
     noisy = sum(figures["noisy_samples"] for figures in results["loads"].values())
     baseline = f"against Squid {results['squid_version']}"
     lines = report.heading({"runtime": baseline, "runs": results["runs"], "noisy_samples": noisy})
-    for key, title in (
-        ("per_second", "Medians"),
-        ("per_cpu_second", "The same by the proxy's CPU"),
-    ):
-        lines.append(report.row(title, ["gateway", "Squid", "ratio"]))
-        for name, figures in results["loads"].items():
-            rates = [figures[proxy][key] for proxy in ("gateway", "squid") if proxy in figures]
-            cells, note = [f"{rate:.0f}" for rate in rates], ""
-            if len(rates) == 2:
-                cells.append(f"{rates[0] / rates[1]:.2f}")
-            if len(rates) == 2 and key == "per_second":
-                note = f"{RATIO_LEAST}: {report.verdict(figures['ratio'] >= RATIO_LEAST)}"
-            lines.append(report.row(LOADS[name].title, cells, note))
-        lines.append("")
+    lines.append(report.row("Medians", [*WAYS.values(), "ratio"]))
+    for name, figures in results["loads"].items():
+        cells = [f"{figures[way]['per_second']:.0f}" if way in figures else "" for way in WAYS]
+        note = ""
+        if "ratio" in figures:
+            cells.append(f"{figures['ratio']:.2f}")
+            note = f"{RATIO_LEAST}: {report.verdict(figures['ratio'] >= RATIO_LEAST)}"
+        lines.append(report.row(LOADS[name].title, cells, note))
+
+    lines += [
+        "",
+        report.row("Microseconds of CPU for a request or a MiB", ["client", "proxy", "origin"]),
+    ]
+    for name, figures in results["loads"].items():
+        for way, title in WAYS.items():
+            if way in figures:
+                cells = [f"{spent:.0f}" for spent in figures[way]["cpu_us"].values()]
+                lines.append(report.row(f"{name}, {title}", cells))
+    lines.append("")
 
     decisions, idle_kib = results["decisions"], results["idle_sandbox_kib"]
     cells = [f"{decisions[key]:g}" for key in ("ns_10000_rules", "ns_10_rules", "ratio")]

@@ -56,7 +56,7 @@ def _compare(
             sent = load if name == "injected" else own_token
             if load.requests > WARM_UP_REQUESTS:
                 proxy.sample(dataclasses.replace(sent, requests=WARM_UP_REQUESTS))
-            samples[name].append(1e6 / proxy.sample(sent)[0])
+            samples[name].append(1e6 / proxy.sample(sent).per_second)
     medians = {name: report.percentile(taken, 50) for name, taken in samples.items()}
     ratio = medians["injected"] / medians["intercepted"]
     return {"medians_us": medians, "samples_us": samples, "ratio": ratio, "noisy_samples": noisy}

@@ -18,6 +18,7 @@ FILE_BYTES = {"small": 1024, "large": 256 << 20}
 # The same files are under /private, for requests that have this.
 TOKEN = "bench-5f0c9a7e41d2b8366e1fa0c4d97b2e58"
 
+# The cipher and the curve are fixed, so that the origin's own cost does not depend on its client.
 NGINX_CONFIG = """
 daemon off;
 master_process off;
@@ -31,6 +32,7 @@ http {{
         listen 443 ssl http2 backlog=1000;
         ssl_protocols TLSv1.3;
         ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
+        ssl_ecdh_curve X25519;
         ssl_certificate {dir}/origin.pem;
         ssl_certificate_key {dir}/origin.key;
         root {dir};
@@ -101,6 +103,10 @@ class _Resolver(socketserver.BaseRequestHandler):
         answers = [record] if question.endswith(b"\0\1\0\1") else []
         header = query[:2] + struct.pack("!5H", 0x8180, 1, len(answers), 0, 0)
         peer.sendto(b"".join([header, question, *answers]), self.client_address)
+
+
+def pid(directory: Path) -> int:
+    return int((directory / "nginx.pid").read_text())
 
 
 @contextlib.contextmanager
