@@ -10,6 +10,7 @@
 #include "service/confine.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -18,6 +19,7 @@
 #include <unistd.h>
 
 METRIC_GAUGE(start_time, "process_start_time_seconds", "When the service started, in Unix time.");
+METRIC_GAUGE(heap_bytes, "space_heap_bytes", "Memory that is allocated and not freed.");
 
 static struct identity identity;
 static int signal_fd = -1;
@@ -32,11 +34,28 @@ static int print_help(const struct service *service)
     return fs_write_all(STDOUT_FILENO, text.data, text.length, &err) < 0;
 }
 
+#ifdef SPACE_SANITIZE
+/* gcc has no header for it. NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*) */
+size_t __sanitizer_get_current_allocated_bytes(void);
+#endif
+
+/* Unlike the resident size, this falls with each free, and so shows a slow leak. */
+static size_t measure_heap(void)
+{
+#ifdef SPACE_SANITIZE
+    return __sanitizer_get_current_allocated_bytes();
+#else
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+#endif
+}
+
 static void serve_metrics(struct http_exchange *exchange, UNUSED void *arg)
 {
     AUTO_BUF struct buf body = {0};
     int status = 200;
     if (text_equal(http_path(exchange), "/metrics")) {
+        metric_set(&heap_bytes, (double)measure_heap());
         metrics_render(&body);
     } else if (text_equal(http_path(exchange), "/healthz")) {
         buf_puts(&body, "ok");
