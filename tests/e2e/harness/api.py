@@ -97,7 +97,7 @@ class EventStream:
         self.close()
 
 
-def _send(
+def send(
     method: str, base: str, path: str, headers: Mapping[str, str], body: bytes | None = None
 ) -> http.client.HTTPResponse:
     """The response keeps the socket open until it is closed itself."""
@@ -161,7 +161,7 @@ class Api:
             base = f"http://{urlsplit(path).netloc}"
             path = path.removeprefix(base)
         payload = body.encode() if isinstance(body, str) else body
-        with _send(method, base, path, sent, payload) as response:
+        with send(method, base, path, sent, payload) as response:
             return Response(response.status, response.headers, response.read())
 
     def wait(self, operation_id: str, timeout: float = TIMEOUT_S) -> dict[str, Any]:
@@ -238,7 +238,7 @@ class Api:
         headers = {"authorization": f"Bearer {handle['attach']['token']}"}
         if last_event_id is not None:
             headers["last-event-id"] = str(last_event_id)
-        response = _send("GET", url, urlsplit(url).path, headers)
+        response = send("GET", url, urlsplit(url).path, headers)
         if response.status != 200:
             with response:
                 raise AssertionError(f"cannot attach: {response.status} {response.read()!r}")

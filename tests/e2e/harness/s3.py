@@ -151,7 +151,7 @@ class Bucket:
         except urllib.error.HTTPError as error:
             assert error.code == 404, error
             return {}
-        found = {}
+        found: dict[str, int] = {}
         for entry in entries or []:
             key = f"{folder}/{entry['FullPath'].rpartition('/')[2]}"
             is_folder = entry["Mode"] >> 31
@@ -174,36 +174,53 @@ class Relay:
         self.port = free_port()
         self.bytes_per_s: int | None = None
         self._target_port = target_port
-        self._sockets: list[socket.socket] = []
+        self._sockets: set[socket.socket] = set()
         self.open()
 
     def open(self) -> None:
         listener = socket.create_server(("127.0.0.1", self.port))
-        self._sockets.append(listener)
-        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+        self._sockets.add(listener)
+        self._acceptor = threading.Thread(target=self._accept, args=(listener,), daemon=True)
+        self._acceptor.start()
 
     def close(self) -> None:
         """Cuts every connection, and refuses new ones."""
-        while self._sockets:
-            with self._sockets.pop(0) as each, contextlib.suppress(OSError):
+        self._cut(*self._sockets)
+        self._acceptor.join()
+        self._cut(*self._sockets)
+
+    def _cut(self, *sockets: socket.socket) -> None:
+        """Each is closed by the thread that reads it, lest that one read another's descriptor."""
+        for each in sockets:
+            self._sockets.discard(each)
+            with contextlib.suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
 
     def _accept(self, listener: socket.socket) -> None:
-        with contextlib.suppress(OSError):
+        with listener, contextlib.suppress(OSError):
             while True:
                 client = listener.accept()[0]
                 server = socket.create_connection(("127.0.0.1", self._target_port))
-                self._sockets += [client, server]
-                for ends in ((client, server), (server, client)):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+                self._sockets.update((client, server))
+                threading.Thread(target=self._join, args=(client, server), daemon=True).start()
+
+    def _join(self, client: socket.socket, server: socket.socket) -> None:
+        with client, server:
+            replies = threading.Thread(target=self._pump, args=(server, client), daemon=True)
+            replies.start()
+            self._pump(client, server)
+            replies.join()
+            self._cut(client, server)
 
     def _pump(self, source: socket.socket, sink: socket.socket) -> None:
-        with contextlib.suppress(OSError):
+        try:
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16 if self.bytes_per_s else 1 << 20):
-                while (rate := self.bytes_per_s) == 0 and source.fileno() >= 0:
+                while (rate := self.bytes_per_s) == 0 and source in self._sockets:
                     time.sleep(0.05)
                 if rate:
                     time.sleep(len(data) / rate)
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
+        except OSError:
+            self._cut(source, sink)

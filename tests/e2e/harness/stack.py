@@ -80,7 +80,9 @@ class Stack:
         directory: Path,
         settings: Mapping[str, object] | None = None,
         args: Sequence[str] = (),
+        build: Path = BUILD_DIR,
     ) -> None:
+        self._program = build / "bin/spaceport"
         self.dir = directory.resolve()
         self.settings = dict(settings or {})
         self.args = ["--port", str(free_port()), "--data-port", str(free_port()), *args]
@@ -95,7 +97,7 @@ class Stack:
     ) -> "subprocess.CompletedProcess[bytes]":
         """Runs `spaceport`; `env` is added to self.env."""
         result = subprocess.run(
-            [str(BIN_DIR / "spaceport"), *map(str, args)],
+            [self._program, *map(str, args)],
             input=input,
             stdin=subprocess.DEVNULL if input is None else None,
             capture_output=True,
