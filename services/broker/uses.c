@@ -359,5 +359,13 @@ int uses_sweep(struct db *db, struct error *err)
                           DB_NO_ARGS, NULL, err);
     if (result >= 0)
         result = db_query(db, "SELECT sweep_rule_secrets()", DB_NO_ARGS, NULL, err);
+    /* As long as the audit log names them, by default. A reference's request_id is kept for good.
+     */
+    if (result >= 0)
+        result = db_query(db,
+                          "DELETE FROM credentials WHERE id IN (SELECT id FROM credentials"
+                          "  WHERE revoked_at < now() - interval '400 days' AND request_key IS NULL"
+                          "  FOR UPDATE SKIP LOCKED)",
+                          DB_NO_ARGS, NULL, err);
     return MIN(result, 0);
 }

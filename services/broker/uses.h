@@ -15,5 +15,5 @@ int uses_report(struct db *db, const Broker__UseReportList *list, struct error *
 int uses_check(struct db *db, const Broker__UseList *list, Broker__UseVerdicts **ret,
                struct error *err);
 
-/* Removes idle rate limits, and the ids of old reports. */
+/* Removes idle rate limits, the ids of old reports, and secrets that are long out of use. */
 int uses_sweep(struct db *db, struct error *err);

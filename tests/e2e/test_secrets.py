@@ -400,6 +400,19 @@ def test_rate_limits_are_exact_across_brokers(stack, tenant, gateway):
     assert [gateway.use(sandboxes[0], limited).status for _ in range(2)] == [0, 429]
 
 
+def test_a_revoked_secret_is_forgotten_in_the_end(stack, tenant):
+    active, recent, old, reference = (create(tenant.api, name) for name in "abcd")
+    stack.sql(f"UPDATE credentials SET request_key = 'kept' WHERE id = '{reference}'")
+    for id, days in ((recent, 399), (old, 401), (reference, 401)):
+        assert tenant.api.request("DELETE", f"{SECRETS}/{id}").status == 204
+        stack.sql(
+            f"UPDATE credentials SET revoked_at = now() - '{days} d'::interval WHERE id = '{id}'"
+        )
+    with second_broker(stack):
+        eventually(lambda: listed(tenant.api, "?state=revoked") == [reference, recent])
+    assert listed(tenant.api) == [active]
+
+
 def test_leases_record_nothing_and_reports_count_once(stack, tenant, gateway):
     sandbox = holder(tenant.api)
     id = create(tenant.api, "token")
