@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "metrics/metrics.h"
+#include "nodes.h"
 #include "scheduler.h"
 
 #define LEAD_MS 4000
@@ -38,6 +39,16 @@ static int seek_lead(struct error *err)
     return MIN(count, 0);
 }
 
+/* Among many nodes chores take a while. In step, they would all be in a request's way at once. */
+static int64_t pause_ms(const struct chore *chore)
+{
+    if (!nodes_are_many())
+        return chore->period_ms;
+    uint8_t chance;
+    random_bytes(&chance, sizeof(chance));
+    return chore->period_ms * 3 / 4 + chore->period_ms * chance / 512;
+}
+
 /* A peer that is away has its own alarms, and would fill the log here. */
 static void repeat(const struct chore *chore, bool alone)
 {
@@ -51,7 +62,7 @@ static void repeat(const struct chore *chore, bool alone)
             return;
         if (result < 0 && !error_is_transient(result))
             log_warn("a chore has failed", LOG_TEXT("chore", chore->what), LOG_ERROR(&err));
-        if (result <= 0 && coro_sleep(chore->period_ms) < 0)
+        if (result <= 0 && coro_sleep(pause_ms(chore)) < 0)
             return;
     }
 }

@@ -7,7 +7,7 @@ struct chore {
     const char *what;
     /* Returns 1 to be run again at once, and 0 or an error to be run again after the period. */
     int (*run)(struct error *err);
-    int64_t period_ms;
+    int64_t period_ms; /* where nodes register, give or take a quarter */
 };
 
 /* Every scheduler runs it, so it must share its work out, as SKIP LOCKED does. The chore must

@@ -30,13 +30,13 @@ static int sync_node(const char *id, struct error *err)
     return repair_node(link, id, err) ?: releases_sync(link, id, err) ?: captures_sweep(link, err);
 }
 
-/* Each node has its own second of the period, so that those which come at once do not stay so. */
+/* Each node has its own instant in the period, so that those which come at once do not stay so. */
 static int sync_one(struct error *err)
 {
     AUTO_ROWS PGresult *row = NULL;
     int count = db_query(scheduler.db,
                          "UPDATE nodes SET sync_due_at = now() + interval '1 s' * ($1 -"
-                         "  (extract(epoch FROM now()) + (hashtext(id::text) & 65535)) % $1) "
+                         "  (extract(epoch FROM now()) + abs(hashtext(id::text) / 1e3)) % $1) "
                          "WHERE id = (SELECT id FROM nodes WHERE sync_due_at <= now()"
                          "  AND state IN ('starting', 'ready') ORDER BY sync_due_at LIMIT 1"
                          "  FOR NO KEY UPDATE SKIP LOCKED) RETURNING id, name",

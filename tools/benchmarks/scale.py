@@ -183,7 +183,7 @@ class Cluster:
         """Between its turns it is frozen. So its samples bear its own heartbeats and chores, at
         their steady rate, and none of the other cluster's."""
         self.plane.thaw()
-        time.sleep(CATCH_UP_S)
+        time.sleep(CATCH_UP_S * (1 + random.random()))  # So not in step with the chores.
         yield
         self.plane.freeze()
 
