@@ -10,14 +10,17 @@
 #define LIVE "('running', 'paused')"
 
 /* A node's sandboxes as a parameter, and the table that a statement reads it as. */
-#define REPORTED "jsonb_to_recordset($1) AS reported (id uuid, generation bigint, failure text)"
+#define REPORTED                                                                               \
+    "jsonb_to_recordset($1) AS reported (id uuid, generation bigint, failure text, is_unused " \
+    "boolean)"
 
 static char *as_parameter(Node__Sandbox *const *sandboxes, size_t count)
 {
     AUTO_JSON json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
         if (uuid_is_valid(sandboxes[i]->sandbox_id))
-            json_array_append_new(list, json_pack("{s:o, s:I, s:o}", "id",
+            json_array_append_new(list, json_pack("{s:b, s:o, s:I, s:o}", "is_unused",
+                                                  sandboxes[i]->is_unused, "id",
                                                   json_text(sandboxes[i]->sandbox_id), "generation",
                                                   (json_int_t)sandboxes[i]->generation, "failure",
                                                   json_text(sandboxes[i]->failure)));
@@ -69,17 +72,29 @@ static int end_vm(struct link *link, const char *id, uint64_t generation, bool f
                     err);
 }
 
-/* One that PostgreSQL has never heard of is left alone: the mistake may be the database's. A failed
- * sandbox keeps a VM that has ended, for the sake of its disk. One at rest must have none: a stale
- * scheduler's would be taken for the answer to its next wake. The generation spares a later VM.
- * One that has gone to another node may be on its way back, so only the VM that was reported goes.
+/* The api has taken its VM from a pool, and may not have committed that yet. */
+static int end_if_abandoned(struct link *link, const char *id, struct error *err)
+{
+    int count =
+        db_query(scheduler.db, "SELECT WHERE claim_was_abandoned($1)", DB_ARGS(id), NULL, err);
+    if (count <= 0)
+        return count;
+    log_info("a claim was never committed", LOG_TEXT("sandbox", id));
+    return end_vm(link, id, 1, true, err);
+}
+
+/* One that PostgreSQL has never heard of is left alone once it has been used: the mistake may be
+ * the database's. A failed sandbox keeps a VM that has ended, for the sake of its disk. One at rest
+ * must have none: a stale scheduler's would be taken for the answer to its next wake. The
+ * generation spares a later VM. One that has gone to another node may be on its way back, so only
+ * the VM that was reported goes.
  */
 static int end_unwanted(struct link *link, const char *node_id, const char *held, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
     int count = db_query(
         scheduler.db,
-        "SELECT id, s.state, CASE WHEN s.state IN ('deleted', 'suspended', 'stopped')"
+        "SELECT id, s.state, is_unused, CASE WHEN s.state IN ('deleted', 'suspended', 'stopped')"
         "  OR coalesce(s.node_id = $2, $2 IS NULL) THEN s.generation ELSE reported.generation END "
         "AS generation "
         "FROM " REPORTED " LEFT JOIN sandboxes s USING (id) "
@@ -93,7 +108,9 @@ static int end_unwanted(struct link *link, const char *node_id, const char *held
         const char *id = db_text(rows, i, "id"), *state = db_text(rows, i, "state");
         uint64_t generation = db_int(rows, i, "generation");
         int result = 0;
-        if (!state)
+        if (!state && db_bool(rows, i, "is_unused"))
+            result = end_if_abandoned(link, id, err);
+        else if (!state)
             log_warn("the node has a sandbox that the database lacks", LOG_TEXT("sandbox", id));
         else
             result = end_vm(link, id, generation, text_equal(state, "deleted"), err);

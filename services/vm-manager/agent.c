@@ -122,9 +122,9 @@ int agent_activate_mounting(struct vm *vm, const char *hostname, Guest__VolumeMo
     return activate(vm, hostname, volumes, CALL_TIMEOUT_MS, err);
 }
 
-int agent_thaw(struct vm *vm, struct error *err)
+int agent_thaw(struct vm *vm, const char *hostname, struct error *err)
 {
-    return activate(vm, "", NULL, short_timeout_ms(), err);
+    return activate(vm, hostname, NULL, short_timeout_ms(), err);
 }
 
 int agent_freeze(struct vm *vm, struct error *err)

@@ -13,8 +13,9 @@ int agent_activate(struct vm *vm, const char *hostname, struct error *err);
 /* The same, and the guest begins to mount the volumes. */
 int agent_activate_mounting(struct vm *vm, const char *hostname, Guest__VolumeMounts *volumes,
                             struct error *err);
-/* The same for a guest that keeps its name. This and the freeze give up sooner. */
-int agent_thaw(struct vm *vm, struct error *err);
+/* Like the first, but this and the freeze give up sooner. With an empty name the guest keeps its
+ * own. */
+int agent_thaw(struct vm *vm, const char *hostname, struct error *err);
 int agent_freeze(struct vm *vm, struct error *err);
 /* Has the guest write out what it has cached. The workload may be left frozen. */
 int agent_flush(struct vm *vm, struct error *err);

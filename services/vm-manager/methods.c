@@ -7,6 +7,7 @@
 #include "node.h"
 #include "pool.h"
 #include "sandbox.h"
+#include "settle.h"
 #include "status.h"
 #include "volumes.h"
 
@@ -62,6 +63,12 @@ static int create(struct rpc_exchange *exchange, const void *request, struct err
 {
     const struct sandbox *sandbox = NULL;
     return sandbox_create(request, &sandbox, err) ?: reply_with_sandbox(exchange, sandbox);
+}
+
+static int claim(struct rpc_exchange *exchange, const void *request, struct error *err)
+{
+    const struct sandbox *sandbox = NULL;
+    return sandbox_claim(request, &sandbox, err) ?: reply_with_sandbox(exchange, sandbox);
 }
 
 static int inspect(struct rpc_exchange *exchange, const void *request, struct error *err)
@@ -141,7 +148,7 @@ static int stop(struct rpc_exchange *exchange, const void *message, struct error
 
 static int find_vm(const char *sandbox_id, const void *call, struct vm **ret, struct error *err)
 {
-    return call ? sandbox_find_vm(sandbox_id, ret, err)
+    return call ? settle_for_use(sandbox_id, err) ?: sandbox_find_vm(sandbox_id, ret, err)
                 : error_set(err, ERR_INVALID, "the call to the agent is missing");
 }
 
@@ -222,6 +229,7 @@ const struct rpc_method vm_manager_methods[] = {
     {"SetPools", set_pools, false},
     {"PrepareBase", prepare_base, true},
     {"Create", create, false},
+    {"Claim", claim, false},
     {"Inspect", inspect, false},
     {"Pause", pause_sandbox, false},
     {"Resume", resume, false},

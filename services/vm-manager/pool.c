@@ -62,6 +62,12 @@ bool pool_is_wanted(const struct shape *shape)
     return pool && pool->wanted;
 }
 
+bool pool_has_vm(const struct shape *shape)
+{
+    const struct pool *pool = find_pool(shape);
+    return pool && pool->count > 0;
+}
+
 static void count_vm(const struct pool *pool, int change)
 {
     pools.warm_count += change;

@@ -12,6 +12,7 @@ int pool_set_targets(const Node__PoolList *list, struct error *err);
 
 /* Whether the node is to keep a pool of that shape. */
 bool pool_is_wanted(const struct shape *shape);
+bool pool_has_vm(const struct shape *shape);
 
 /* A running VM that the caller then owns, or NULL if there is none of that shape. Yields. */
 struct vm *pool_claim(const struct shape *shape);

@@ -36,6 +36,8 @@ char *record_format(const struct record *record)
     assert(fields && more);
     json_object_update(fields, more);
     json_object_set_new(fields, "machine_revision", json_integer(vm->machine_revision));
+    if (state->is_unused)
+        json_object_set_new(fields, "is_unused", json_true());
     json_t *sizes = json_array();
     for (size_t i = 0; i < DRIVE_COUNT; i++)
         json_array_append_new(sizes, json_integer(state->ungrown_mib[i]));
@@ -83,6 +85,7 @@ static bool parse_state(json_t *json, struct sandbox_state *state)
                      &unbound, "unfinished_snapshot", &snapshot, "origin", &origin) < 0))
         return false;
     state->deleted = json_is_true(deleted);
+    state->is_unused = json_is_true(json_object_get(vm, "is_unused"));
     state->paused = paused;
     state->unsettled = unsettled;
     state->unbound = unbound;

@@ -15,6 +15,7 @@ struct sandbox_state {
     /* The rest is about its VM. */
     char origin[SNAPSHOT_ID_MAX_BYTES + 1]; /* the snapshot that it was started from, if any */
     bool paused;                            /* as asked for */
+    bool is_unused; /* it came from a claim, and nobody has called its agent */
     /* Each of these warnings is recorded before what makes it true. */
     bool unsettled; /* the VM may be paused, running or frozen, whatever `paused` says */
     bool unbound;   /* its network is closed, and the gateway may not know whose the slot is */

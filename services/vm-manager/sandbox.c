@@ -65,6 +65,17 @@ static int start_from_template(const Node__CreateRequest *request, const struct 
     return result ?: bind_slot(vm, request, err);
 }
 
+/* A warm VM has had entropy of its own. Its name and the time can wait until after the reply. */
+static int start_from_pool(const Node__CreateRequest *request, const struct shape *shape,
+                           struct vm **vm, struct error *err)
+{
+    int result = capacity_check_disk(err);
+    if (result < 0)
+        return result;
+    *vm = pool_has_vm(shape) ? pool_claim(shape) : NULL;
+    return *vm ? bind_slot(vm, request, err) : error_set(err, ERR_CAPACITY, "the pool is empty");
+}
+
 static int start_from_snapshot(const Node__CreateRequest *request, const struct shape *shape,
                                struct vm **vm, struct error *err)
 {
@@ -92,13 +103,15 @@ static int start_from_snapshot(const Node__CreateRequest *request, const struct 
 /* A VM that is being replaced keeps its place, and its disk, until the new one has been recorded.
  */
 static int install(struct sandbox *sandbox, struct vm *vm, const Node__CreateRequest *request,
-                   struct error *err)
+                   bool is_claim, struct error *err)
 {
     struct vm *replaced = sandbox->vm;
     struct sandbox_state before = sandbox->state;
     sandbox->vm = vm;
-    sandbox->state =
-        (struct sandbox_state){.generation = before.generation, .unbound = binds_later(request)};
+    sandbox->state = (struct sandbox_state){.generation = before.generation,
+                                            .unbound = binds_later(request),
+                                            .is_unused = is_claim,
+                                            .unsettled = is_claim};
     volumes_list_new(VOLUMES_OF(request), sandbox->state.ungrown_mib);
     text_copy(sandbox->state.origin, sizeof(sandbox->state.origin), request->snapshot_id);
     int result = vm->ended ? error_set(err, ERR_UNAVAILABLE, "%s", vm->failure)
@@ -116,16 +129,17 @@ static int install(struct sandbox *sandbox, struct vm *vm, const Node__CreateReq
 }
 
 static int start(struct sandbox *sandbox, const Node__CreateRequest *request,
-                 const struct shape *shape, struct error *err)
+                 const struct shape *shape, bool is_claim, struct error *err)
 {
     int result = capacity_commit(shape->memory_mib, err);
     if (result < 0)
         return result;
     pace_request_begins();
     struct vm *vm = NULL;
-    result = request->snapshot_id[0] ? start_from_snapshot(request, shape, &vm, err)
-                                     : start_from_template(request, shape, &vm, err);
-    result = result ?: install(sandbox, vm, request, err);
+    result = is_claim                  ? start_from_pool(request, shape, &vm, err)
+             : request->snapshot_id[0] ? start_from_snapshot(request, shape, &vm, err)
+                                       : start_from_template(request, shape, &vm, err);
+    result = result ?: install(sandbox, vm, request, is_claim, err);
     pace_request_ends();
     if (result < 0)
         capacity_release(shape->memory_mib);
@@ -156,8 +170,26 @@ int sandbox_create(const Node__CreateRequest *request, const struct sandbox **re
     if (sandbox->state.deleted)
         return error_set(err, ERR_STALE, "the sandbox has been deleted");
 
-    result = needs_vm(sandbox, request) ? start(sandbox, request, &shape, err)
+    result = needs_vm(sandbox, request) ? start(sandbox, request, &shape, false, err)
                                         : sandbox_record(sandbox, err);
+    if (result == 0)
+        *ret = sandbox;
+    return result;
+}
+
+int sandbox_claim(const Node__ClaimRequest *request, const struct sandbox **ret, struct error *err)
+{
+    Node__CreateRequest create = NODE__CREATE_REQUEST__INIT;
+    create.sandbox_id = request->sandbox_id;
+    create.node_id = request->node_id;
+    create.network = request->network;
+    if (table_find(request->sandbox_id))
+        return error_set(err, ERR_CONFLICT, "the node knows that sandbox already");
+    struct shape shape;
+    AUTO_CHANGE struct sandbox *sandbox = NULL;
+    int result = lease_check_create(&create, err) ?: shape_from_message(request->shape, &shape, err)
+                     ?: change_begin(request->sandbox_id, 1, &sandbox, err)
+                     ?: start(sandbox, &create, &shape, true, err);
     if (result == 0)
         *ret = sandbox;
     return result;

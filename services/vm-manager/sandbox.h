@@ -24,6 +24,7 @@ struct sandbox {
     int64_t used_ms;
     struct lock changing;
     struct coro *settler;
+    struct waitq settled;
     LIST_ENTRY(sandbox) link;
 };
 
@@ -43,6 +44,7 @@ int sandbox_find_vm(const char *id, struct vm **ret, struct error *err);
 
 int sandbox_create(const Node__CreateRequest *request, const struct sandbox **ret,
                    struct error *err);
+int sandbox_claim(const Node__ClaimRequest *request, const struct sandbox **ret, struct error *err);
 int sandbox_inspect(const Node__ChangeRequest *request, const struct sandbox **ret,
                     struct error *err);
 int sandbox_pause(const Node__ChangeRequest *request, struct error *err);

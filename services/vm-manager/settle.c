@@ -2,12 +2,14 @@
 
 #include "agent.h"
 #include "base/log.h"
+#include "guest/hostname.h"
 #include "metrics/metrics.h"
 #include "table.h"
 #include "volumes.h"
 
 #define FIRST_RETRY_MS 100
 #define LAST_RETRY_MS 5000
+#define NAME_TIMEOUT_MS 30000
 
 METRIC_COUNTER(freeze_failures, "space_freeze_failures_total",
                "Pauses and captures that went ahead though the guest did not freeze its workload.");
@@ -38,13 +40,43 @@ int settle_vm(struct sandbox *sandbox, struct error *err)
 {
     if (!sandbox->state.unsettled || sandbox->vm->ended)
         return 0;
+    AUTO_FREE char *hostname = sandbox->state.is_unused ? guest_hostname(sandbox->id) : NULL;
     int result = sandbox->state.paused
                      ? vm_pause(sandbox->vm, err)
-                     : vm_resume(sandbox->vm, err) ?: agent_thaw(sandbox->vm, err);
+                     : vm_resume(sandbox->vm, err) ?: agent_thaw(sandbox->vm, hostname ?: "", err);
     if (result < 0)
         return result;
     sandbox->state.unsettled = false;
-    sandbox_try_record(sandbox);
+    /* One who is waiting writes the record in a moment. */
+    if (!sandbox->settled.first)
+        sandbox_try_record(sandbox);
+    waitq_wake_all(&sandbox->settled);
+    return 0;
+}
+
+static bool awaits_its_name(const struct sandbox *sandbox)
+{
+    const struct sandbox_state *state = &sandbox->state;
+    return state->is_unused && state->unsettled && !state->paused && !sandbox->vm->ended;
+}
+
+int settle_for_use(const char *id, struct error *err)
+{
+    struct sandbox *sandbox = table_find(id);
+    if (!sandbox || !sandbox->state.is_unused)
+        return 0;
+    int64_t deadline = deadline_in(NAME_TIMEOUT_MS);
+    sandbox->users++;
+    /* Only a success wakes it early. */
+    while (awaits_its_name(sandbox) && clock_ms() < deadline && !coro_is_canceled())
+        waitq_wait(&sandbox->settled, deadline_in(FIRST_RETRY_MS));
+    sandbox->users--;
+    if (awaits_its_name(sandbox))
+        return error_set(err, ERR_UNAVAILABLE, "the sandbox's agent does not answer");
+    if (sandbox->state.is_unused && !sandbox->state.paused) {
+        sandbox->state.is_unused = false;
+        sandbox_try_record(sandbox);
+    }
     return 0;
 }
 
@@ -86,8 +118,8 @@ static void keep_settling(void *arg)
         int result = settle_drives(sandbox, &err);
         if (coro_is_canceled())
             return;
-        result = settle_slot(sandbox, &err) ?: result;
         result = settle_vm(sandbox, &err) ?: result;
+        result = settle_slot(sandbox, &err) ?: result;
         if (result == 0 || coro_sleep(pause_ms) < 0)
             return;
         if (pause_ms < LAST_RETRY_MS && 2 * pause_ms >= LAST_RETRY_MS)

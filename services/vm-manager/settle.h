@@ -19,3 +19,7 @@ int settle_vm(struct sandbox *sandbox, struct error *err);
 void settle_start(struct sandbox *sandbox);
 /* Yields. */
 void settle_stop(struct sandbox *sandbox);
+
+/* Comes before each call to a sandbox's agent. If the sandbox is fresh from a claim, it waits until
+ * the guest has its name and the time, and records that the sandbox has been used. Yields. */
+int settle_for_use(const char *id, struct error *err);

@@ -19,6 +19,7 @@ Node__Sandbox status_of_sandbox(const struct sandbox *sandbox)
     message.absent = !sandbox->vm;
     if (message.absent)
         return message;
+    message.is_unused = sandbox->state.is_unused;
     message.paused = sandbox->state.paused;
     message.runtime = (char *)sandbox->vm->identity.driver->runtime;
     message.failure = sandbox->vm->ended ? sandbox->vm->failure : "";

@@ -9,14 +9,7 @@
 /* A scheduler that dies between its commit and its message leaves a change unannounced. */
 #define RECHECK_MS 10000
 
-#define SELECT_OPERATIONS                                                                     \
-    "SELECT id, coalesce(sandbox_id, volume_id) AS sandbox_id, volume_id, "                   \
-    "  verb, state, progress, result_state, error_code, error_reason, "                       \
-    "  origin, args->>'snapshot_id' AS snapshot_id, result->'children' AS children, "         \
-    "  args->'recovery' AS recovery, "                                                        \
-    "  error_message, rfc3339(created_at) AS created_at, rfc3339(updated_at) AS updated_at, " \
-    "  rfc3339(started_at) AS started_at, rfc3339(completed_at) AS completed_at "             \
-    "FROM operations "
+#define SELECT_OPERATIONS "SELECT " OPERATION_COLUMNS "FROM operations "
 
 int operation_list(const char *org_id, struct range range, PGresult **ret, struct error *err)
 {

@@ -3,6 +3,15 @@
 
 #include "core/core.h"
 
+/* What operation_at() reads. */
+#define OPERATION_COLUMNS                                                                     \
+    "id, coalesce(sandbox_id, volume_id) AS sandbox_id, volume_id, "                          \
+    "  verb, state, progress, result_state, error_code, error_reason, "                       \
+    "  origin, args->>'snapshot_id' AS snapshot_id, result->'children' AS children, "         \
+    "  args->'recovery' AS recovery, "                                                        \
+    "  error_message, rfc3339(created_at) AS created_at, rfc3339(updated_at) AS updated_at, " \
+    "  rfc3339(started_at) AS started_at, rfc3339(completed_at) AS completed_at "
+
 struct operation {
     const char *id, *sandbox_id, *verb, *origin, *state, *progress, *created_at, *updated_at;
     bool is_of_volume; /* `sandbox_id` is then the volume's */

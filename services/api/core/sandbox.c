@@ -1,6 +1,7 @@
 #include "core/sandbox.h"
 
 #include "base/text.h"
+#include "core/claim.h"
 #include "core/quota.h"
 #include "guest/drives.h"
 #include "settings/settings.h"
@@ -51,9 +52,6 @@ static json_t *size_columns(int64_t vcpus, int64_t memory_mib, int64_t disk_mib)
 int sandbox_create(const struct principal *owner, const struct sandbox_spec *spec,
                    const struct idempotency *idempotency, struct accepted *ret, struct error *err)
 {
-    char id[UUID_SIZE], operation_id[UUID_SIZE];
-    uuid_generate(id);
-    uuid_generate(operation_id);
     struct sandbox_size size = spec->size;
     AUTO_JSON json_t *columns =
         json_pack("{s:s*, s:s*, s:o, s:O*, s:O*, s:O*, s:O*, s:O*}", "name", spec->name, "template",
@@ -78,6 +76,14 @@ int sandbox_create(const struct principal *owner, const struct sandbox_spec *spe
                                term.rest_limit_s ? json_integer(term.rest_limit_s) : NULL,
                                "snapshot_alias", spec->snapshot_alias, "ingress", spec->ingress));
     AUTO_FREE char *wanted = json_format(columns);
+    int r =
+        spec->snapshot_id || spec->mounts ? 0 : claim_sandbox(owner, wanted, idempotency, ret, err);
+    if (r != 0)
+        return MIN(r, 0);
+
+    char id[UUID_SIZE], operation_id[UUID_SIZE];
+    uuid_generate(id);
+    uuid_generate(operation_id);
     return action_accept(owner->org_id, id,
                          term.action ? "SELECT * FROM accept_timed_create" CREATE_ARGUMENTS
                                      : "SELECT * FROM accept_create" CREATE_ARGUMENTS,

@@ -1,5 +1,6 @@
 /* Steps that give a sandbox a VM, hold it still, or end it. */
 #include "base/text.h"
+#include "guest/hostname.h"
 #include "nodes.h"
 #include "placement.h"
 #include "release_config.h"
@@ -7,8 +8,6 @@
 #include "scheduler.h"
 #include "steps/mounts.h"
 #include "steps/steps.h"
-
-#include <string.h>
 
 /* A request must not outlive the loss of its node. So it names the node's epoch, and that is one
  * which was known while the operation's lease was still held. */
@@ -38,8 +37,7 @@ static int create_on_node(struct operation *operation, struct error *err)
     Common__Network network = COMMON__NETWORK__INIT;
     network.rules = (char *)(operation->network ?: "");
 
-    /* The end of the id is its random part. */
-    AUTO_FREE char *hostname = xasprintf("sbx%s", strrchr(operation->sandbox_id, '-'));
+    AUTO_FREE char *hostname = guest_hostname(operation->sandbox_id);
     Node__CreateRequest request = NODE__CREATE_REQUEST__INIT;
     request.sandbox_id = (char *)operation->sandbox_id;
     request.generation = operation->generation;
