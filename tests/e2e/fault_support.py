@@ -81,3 +81,11 @@ def stopped(stack, service):
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def creates_queued(stack):
+    """Keeps the api from taking warm VMs itself, so that creates go through the scheduler."""
+    lock = "pg_advisory_lock(hashtext('spaceport claims'))"
+    with stack.sql_session(f"SELECT {lock}"):
+        yield

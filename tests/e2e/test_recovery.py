@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fault_support import PATIENCE_S, Reader, insist, prepare_blow, stopped
+from fault_support import PATIENCE_S, Reader, creates_queued, insist, prepare_blow, stopped
 from harness import UNITS, eventually
 from harness.rpc import Node, RpcError
 from harness.vms import Vm, assert_nothing_leaked, bare
@@ -80,7 +80,7 @@ def survive(stack, sandbox, victim, moments):
 
 
 def test_an_operation_whose_message_is_lost_still_runs(stack):
-    with stopped(stack, "scheduler"):
+    with creates_queued(stack), stopped(stack, "scheduler"):
         # Otherwise Redis hands the message straight to the scheduler's waiting read.
         stack.redis("CLIENT", "KILL", "TYPE", "normal")
         response = stack.api.request("POST", "/v1/sandboxes", {"template": "seed"})
@@ -90,7 +90,7 @@ def test_an_operation_whose_message_is_lost_still_runs(stack):
 
 
 def test_a_delete_waits_for_the_create_before_it(stack):
-    with stopped(stack, "scheduler"):
+    with creates_queued(stack), stopped(stack, "scheduler"):
         create = stack.api.request("POST", "/v1/sandboxes", {"template": "seed"}).expect(202)
         delete = stack.api.request("DELETE", f"/v1/sandboxes/{create['sandbox_id']}").expect(202)
     first, second = (stack.api.wait(accepted["operation_id"]) for accepted in (create, delete))

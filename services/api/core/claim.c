@@ -32,6 +32,10 @@
 METRIC_COUNTER(claims, "space_api_claims_total",
                "Warm VMs that the api has asked a node for, by whether it got one.", "result");
 
+/* As the scheduler has it for the operations that it runs. */
+METRIC_HISTOGRAM(operation_seconds, "space_operation_seconds",
+                 "Attempts at operations, by verb and by how they ended.", "verb", "outcome");
+
 static int64_t rests_until;
 
 static struct rpc_stream *ask_node(const PGresult *admitted, const char *sandbox_id)
@@ -71,6 +75,7 @@ int claim_sandbox(const struct principal *owner, const char *wanted,
 {
     if (settings.api_hold_ms == 0 || clock_ms() < rests_until)
         return 0;
+    int64_t start_us = clock_us();
     struct accepted accepted = {0};
     uuid_generate(accepted.sandbox_id);
     uuid_generate(accepted.operation_id);
@@ -106,6 +111,7 @@ int claim_sandbox(const struct principal *owner, const char *wanted,
     coro_shield(shielded);
     if (r <= 0)
         return r;
+    metric_since(&operation_seconds, start_us, "create", "succeeded");
     *ret = accepted;
     ret->finished = take(&operation);
     return 1;

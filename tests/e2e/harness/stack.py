@@ -1,5 +1,6 @@
 """A real stack, driven through the `spaceport` command."""
 
+import contextlib
 import csv
 import datetime
 import http.client
@@ -11,7 +12,7 @@ import re
 import signal
 import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -217,20 +218,41 @@ class Stack:
             timeout,
         )
 
-    def sql(self, query: str) -> list[list[str]]:
-        """Runs as the services' role. NULL is "". ConnectionError means the server is away."""
+    def _psql(self) -> dict[str, Any]:
         version = (self.dir / "postgres/data/PG_VERSION").read_text().strip()
-        result = subprocess.run(
-            [f"/usr/lib/postgresql/{version}/bin/psql", "-Xqtw", "--csv", "-vON_ERROR_STOP=1"],
-            input=query,
-            capture_output=True,
-            encoding="utf-8",
-            env={
+        return {
+            "args": [
+                f"/usr/lib/postgresql/{version}/bin/psql",
+                "-Xqtw",
+                "--csv",
+                "-vON_ERROR_STOP=1",
+            ],
+            "encoding": "utf-8",
+            "env": {
                 "PGHOST": str(self.run_dir / "postgres"),
                 "PGUSER": "spaceport",
                 "PGDATABASE": "postgres",
                 "PGPASSWORD": self._read_json("secrets.json")["postgres"],
             },
+        }
+
+    @contextlib.contextmanager
+    def sql_session(self, query: str) -> Iterator[None]:
+        """Keeps a connection open after a query of one row, and with it that query's locks."""
+        with subprocess.Popen(
+            **self._psql(), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as psql:
+            assert psql.stdin and psql.stdout
+            print(f"{query};", file=psql.stdin, flush=True)
+            assert psql.stdout.readline()
+            yield
+
+    def sql(self, query: str) -> list[list[str]]:
+        """Runs as the services' role. NULL is "". ConnectionError means the server is away."""
+        result = subprocess.run(
+            **self._psql(),
+            input=query,
+            capture_output=True,
             timeout=COMMAND_TIMEOUT_S,
             check=False,
         )
