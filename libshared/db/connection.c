@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
+#include <assert.h>
 #include <openssl/ssl.h>
 #include <string.h>
 
@@ -14,6 +15,7 @@ struct connection {
     PGconn *pg;
     const char **prepared; /* a statement's name is its index here */
     size_t prepared_count;
+    bool owes_begin;
 };
 
 static int lost(const struct connection *connection, struct error *err)
@@ -125,7 +127,8 @@ bool connection_is_reusable(struct connection *connection)
     for (int reads = 0; reads < 2; reads++)
         if (!PQconsumeInput(connection->pg))
             return false;
-    return PQtransactionStatus(connection->pg) == PQTRANS_IDLE;
+    return PQtransactionStatus(connection->pg) == PQTRANS_IDLE &&
+           PQpipelineStatus(connection->pg) == PQ_PIPELINE_OFF;
 }
 
 /* The primary message alone: the detail can quote a row, and with it a secret. */
@@ -176,10 +179,24 @@ static int collect(struct connection *connection, bool sent, int64_t deadline, P
     bool shielded = coro_shield(true);
     AUTO_ROWS PGresult *last = NULL;
     int result = 0;
-    for (PGresult *next; (result = exchange_bytes(connection, deadline, err)) == 0 &&
-                         (next = PQgetResult(connection->pg));) {
-        PQclear(last);
-        last = next;
+    /* In a pipeline a NULL follows each statement's results, and a sync all of them. */
+    for (int nulls = 0; (result = exchange_bytes(connection, deadline, err)) == 0;) {
+        AUTO_ROWS PGresult *next = PQgetResult(connection->pg);
+        if (!next && PQpipelineStatus(connection->pg) == PQ_PIPELINE_OFF)
+            break;
+        if (!next && ++nulls > 2) {
+            result = lost(connection, err);
+            break;
+        }
+        ExecStatusType status = PQresultStatus(next);
+        if (status == PGRES_PIPELINE_SYNC) {
+            PQexitPipelineMode(connection->pg);
+            break;
+        }
+        if (next && status != PGRES_PIPELINE_ABORTED) {
+            PQclear(last);
+            last = take(&next);
+        }
     }
     coro_shield(shielded);
     if (result < 0)
@@ -214,14 +231,32 @@ int connection_query(struct connection *connection, const char *sql, struct db_a
         connection->prepared = xreallocarray(connection->prepared, index + 1, sizeof(char *));
         connection->prepared[connection->prepared_count++] = sql;
     }
-    bool sent =
-        PQsendQueryPrepared(connection->pg, name, (int)args.count, args.values, NULL, NULL, 0);
+    PGconn *pg = connection->pg;
+    bool begins = connection->owes_begin;
+    connection->owes_begin = false;
+    bool sent = (!begins || (PQenterPipelineMode(pg) &&
+                             PQsendQueryParams(pg, "BEGIN", 0, NULL, NULL, NULL, NULL, 0))) &&
+                PQsendQueryPrepared(pg, name, (int)args.count, args.values, NULL, NULL, 0) &&
+                (!begins || PQpipelineSync(pg));
     return collect(connection, sent, deadline, ret, err);
+}
+
+void connection_begin(struct connection *connection)
+{
+    connection->owes_begin = true;
+}
+
+int connection_end(struct connection *connection, const char *sql, struct error *err)
+{
+    bool has_begun = !connection->owes_begin;
+    connection->owes_begin = false;
+    return has_begun ? connection_query(connection, sql, DB_NO_ARGS, NULL, err) : 0;
 }
 
 int connection_script(struct connection *connection, const char *sql, int64_t deadline,
                       struct error *err)
 {
+    assert(!connection->owes_begin);
     int result = collect(connection, PQsendQuery(connection->pg, sql), deadline, NULL, err);
     return MIN(result, 0);
 }

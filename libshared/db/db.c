@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <string.h>
 
 #define ACQUIRE_TIMEOUT_MS 10000
 
@@ -108,11 +109,7 @@ int db_begin(struct db *pool, struct db **ret, struct error *err)
     int result = acquire(pool, &connection, err);
     if (result < 0)
         return result;
-    result = connection_query(connection, "BEGIN", DB_NO_ARGS, NULL, err);
-    if (result < 0) {
-        release(pool, connection);
-        return result;
-    }
+    connection_begin(connection);
     struct db *transaction = xcalloc(1, sizeof(*transaction));
     transaction->pool = pool;
     transaction->connection = connection;
@@ -123,7 +120,7 @@ int db_begin(struct db *pool, struct db **ret, struct error *err)
 static int end_transaction(struct db **transaction, const char *sql, struct error *err)
 {
     AUTO_FREE struct db *db = take(transaction);
-    int result = connection_query(db->connection, sql, DB_NO_ARGS, NULL, err);
+    int result = connection_end(db->connection, sql, err);
     release(db->pool, db->connection);
     return MIN(result, 0);
 }
@@ -163,8 +160,11 @@ void db_rows_free(PGresult **rows)
 
 const char *db_text(const PGresult *rows, int row, const char *column)
 {
-    int index = PQfnumber(rows, column);
-    assert(index >= 0 && row < PQntuples(rows));
+    /* PQfnumber() would make a copy of the name in lowercase each time. */
+    int index = 0, count = PQnfields(rows);
+    while (index < count && strcmp(PQfname(rows, index), column) != 0)
+        index++;
+    assert(index < count && row < PQntuples(rows));
     return PQgetisnull(rows, row, index) ? NULL : PQgetvalue(rows, row, index);
 }
 

@@ -25,12 +25,13 @@ const char *db_migration_name(size_t index)
 static int migrate(struct db *pool, struct error *err)
 {
     AUTO_ROLLBACK struct db *transaction = NULL;
-    int result = db_begin(pool, &transaction, err);
+    int result =
+        db_begin(pool, &transaction, err)
+            ?: db_query(transaction, "SET LOCAL statement_timeout = 0", DB_NO_ARGS, NULL, err);
     if (result < 0)
         return result;
     struct connection *connection = db_connection(transaction);
     result = connection_script(connection,
-                               "SET LOCAL statement_timeout = 0;"
                                "SELECT pg_advisory_xact_lock(hashtext('spaceport migrations'));"
                                "CREATE TABLE IF NOT EXISTS schema_migrations ("
                                "  version integer PRIMARY KEY, name text NOT NULL,"

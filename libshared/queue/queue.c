@@ -235,11 +235,6 @@ void queue_close(struct queue *queue)
     free(queue);
 }
 
-bool queue_is_connected(const struct queue *queue)
-{
-    return queue->subscribed;
-}
-
 struct queue_watch *queue_watch_start(struct queue *queue, const char *sandbox_id)
 {
     struct queue_watch *watch = xcalloc(1, sizeof(*watch));

@@ -18,7 +18,6 @@ struct queue;
 struct queue *queue_open(const char *address, const char *password);
 /* End all watches and queue_consume() first. Accepts NULL. */
 void queue_close(struct queue *queue);
-bool queue_is_connected(const struct queue *queue);
 
 /* Call these after the commit. They neither yield nor fail. */
 void queue_push(struct queue *queue, const char *sandbox_id);

@@ -72,7 +72,7 @@ int redis_write(struct redis *redis, const struct buf *commands, int64_t deadlin
                       : io_write_all(redis->fd, commands->data, commands->length, deadline, err);
 }
 
-int redis_send(struct redis *redis, const char *const *words, struct error *err)
+static int send_command(struct redis *redis, const char *const *words, struct error *err)
 {
     AUTO_BUF struct buf command = {0};
     redis_format(&command, words);
@@ -82,7 +82,7 @@ int redis_send(struct redis *redis, const char *const *words, struct error *err)
 int redis_call(struct redis *redis, const char *const *words, redisReply **ret, int64_t deadline,
                struct error *err)
 {
-    return redis_send(redis, words, err) ?: redis_read(redis, ret, deadline, err);
+    return send_command(redis, words, err) ?: redis_read(redis, ret, deadline, err);
 }
 
 void redis_reply_free(redisReply **reply)

@@ -32,7 +32,6 @@ int redis_write(struct redis *redis, const struct buf *commands, int64_t deadlin
 /* Reads a reply; one that is an error fails with ERR_PRECONDITION. `ret` may be NULL. After
  * ERR_TIMEOUT the connection can be read again. */
 int redis_read(struct redis *redis, redisReply **ret, int64_t deadline, struct error *err);
-int redis_send(struct redis *redis, const char *const *words, struct error *err);
 int redis_call(struct redis *redis, const char *const *words, redisReply **ret, int64_t deadline,
                struct error *err);
 

@@ -13,6 +13,7 @@ struct accepted {
     char operation_id[UUID_SIZE];
     json_t *args;       /* the operation's, which name the children or snapshot that it makes */
     PGresult *finished; /* for operation_at(), if it ended within the hold */
+    int64_t vcpus, memory_mib; /* of a sandbox that a claim has made; else 0 */
 };
 
 /* Accepts a zeroed one. */

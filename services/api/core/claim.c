@@ -114,5 +114,7 @@ int claim_sandbox(const struct principal *owner, const char *wanted,
     metric_since(&operation_seconds, start_us, "create", "succeeded");
     *ret = accepted;
     ret->finished = take(&operation);
+    ret->vcpus = db_int(admitted, 0, "vcpus");
+    ret->memory_mib = db_int(admitted, 0, "memory_mib");
     return 1;
 }

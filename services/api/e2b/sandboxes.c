@@ -30,6 +30,21 @@ static int render_made(const struct e2b_call *call, const char *id, json_t **ret
     return 0;
 }
 
+/* After a claim, all that the reply needs is known. */
+static int render_created(const struct e2b_call *call, const struct sandbox_spec *spec,
+                          const struct accepted *accepted, json_t **ret, struct error *err)
+{
+    if (!accepted->vcpus)
+        return render_made(call, accepted->sandbox_id, ret, err);
+    AUTO_FREE char *ingress = spec->ingress ? json_format(spec->ingress) : NULL;
+    *ret =
+        e2b_render_handle(call, &(struct sandbox){.id = accepted->sandbox_id,
+                                                  .template = spec->template,
+                                                  .size = {accepted->vcpus, accepted->memory_mib},
+                                                  .ingress = ingress});
+    return 0;
+}
+
 /* A create that fails leaves a sandbox that the scheduler deletes: see track_runs() in SQL. */
 static int create(struct e2b_call *call, int64_t default_timeout_s, struct error *err)
 {
@@ -68,7 +83,7 @@ static int create(struct e2b_call *call, int64_t default_timeout_s, struct error
     json_t *handle = NULL;
     r = sandbox_create(&call->principal, &spec, &idempotency, &accepted, err);
     text_copy(call->sandbox_id, UUID_SIZE, accepted.sandbox_id);
-    r = e2b_finish(call, r, &accepted, err) ?: render_made(call, accepted.sandbox_id, &handle, err);
+    r = e2b_finish(call, r, &accepted, err) ?: render_created(call, &spec, &accepted, &handle, err);
     if (r == ERR_PRECONDITION && (text_equal(err->reason, "template_has_no_release") ||
                                   text_equal(err->reason, "template_release_not_found")))
         return err->code = ERR_NOT_FOUND;
