@@ -216,6 +216,9 @@ static int collect(struct connection *connection, bool sent, int64_t deadline, P
 int connection_query(struct connection *connection, const char *sql, struct db_args args,
                      PGresult **ret, struct error *err)
 {
+    /* An earlier statement was never answered. */
+    if (PQpipelineStatus(connection->pg) != PQ_PIPELINE_OFF)
+        return lost(connection, err);
     int64_t deadline = deadline_in(REPLY_TIMEOUT_MS);
     size_t index = 0;
     while (index < connection->prepared_count && connection->prepared[index] != sql)
