@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/secret.h"
 #include "base/text.h"
 
 #include <arpa/inet.h>
@@ -95,17 +96,10 @@ void aws_source_close(struct aws_source *source)
     curl_global_cleanup();
 }
 
-static void wipe_buf(struct buf *buf)
-{
-    if (buf->data)
-        explicit_bzero(buf->data, buf->capacity);
-    buf_free(buf);
-}
-
 /* The kubelet replaces the file long before the token in it expires. */
 static int read_authorization(const char *path, struct buf *out, struct error *err)
 {
-    AUTO(wipe_buf) struct buf file = {0};
+    AUTO_SECRET struct buf file = {0};
     if (fs_read(AT_FDCWD, path, TOKEN_MAX_BYTES, &file, err) < 0)
         return error_wrap(err, TOKEN_FILE_NAME);
     const char *token = file.data ? text_trim(file.data) : "";
@@ -125,8 +119,8 @@ static size_t on_receive(char *data, size_t size, size_t count, void *reply)
 
 static int ask(const struct aws_source *source, struct aws_key *ret, struct error *err)
 {
-    AUTO(wipe_buf) struct buf authorization = {0};
-    AUTO(wipe_buf) struct buf reply = {0};
+    AUTO_SECRET struct buf authorization = {0};
+    AUTO_SECRET struct buf reply = {0};
     if (*source->token_file && read_authorization(source->token_file, &authorization, err) < 0)
         return error_failure(err->code);
     struct curl_slist headers = {.data = authorization.data};

@@ -2,7 +2,6 @@
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
-#include <string.h>
 #include <time.h>
 
 static void bio_free(BIO **bio)
@@ -85,11 +84,4 @@ int64_t pem_first_expiry_unix_ms(const STACK_OF(X509) * certificates)
 void pem_certificates_free(STACK_OF(X509) * *certificates)
 {
     sk_X509_pop_free(take(certificates), X509_free);
-}
-
-void pem_secret_free(struct buf *text)
-{
-    if (text->data)
-        explicit_bzero(text->data, text->capacity);
-    buf_free(text);
 }

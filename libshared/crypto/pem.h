@@ -15,8 +15,7 @@ void pem_write_key(struct buf *out, const EVP_PKEY *key);
 int64_t pem_time_unix_ms(const ASN1_TIME *time);
 int64_t pem_first_expiry_unix_ms(const STACK_OF(X509) * certificates);
 
-/* For AUTO(). The second wipes. */
+/* For AUTO(). */
 void pem_certificates_free(STACK_OF(X509) * *certificates);
-void pem_secret_free(struct buf *text);
 
 #define AUTO_CERTIFICATES AUTO(pem_certificates_free)

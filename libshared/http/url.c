@@ -3,19 +3,9 @@
 #include "base/mem.h"
 #include "base/text.h"
 
+#include <openssl/crypto.h>
 #include <string.h>
 #include <strings.h>
-
-static int hex_value(char c)
-{
-    if (c >= '0' && c <= '9')
-        return c - '0';
-    if (c >= 'a' && c <= 'f')
-        return c - 'a' + 10;
-    if (c >= 'A' && c <= 'F')
-        return c - 'A' + 10;
-    return -1;
-}
 
 static int decode_in_place(char *text, bool is_path, struct error *err)
 {
@@ -25,8 +15,8 @@ static int decode_in_place(char *text, bool is_path, struct error *err)
             *out++ = (char)(*in == '+' && !is_path ? ' ' : *in);
             continue;
         }
-        int high = hex_value(in[1]);
-        int low = high < 0 ? -1 : hex_value(in[2]);
+        int high = OPENSSL_hexchar2int((unsigned char)in[1]);
+        int low = high < 0 ? -1 : OPENSSL_hexchar2int((unsigned char)in[2]);
         if (low < 0)
             return error_set(err, ERR_INVALID, "the URL has a malformed percent escape");
         int byte = high * 16 + low;

@@ -1,6 +1,6 @@
 /* wslay checks frames, unmasks them and validates UTF-8. Messages are put together here, since it
- * would allocate for each fragment, however small. So is a close, since it takes code 1012 for a
- * malformed frame. */
+ * would allocate for each fragment, however small. A close is noted here too, since it takes code
+ * 1012 for a malformed frame. */
 #include "http/ws_codec.h"
 
 #include "base/id.h"
@@ -25,8 +25,6 @@ struct ws_codec {
     size_t input_length;
     bool in_control_frame;
     bool has_close;
-    uint8_t close_code[2];
-    size_t close_code_length;
     bool is_too_large;
     struct buf partial;
     STAILQ_HEAD(, message) messages;
@@ -91,9 +89,6 @@ static void on_chunk(UNUSED wslay_event_context_ptr wslay,
                      const struct wslay_event_on_frame_recv_chunk_arg *chunk, void *arg)
 {
     struct ws_codec *codec = arg;
-    for (size_t i = 0; codec->has_close && i < chunk->data_length && codec->close_code_length < 2;
-         i++)
-        codec->close_code[codec->close_code_length++] = chunk->data[i];
     if (!codec->in_control_frame && !codec->is_too_large && chunk->data_length > 0)
         buf_append(&codec->partial, chunk->data, chunk->data_length);
 }
@@ -174,11 +169,6 @@ int ws_codec_next(struct ws_codec *codec, struct buf *out, struct error *err)
     if (!wslay_event_want_read(codec->wslay))
         return error_set(err, ERR_PROTOCOL, "a WebSocket frame is malformed");
     return 0;
-}
-
-int ws_codec_close_code(const struct ws_codec *codec)
-{
-    return codec->close_code_length == 2 ? codec->close_code[0] << 8 | codec->close_code[1] : 0;
 }
 
 static void add_frame(struct ws_codec *codec, uint8_t opcode, const void *data, size_t length)

@@ -9,9 +9,7 @@
 
 enum ws_close_code {
     WS_CLOSE_NORMAL = 1000,
-    WS_CLOSE_POLICY = 1008,
     WS_CLOSE_TOO_LARGE = 1009,
-    WS_CLOSE_INTERNAL = 1011,
     WS_CLOSE_RESTART = 1012,
 };
 
@@ -33,8 +31,6 @@ void ws_codec_feed(struct ws_codec *codec, const void *data, size_t length);
 /* Replaces *out by the next whole message, and returns its type, or 0 if more must be fed. After
  * the last one it fails: with ERR_CLOSED for the peer's close, ERR_TOO_LARGE or ERR_PROTOCOL. */
 int ws_codec_next(struct ws_codec *codec, struct buf *out, struct error *err);
-/* The code of the peer's close, or 0. */
-int ws_codec_close_code(const struct ws_codec *codec);
 
 /* After a close, these do nothing. Text must be UTF-8. */
 void ws_codec_add(struct ws_codec *codec, enum ws_type type, const void *data, size_t length);

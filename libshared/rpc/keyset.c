@@ -1,6 +1,7 @@
 #include "rpc/keyset.h"
 
 #include "base/fs.h"
+#include "base/secret.h"
 #include "base/text.h"
 
 #include <openssl/err.h>
@@ -41,7 +42,7 @@ int keyset_parse(struct keyset *keyset, struct error *err)
 void keyset_free(struct keyset *keyset)
 {
     buf_free(&keyset->chain_pem);
-    pem_secret_free(&keyset->key_pem);
+    secret_free(&keyset->key_pem);
     buf_free(&keyset->roots_pem);
     pem_certificates_free(&keyset->chain);
     pem_certificates_free(&keyset->roots);

@@ -1,5 +1,4 @@
-/* The interception CA's certificates. Results are
- * appended to *out in DER. */
+/* The interception CA's certificates. Results are appended to *out in DER. */
 #pragma once
 
 #include "base/buf.h"

@@ -12,13 +12,6 @@
 #define TAG_BYTES 16
 #define HEAD_BYTES (1 + NONCE_BYTES)
 
-void secret_free(struct buf *secret)
-{
-    if (secret->data)
-        explicit_bzero(secret->data, secret->capacity);
-    buf_free(secret);
-}
-
 /* Encrypts and writes the tag, or decrypts and checks it. */
 static bool run_cipher(const struct seal_key *key, bool encrypt, const uint8_t head[HEAD_BYTES],
                        const char *context, const uint8_t *in, size_t length, uint8_t *out,

@@ -4,7 +4,7 @@
  * and its 16-byte tag. Its context is authenticated with it, so it opens in no other row. */
 #pragma once
 
-#include "base/buf.h"
+#include "base/secret.h"
 
 struct seal_key {
     uint8_t bytes[32];
@@ -17,8 +17,3 @@ char *seal(const struct seal_key *key, const char *context, const void *secret, 
  * reason "wrong_master_key" if the value has the right form but does not open. */
 int unseal(const struct seal_key *key, const char *context, const char *sealed, struct buf *ret,
            struct error *err);
-
-/* Wipes, then frees. */
-void secret_free(struct buf *secret);
-
-#define AUTO_SECRET AUTO(secret_free)

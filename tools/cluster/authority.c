@@ -4,6 +4,7 @@
  * previous.crt, from `use` until `drop`. Each step can be repeated after a crash. */
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/secret.h"
 #include "base/text.h"
 #include "cluster/ca.h"
 #include "cluster/token.h"
@@ -182,7 +183,7 @@ static int use_ca(int dir_fd, struct error *err)
     if (!has(dir_fd, NEXT_CERTIFICATE))
         return error_set(err, ERR_PRECONDITION, "no new CA is waiting: `add` comes first");
     AUTO_BUF struct buf previous = {0}, certificate = {0};
-    AUTO(pem_secret_free) struct buf key = {0};
+    AUTO_SECRET struct buf key = {0};
     if (!has(dir_fd, PREVIOUS_CERTIFICATE) &&
         (read_text(dir_fd, KEYSET_CHAIN, &previous, err) < 0 ||
          files_write(dir_fd, PREVIOUS_CERTIFICATE, buf_text(&previous), err) < 0))

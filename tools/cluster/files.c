@@ -1,6 +1,7 @@
 #include "files.h"
 
 #include "base/fs.h"
+#include "base/secret.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -54,7 +55,7 @@ int files_write_keyset(const char *parent, enum peer_role role, const char *chai
     AUTO_CLOSE int dir_fd = files_open_dir(parent, name, name, err);
     if (dir_fd < 0)
         return dir_fd;
-    AUTO(pem_secret_free) struct buf key_pem = {0};
+    AUTO_SECRET struct buf key_pem = {0};
     pem_write_key(&key_pem, key);
     if (files_write(dir_fd, KEYSET_ROOTS, roots_pem, err) < 0 ||
         files_write(dir_fd, KEYSET_KEY, key_pem.data, err) < 0 ||

@@ -1,6 +1,7 @@
 /* What the holder of a join token can do. The broker is checked against the token's roots before it
  * sees the token, and gets only the public halves of the keys. */
 #include "base/fs.h"
+#include "base/secret.h"
 #include "base/text.h"
 #include "cluster/ca.h"
 #include "cluster/token.h"
@@ -27,7 +28,7 @@ struct token {
 
 static void token_free(struct token *token)
 {
-    pem_secret_free(&token->file);
+    secret_free(&token->file);
     buf_free(&token->roots_pem);
     message_free(token->claims);
 }

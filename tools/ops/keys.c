@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/id.h"
+#include "base/secret.h"
 #include "base/text.h"
 #include "format.h"
 
@@ -21,13 +22,6 @@ struct head {
     unsigned char salt[16], nonce[12], tag[16];
 };
 
-static void wipe(struct buf *buf)
-{
-    if (buf->data)
-        explicit_bzero(buf->data, buf->capacity);
-    buf_free(buf);
-}
-
 void keys_free(struct keys *keys)
 {
     json_decref(take(&keys->json));
@@ -38,7 +32,7 @@ void keys_free(struct keys *keys)
 
 int keys_read_passphrase(struct keys *keys, const char *path, struct error *err)
 {
-    AUTO(wipe) struct buf text = {0};
+    AUTO_SECRET struct buf text = {0};
     if (!path)
         return 0;
     if (fs_read(AT_FDCWD, path, KIB(4), &text, err) < 0)
@@ -111,7 +105,7 @@ int keys_encode(const struct keys *keys, struct buf *out, struct error *err)
         json_append(out, keys->json, 0);
         return 0;
     }
-    AUTO(wipe) struct buf plain = {0}, sealed = {0};
+    AUTO_SECRET struct buf plain = {0}, sealed = {0};
     json_append(&plain, keys->json, 0);
     struct head head;
     random_bytes(&head, sizeof(head));
@@ -125,7 +119,7 @@ int keys_encode(const struct keys *keys, struct buf *out, struct error *err)
 
 int keys_decode(struct keys *keys, const char *data, size_t length, struct error *err)
 {
-    AUTO(wipe) struct buf plain = {0};
+    AUTO_SECRET struct buf plain = {0};
     struct head head;
     if (length > sizeof(head) && memcmp(data, MAGIC, sizeof(head.magic)) == 0) {
         memcpy(&head, data, sizeof(head));
@@ -150,7 +144,7 @@ int keys_decode(struct keys *keys, const char *data, size_t length, struct error
 
 int keys_save(const struct keys *keys, int dir_fd, struct error *err)
 {
-    AUTO(wipe) struct buf data = {0};
+    AUTO_SECRET struct buf data = {0};
     return keys_encode(keys, &data, err)
                ?: fs_replace(dir_fd, keys->passphrase ? BACKUP_SEALED_KEYS : BACKUP_KEYS, data.data,
                              data.length, 0600, FS_SYNCED, err);
@@ -158,7 +152,7 @@ int keys_save(const struct keys *keys, int dir_fd, struct error *err)
 
 int keys_load(struct keys *keys, int dir_fd, struct error *err)
 {
-    AUTO(wipe) struct buf data = {0};
+    AUTO_SECRET struct buf data = {0};
     int rc = fs_read(dir_fd, BACKUP_SEALED_KEYS, KEYS_MAX_BYTES, &data, err);
     if (rc == ERR_NOT_FOUND)
         rc = fs_read(dir_fd, BACKUP_KEYS, KEYS_MAX_BYTES, &data, err);

@@ -39,7 +39,6 @@ static void messages_cross_whole_in_pieces_of_any_size(UNUSED void **state)
             assert_memory_equal(buf_text(&message), bytes, sizes[i]);
         }
         assert_int_equal(ws_codec_next(server, &message, &err), ERR_CLOSED);
-        assert_int_equal(ws_codec_close_code(server), WS_CLOSE_RESTART);
         ws_codec_free(client);
         ws_codec_free(server);
     }
