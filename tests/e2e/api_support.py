@@ -10,7 +10,6 @@ import socket
 import subprocess
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from harness import BIN_DIR, eventually
@@ -131,15 +130,10 @@ def tenant_with_cleanup(stack):
     eventually(lambda: not stack.sql(f"{left} AND state <> 'deleted'"))
 
 
-def api_environment(stack):
-    environ = Path(f"/proc/{stack.pid('api')}/environ").read_text()
-    return dict(entry.split("=", 1) for entry in environ.split("\0") if entry)
-
-
 @contextlib.contextmanager
 def replica(stack, log_dir, ready=True, **settings):
     """A client of one more api process on the stack's databases, with settings of its own."""
-    env = api_environment(stack)
+    env = stack.settings_of("api")
     addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
     env["SPACE_API_ADDRESS"], env["SPACE_DATA_PLANE_ADDRESS"] = addresses
     env["SPACE_METRICS_ADDRESS"] = env["SPACE_API_TLS_ADDRESS"] = ""

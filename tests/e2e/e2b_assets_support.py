@@ -36,10 +36,3 @@ def new_team(stack):
         yield Team(tenant, new_key(stack, tenant, allowed_surfaces=SURFACES))
     for table in ("templates", "build_cache"):
         stack.sql(f"DELETE FROM {table} WHERE org_id = '{tenant.org_id}'")
-
-
-def refusal(response, status):
-    """The message of an error in E2B's shape."""
-    error = response.expect(status)
-    assert error["code"] == status, error
-    return error["message"]

@@ -2,11 +2,8 @@
 
 import contextlib
 import shlex
-import uuid
 
-
-def native_id(sandbox_id):
-    return f"sbx_{uuid.UUID(sandbox_id)}"
+from e2b_control_support import native_id
 
 
 def exports(stack, **env):

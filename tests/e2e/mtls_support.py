@@ -142,11 +142,6 @@ def check_access(channel, role, services):
             assert got == ("INVALID_ARGUMENT" if allowed else refusal), (role, method.full_name)
 
 
-def settings_of(stack, service):
-    environ = Path(f"/proc/{stack.pid(service)}/environ").read_text()
-    return dict(entry.split("=", 1) for entry in environ.split("\0") if entry)
-
-
 class Service:
     """A process of its own, which the end of a `with` stops."""
 
@@ -205,6 +200,6 @@ def tls_broker(stack, pki, **settings):
         "SPACE_TLS_DIR": pki.control,
         "SPACE_CLUSTER_CA_DIR": pki.ca,
     }
-    broker = Service("broker", settings_of(stack, "broker"), **own | settings)
+    broker = Service("broker", stack.settings_of("broker"), **own | settings)
     broker.address = address
     return broker

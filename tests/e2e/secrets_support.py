@@ -63,7 +63,7 @@ class Gateway:
 
     def call(self, method, request_type, request, reply_type="common.Empty"):
         reply = self.send(method, pack(request_type, request))
-        return rpc._protoc("decode", reply_type, reply).decode()
+        return rpc.decode(reply_type, reply)
 
     def use(self, sandbox, *secrets, extra="", **fields):
         request = f"use {{ {describe(sandbox, *secrets, **fields)} }} {extra}"
@@ -95,7 +95,7 @@ class Gateway:
 
 
 def pack(message_type, text):
-    return rpc._protoc("encode", message_type, text.encode())
+    return rpc.encode(message_type, text)
 
 
 def strings(text, field):

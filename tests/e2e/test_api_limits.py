@@ -15,7 +15,6 @@ from api_support import (
     MISSING,
     NO_UUID,
     SSE,
-    api_environment,
     attach,
     connect,
     flat_error,
@@ -188,7 +187,7 @@ def test_an_open_stream_outlasts_the_database(stack, sandbox, tmp_path):
         Path(directory).chmod(0o755)
         link = Path(directory, "postgres")
         link.symlink_to(stack.run_dir / "postgres")
-        url = f"{api_environment(stack)['SPACE_DATABASE_URL']} host={link} application_name=cut"
+        url = f"{stack.settings_of('api')['SPACE_DATABASE_URL']} host={link} application_name=cut"
         with replica(stack, tmp_path, database_url=url, redis_address="unix:/none") as api:
             handle = api.command(sandbox, ["sh", "-c", "until test -e go; do sleep 1; done; echo"])
             with api.events(handle) as events:

@@ -45,7 +45,7 @@ class Broker:
 
     @staticmethod
     def certificates(reply_type: str, reply: bytes) -> list[str]:
-        fields = re.findall(rb'^\w+: "(.*)"$', rpc._protoc("decode", reply_type, reply), re.M)
+        fields = re.findall(rb'^\w+: "(.*)"$', rpc.decode(reply_type, reply).encode(), re.M)
         return [ssl.DER_cert_to_PEM_cert(codecs.escape_decode(field)[0]) for field in fields]
 
     def trust(self) -> list[str]:

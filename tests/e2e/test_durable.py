@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import eventually, host, rpc, s3
+from harness.vms import fill_pool, free_bytes, metric
 
 MIB = 1 << 20
 PATIENCE_S = 240
@@ -94,11 +95,6 @@ class Work:
         assert self.saved["upload_problem"] is None
 
 
-def metric(stack, series):
-    lines = stack.metrics("store").splitlines()
-    return next((float(line.split()[1]) for line in lines if line.startswith(f"{series} ")), 0)
-
-
 def call_store(stack, method, snapshot):
     socket = stack.run_dir / "store/rpc.sock"
     request = f'snapshot_id: "{snapshot}"'
@@ -125,10 +121,10 @@ def test_a_sandbox_wakes_whole_from_s3_after_the_pool_is_wiped(new_stack, bucket
     # What is sent follows what changed, here 8 MiB and whatever the guest's kernel wrote.
     work.act("suspend")
     earlier = bucket.keys("chunks")
-    sent = metric(stack, "space_object_uploaded_bytes_total")
+    sent = metric(stack, "store", "space_object_uploaded_bytes_total")
     relay.open()
     work.await_durable()
-    assert 8 * MIB < metric(stack, "space_object_uploaded_bytes_total") - sent < 32 * MIB
+    assert 8 * MIB < metric(stack, "store", "space_object_uploaded_bytes_total") - sent < 32 * MIB
     assert sent > 64 * MIB
     eventually(lambda: list(bucket.keys("snapshots")) == [f"snapshots/{work.capture}"], PATIENCE_S)
 
@@ -226,13 +222,13 @@ def test_transfers_are_shared_yield_the_cpu_and_survive_crashes(new_stack, bucke
             eventually(lambda: not incoming.exists() and stack.metrics("store"))
             assert not is_local(stack, capture)
 
-        before = metric(stack, "space_object_downloaded_bytes_total")
+        before = metric(stack, "store", "space_object_downloaded_bytes_total")
         fetches = [pool.submit(call_store, stack, "FetchSnapshot", capture) for _ in range(3)]
         eventually(incoming.exists, PATIENCE_S)
         relay.bytes_per_s = None
         for fetch in fetches:
             fetch.result()
-    fetched = metric(stack, "space_object_downloaded_bytes_total") - before
+    fetched = metric(stack, "store", "space_object_downloaded_bytes_total") - before
     assert 0 < fetched < 1.1 * sum(bucket.keys("chunks").values())
     work.wake()
 
@@ -243,7 +239,9 @@ def test_a_listing_of_several_pages_is_read_to_its_end(new_stack, bucket):
         bucket.write(f"chunks/ff/{digest}", b"unused")
     bucket.write("chunks/README", b"not a chunk")
     stack = new_stack({**bucket.settings(), "SPACE_OBJECT_GC_INTERVAL_S": 1})
-    eventually(lambda: metric(stack, "space_object_collected_chunks_total") == 1100, PATIENCE_S)
+    eventually(
+        lambda: metric(stack, "store", "space_object_collected_chunks_total") == 1100, PATIENCE_S
+    )
     assert list(bucket.keys("chunks")) == ["chunks/README"]
 
 
@@ -292,34 +290,12 @@ def test_only_durable_copies_are_evicted_and_they_come_back(new_stack):
     assert is_local(stack, checkpoint)
 
     # What it shares with the base snapshot is not downloaded.
-    before = metric(stack, "space_object_downloaded_bytes_total")
+    before = metric(stack, "store", "space_object_downloaded_bytes_total")
     work.wake()
-    fetched = metric(stack, "space_object_downloaded_bytes_total") - before
-    assert 8 * MIB < fetched < metric(stack, "space_object_uploaded_bytes_total") / 2
-    assert metric(stack, 'space_snapshot_evictions_total{cause="limit"}') == 1
+    fetched = metric(stack, "store", "space_object_downloaded_bytes_total") - before
+    assert 8 * MIB < fetched < metric(stack, "store", "space_object_uploaded_bytes_total") / 2
+    assert metric(stack, "store", 'space_snapshot_evictions_total{cause="limit"}') == 1
     assert int(host.process_status(stack.pid("store"))["Seccomp"]) == 2
-
-
-def free_bytes(stack):
-    subprocess.run(["sync", "--file-system", stack.pool_dir], check=True)
-    pool = os.statvfs(stack.pool_dir)
-    return pool.f_bavail * pool.f_frsize
-
-
-def fill_pool(stack):
-    """Returns a file that has all the pool's free space, but for a few MiB."""
-    path = stack.pool_dir / "ballast"
-
-    def is_full():
-        spare = free_bytes(stack) - 4 * MIB
-        if spare > MIB:
-            with contextlib.suppress(OSError):
-                os.posix_fallocate(ballast.fileno(), path.stat().st_size, min(spare, 512 * MIB))
-        return spare <= MIB
-
-    with path.open("ab") as ballast:
-        eventually(is_full, PATIENCE_S)
-    return path
 
 
 @pytest.mark.slow
@@ -332,15 +308,17 @@ def test_a_full_pool_evicts_what_is_durable_and_harms_no_sandbox(new_stack):
     work.change(mib=32)
     assert stack.api.run(work.id, "sync").exit_code == 0
 
-    ballast = fill_pool(stack)
+    ballast = fill_pool(stack, leave_mib=4)
     failed = work.attempt("suspend")
     assert failed["state"] == "failed" and "disk_full" in str(failed), failed
     assert work.state == "running"
     work.assert_whole()
 
-    eventually(lambda: metric(stack, 'space_snapshot_evictions_total{cause="pool_low"}'), 120)
+    eventually(
+        lambda: metric(stack, "store", 'space_snapshot_evictions_total{cause="pool_low"}'), 120
+    )
     assert not is_local(stack, resting.capture)
-    fill_pool(stack)
+    fill_pool(stack, leave_mib=4)
     failed = resting.attempt("wake")
     assert failed["state"] == "failed" and "disk_full" in str(failed), failed
     assert resting.state == "suspended"

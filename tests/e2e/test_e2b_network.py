@@ -9,7 +9,8 @@ import secrets
 import pytest
 
 import http2_support as http2
-from e2b_edge_support import created, curl, native_id, try_create
+from e2b_control_support import native_id
+from e2b_edge_support import created, curl, try_create
 from harness import UNITS, eventually
 from injection_support import HOST, echo_origin, new_value, received, store
 from tenancy_support import new_key, new_project, new_user, org_path

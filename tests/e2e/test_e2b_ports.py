@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from e2b_edge_support import created, exports, native_id, try_create
+from e2b_control_support import native_id
+from e2b_edge_support import created, exports, try_create
 from harness import eventually, free_port
 from harness.origins import Authority
 from ports_support import TIMEOUT_S, UNUSED, WEB, WEB_ETH0, Door, event, start_server

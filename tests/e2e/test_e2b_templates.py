@@ -6,7 +6,8 @@ import re
 import pytest
 
 from api_support import NO_UUID, administrator
-from e2b_assets_support import SURFACES, new_team, refusal
+from e2b_assets_support import SURFACES, new_team
+from e2b_control_support import refusal
 from templates_support import tag, variants
 from tenancy_support import audit_log, new_key, new_project
 

@@ -5,7 +5,8 @@ import uuid
 
 import pytest
 
-from e2b_assets_support import SURFACES, new_team, refusal
+from e2b_assets_support import SURFACES, new_team
+from e2b_control_support import refusal
 from tenancy_support import audit_log, new_key, new_project, org_path
 
 

@@ -38,7 +38,6 @@ from mtls_support import (
     open_directory,
     outcome,
     read_access_table,
-    settings_of,
     spaceport,
     tls_broker,
 )
@@ -394,7 +393,7 @@ def test_renewal_and_a_new_ca_need_no_restart_and_break_no_stream(pb, stack, dir
         tls_broker(stack, pki, **quick) as broker,
         Service(
             "api",
-            settings_of(stack, "api"),
+            stack.settings_of("api"),
             SPACE_TLS_DIR=pki.control,
             SPACE_BROKER_ADDRESS=broker.address,
             SPACE_API_ADDRESS=local_address(),
@@ -508,7 +507,7 @@ def test_all_six_services_work_over_mutual_tls(pb, new_stack, authority, origins
     stack, pki = new_stack({**authority.settings, "SPACE_WARM_POOL_SIZE": 0}), Pki(directory)
     pki.issue("operator", out=pki.control)
     roles = ("broker", "store", "gateway", "scheduler", "vm-manager", "api")
-    envs = {role: settings_of(stack, role) for role in roles}
+    envs = {role: stack.settings_of(role) for role in roles}
     pids = [stack.pid(role) for role in reversed(roles)]
     ((node,),) = stack.sql("UPDATE nodes SET name = 'a' RETURNING name")
     at = {role: local_address() for role in roles if role != "api"}

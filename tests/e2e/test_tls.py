@@ -14,7 +14,7 @@ import pytest
 from api_support import MISSING
 from harness import Api, eventually, free_port
 from harness.origins import Authority
-from mtls_support import Service, local_address, open_directory, settings_of, spaceport
+from mtls_support import Service, local_address, open_directory, spaceport
 
 # As docs/mtls.md gives it.
 REDIS_RULES = "~spaceport:* &spaceport:* +ping +publish +subscribe +xadd +xgroup +xreadgroup"
@@ -59,7 +59,7 @@ def test_both_planes_serve_tls_and_take_a_new_certificate(stack, sandbox, direct
     def cli(authority, *args, **options):
         return spaceport(*args, env=env | {"SPACE_CA_FILE": authority.file}, **options)
 
-    with Service("api", settings_of(stack, "api"), **settings) as api:
+    with Service("api", stack.settings_of("api"), **settings) as api:
         assert api.ready().metric('space_tls_expiry_time_seconds{certificate="public"}') > 0
         assert cli(first, "exec", "-i", sandbox, "cat", input="in TLS").stdout == "in TLS"
         assert "SPACE_CA_FILE" in cli(second, "ls", check=False).stderr

@@ -5,8 +5,6 @@ to WITNESS, and to nothing else.
 """
 
 import contextlib
-import csv
-import io
 import itertools
 import os
 import pwd
@@ -25,8 +23,10 @@ from harness.stack import (
     COMMAND_TIMEOUT_S,
     SANITIZER_REPORT,
     VMM,
-    _clean_environment,
+    check_log,
+    clean_environment,
     free_port,
+    run_sql,
 )
 from harness.waiting import eventually
 
@@ -56,7 +56,7 @@ class Machine:
 
     def environment(self, service: str) -> dict[str, str]:
         chosen = {**self.settings, **self.own_settings.get(service, {})}
-        return {**_clean_environment(), **{name: str(value) for name, value in chosen.items()}}
+        return {**clean_environment(), **{name: str(value) for name, value in chosen.items()}}
 
     def start(self, service: str, *argv: object, **options: Any) -> None:
         words = map(str, argv or [BIN_DIR / f"spaceport-{service}"])
@@ -335,7 +335,7 @@ class Cluster(Machine):
         }
         result = subprocess.run(
             [str(BIN_DIR / "spaceport"), *map(str, args)],
-            env={**_clean_environment(), **access},
+            env={**clean_environment(), **access},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -348,18 +348,8 @@ class Cluster(Machine):
     def sql(self, query: str) -> list[list[str]]:
         """As Stack.sql()."""
         url = str(self.settings["SPACE_DATABASE_URL"])
-        result = subprocess.run(
-            [str(self._postgres / "psql"), "-Xqtw", "--csv", "-vON_ERROR_STOP=1", url],
-            input=query,
-            capture_output=True,
-            text=True,
-            timeout=COMMAND_TIMEOUT_S,
-            check=False,
-        )
-        if result.returncode == 2:
-            raise ConnectionError(result.stderr)
-        assert result.returncode == 0, result.stderr
-        return [row or [""] for row in csv.reader(io.StringIO(result.stdout))]
+        words = [self._postgres / "psql", "-Xqtw", "--csv", "-vON_ERROR_STOP=1", url]
+        return run_sql(query, args=words, encoding="utf-8")
 
     def now(self) -> str:
         return eventually(lambda: self.sql("SELECT now()"))[0][0]
@@ -384,5 +374,4 @@ class Cluster(Machine):
             for node in self.nodes:
                 closing.callback(node.close)
         for path, text in self.logs().items():
-            report = SANITIZER_REPORT.search(text)
-            assert not report, f"{path}:\n{text[max(report.start() - 200, 0) :][:8000]}"
+            check_log(path, text)

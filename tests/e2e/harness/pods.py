@@ -20,7 +20,7 @@ from typing import Any
 
 from harness import host, s3
 from harness.kube import DEPLOY_DIR, Manifest, find, run
-from harness.stack import BIN_DIR, BUILD_DIR, REPO_DIR, SANITIZER_REPORT
+from harness.stack import BIN_DIR, BUILD_DIR, REPO_DIR, check_log
 from harness.waiting import eventually
 
 NETWORK = "198.18.7"
@@ -319,9 +319,8 @@ def cluster(directory: Path, objects: list[Manifest]) -> Iterator[Cluster]:
         raise
     finally:
         made.close()
-        logs = [path.read_text(errors="replace") for path in directory.glob("pods/*/*.log")]
+        logs = {path: path.read_text(errors="replace") for path in directory.glob("pods/*/*.log")}
         assert not host.mounts(directory)
         shutil.rmtree(directory)
-    for log in logs:
-        report = SANITIZER_REPORT.search(log)
-        assert not report, log[max(report.start() - 200, 0) :][:8000]
+    for path, text in logs.items():
+        check_log(path, text)

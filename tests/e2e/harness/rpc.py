@@ -30,13 +30,17 @@ def _protoc(action: str, message_type: str, data: bytes) -> bytes:
     return subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
 
 
+def encode(message_type: str, text: str) -> bytes:
+    return _protoc("encode", message_type, text.encode())
+
+
 def decode(message_type: str, packed: bytes) -> str:
     return _protoc("decode", message_type, packed).decode()
 
 
 def call(socket: Path, method: str, request_type: str, request: str) -> list[bytes]:
     """The replies, still packed. `method` is "package.Service/Method"."""
-    packed = _protoc("encode", request_type, request.encode())
+    packed = encode(request_type, request)
     result = subprocess.run(
         ["curl", "-sS", "--http2-prior-knowledge", "--unix-socket", socket, "--data-binary", "@-"]
         + ["-H", "content-type: application/grpc", "-H", "te: trailers", "-D", "/dev/stderr"]
@@ -87,7 +91,7 @@ class Node:
     def stats(self, sandbox_id: str) -> dict[str, int]:
         """The fields of Usage and Traffic that are not zero."""
         (reply,) = self._call("ReadStats", f'sandbox_id: "{sandbox_id}"', "Stats")
-        text = _protoc("decode", "node.Stats", reply).decode()
+        text = decode("node.Stats", reply)
         return {name: int(value) for name, value in re.findall(r"(\w+): (\d+)", text)}
 
     def shape_of(self, sandbox_id: str) -> str:

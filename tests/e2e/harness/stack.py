@@ -52,7 +52,7 @@ def free_port() -> int:
     return next(_ports)
 
 
-def _clean_environment() -> dict[str, str]:
+def clean_environment() -> dict[str, str]:
     """The caller's own settings and proxies must not reach the tests."""
     return {
         name: value
@@ -60,6 +60,24 @@ def _clean_environment() -> dict[str, str]:
         if name in HOST_SETTINGS
         or not (name.startswith(("SPACE_", "SUDO_")) or name.lower().endswith("_proxy"))
     }
+
+
+def check_log(name: object, text: str) -> None:
+    """Fails if it holds a sanitizer's report."""
+    report = SANITIZER_REPORT.search(text)
+    assert not report, f"{name}:\n{text[max(report.start() - 200, 0) :][:8000]}"
+
+
+def run_sql(query: str, **psql: Any) -> list[list[str]]:
+    """`psql` has the arguments of a process that prints CSV."""
+    result = subprocess.run(
+        **psql, input=query, capture_output=True, timeout=COMMAND_TIMEOUT_S, check=False
+    )
+    if result.returncode == 2:
+        raise ConnectionError(result.stderr)
+    assert result.returncode == 0, result.stderr
+    csv.field_size_limit(max(csv.field_size_limit(), len(result.stdout)))
+    return [row or [""] for row in csv.reader(io.StringIO(result.stdout))]
 
 
 class Stack:
@@ -87,7 +105,7 @@ class Stack:
         self.dir = directory.resolve()
         self.settings = dict(settings or {})
         self.args = ["--port", str(free_port()), "--data-port", str(free_port()), *args]
-        self.env = {**_clean_environment(), "SPACE_DIR": str(self.dir), "SPACE_RUNTIME": VMM}
+        self.env = {**clean_environment(), "SPACE_DIR": str(self.dir), "SPACE_RUNTIME": VMM}
 
     def cli(
         self,
@@ -153,9 +171,7 @@ class Stack:
         assert not hung, f"{hung[0]}\n{self.log(hung[1])[-2000:]}"
         assert not self.remains(), f"left on the host: {self.remains()}"
         for path in self.dir.glob("logs/*"):
-            text = path.read_text(errors="replace")
-            report = SANITIZER_REPORT.search(text)
-            assert not report, f"{path.name}:\n{text[max(report.start() - 200, 0) :][:8000]}"
+            check_log(path.name, path.read_text(errors="replace"))
         return result
 
     def wipe_pool(self) -> None:
@@ -196,6 +212,11 @@ class Stack:
             return pids[service]
 
         return eventually(current)
+
+    def settings_of(self, service: str) -> dict[str, str]:
+        """Its environment."""
+        environ = Path(f"/proc/{self.pid(service)}/environ").read_text()
+        return dict(entry.split("=", 1) for entry in environ.split("\0") if entry)
 
     def kill(self, service: str) -> int:
         """Sends SIGKILL, waits for the process to be dead, and returns its pid."""
@@ -249,18 +270,7 @@ class Stack:
 
     def sql(self, query: str) -> list[list[str]]:
         """Runs as the services' role. NULL is "". ConnectionError means the server is away."""
-        result = subprocess.run(
-            **self._psql(),
-            input=query,
-            capture_output=True,
-            timeout=COMMAND_TIMEOUT_S,
-            check=False,
-        )
-        if result.returncode == 2:
-            raise ConnectionError(result.stderr)
-        assert result.returncode == 0, result.stderr
-        csv.field_size_limit(max(csv.field_size_limit(), len(result.stdout)))
-        return [row or [""] for row in csv.reader(io.StringIO(result.stdout))]
+        return run_sql(query, **self._psql())
 
     def redis(self, *args: object) -> str:
         """The reply as redis-cli prints it. ConnectionError means the server is away."""

@@ -119,6 +119,29 @@ def assert_nothing_leaked(stack: Stack) -> None:
         raise AssertionError(f"the host has {seen}, and should have {wanted}") from None
 
 
+def free_bytes(stack: Stack) -> int:
+    subprocess.run(["sync", "--file-system", stack.pool_dir], check=True)
+    pool = os.statvfs(stack.pool_dir)
+    return pool.f_bavail * pool.f_frsize
+
+
+def fill_pool(stack: Stack, leave_mib: int) -> Path:
+    """Returns a file that has the pool's free space but for that much. Unlike pool_filled(), it
+    never takes all of it, which could fail a guest's write."""
+    path = stack.pool_dir / "ballast"
+
+    def is_full() -> bool:
+        spare = free_bytes(stack) - (leave_mib << 20)
+        if spare > 1 << 20:
+            with contextlib.suppress(OSError):
+                os.posix_fallocate(ballast.fileno(), path.stat().st_size, min(spare, 1 << 30))
+        return spare <= 1 << 20
+
+    with path.open("ab") as ballast:
+        eventually(is_full, 240)
+    return path
+
+
 @contextlib.contextmanager
 def pool_filled(stack: Stack, leave_mib: int) -> Iterator[None]:
     """Takes up the pool's free space, all but a little."""
