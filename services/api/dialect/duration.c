@@ -7,6 +7,8 @@
 
 #define LENGTH_MAX 24
 #define INTEGER_DIGITS_MAX 9
+/* Whole seconds are shown as such, and what is shown must be taken back. */
+#define SECONDS_DIGITS_MAX 10
 
 static const struct unit {
     const char *name;
@@ -22,10 +24,10 @@ static int64_t digits_value(const char *digits, size_t count)
     return value;
 }
 
-static bool parse(const char *text, int64_t *ret_ms, bool *is_exact)
+static bool parse(const char *text, size_t digits_max, int64_t *ret_ms, bool *is_exact)
 {
     size_t integer_digits = strspn(text, TEXT_DIGITS);
-    if (strlen(text) > LENGTH_MAX || integer_digits == 0 || integer_digits > INTEGER_DIGITS_MAX)
+    if (strlen(text) > LENGTH_MAX || integer_digits == 0 || integer_digits > digits_max)
         return false;
     bool has_point = text[integer_digits] == '.';
     const char *fraction = text + integer_digits + has_point;
@@ -58,14 +60,14 @@ static bool parse(const char *text, int64_t *ret_ms, bool *is_exact)
 bool duration_parse(const char *text, int64_t *ret_ms)
 {
     bool is_exact;
-    return parse(text, ret_ms, &is_exact);
+    return parse(text, INTEGER_DIGITS_MAX, ret_ms, &is_exact);
 }
 
 bool duration_parse_seconds(const char *text, int64_t *ret_s)
 {
     int64_t ms;
     bool is_exact;
-    if (!parse(text, &ms, &is_exact) || !is_exact || ms % 1000 != 0)
+    if (!parse(text, SECONDS_DIGITS_MAX, &ms, &is_exact) || !is_exact || ms % 1000 != 0)
         return false;
     *ret_s = ms / 1000;
     return true;
