@@ -22,16 +22,21 @@ static int make_directory(const char *path, bool parents, struct error *err)
     return 0;
 }
 
-/* Returns an errno. Unlike fs_remove_tree() it holds no list of names, which the agent might have
- * no room for. It enters no mount, since removing one fails with EBUSY first. */
+#define NOT_RECURSIVE (-1)
+#define TOO_DEEP (-1)
+
+/* Returns an errno, or TOO_DEEP. Unlike fs_remove_tree() it holds no list of names, which the agent
+ * might have no room for. It enters no mount, since removing one fails with EBUSY first. */
 // NOLINTNEXTLINE(misc-no-recursion): levels_left bounds it
 static int remove_entry(int dir_fd, const char *name, int levels_left)
 {
     if (unlinkat(dir_fd, name, 0) == 0 ||
         (errno == EISDIR && unlinkat(dir_fd, name, AT_REMOVEDIR) == 0) || errno == ENOENT)
         return 0;
-    if (errno != ENOTEMPTY || levels_left == 0)
+    if (errno != ENOTEMPTY || levels_left == NOT_RECURSIVE)
         return errno;
+    if (levels_left == 0)
+        return TOO_DEEP;
 
     AUTO_DIRECTORY DIR *dir = directory_open(dir_fd, name, O_NOFOLLOW);
     if (!dir)
@@ -41,7 +46,7 @@ static int remove_entry(int dir_fd, const char *name, int levels_left)
         if (errnum != 0)
             return errnum;
     }
-    return remove_entry(dir_fd, name, 0);
+    return remove_entry(dir_fd, name, NOT_RECURSIVE);
 }
 
 static int remove_path(const char *path, bool recursive, struct error *err)
@@ -54,7 +59,10 @@ static int remove_path(const char *path, bool recursive, struct error *err)
     AUTO_CLOSE int parent_fd = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (parent_fd < 0)
         return errno == ENOENT || errno == ENOTDIR ? 0 : path_error(err, errno, "remove", path);
-    int errnum = remove_entry(parent_fd, name, recursive ? TREE_DEPTH_LIMIT : 0);
+    int errnum = remove_entry(parent_fd, name, recursive ? TREE_DEPTH_LIMIT : NOT_RECURSIVE);
+    if (errnum == TOO_DEEP)
+        return error_set(err, ERR_CONFLICT, "cannot remove \"%.200s\": the tree has over %d levels",
+                         path, TREE_DEPTH_LIMIT);
     return errnum ? path_error(err, errnum, "remove", path) : 0;
 }
 
