@@ -37,6 +37,14 @@ static int parse_resources(const json_t *resources, struct sandbox_size *ret, st
     return 0;
 }
 
+static int check_name(const json_t *name, struct error *err)
+{
+    if (json_string_length(name) <= NAME_MAX_BYTES)
+        return 0;
+    return error_reason(err, ERR_INVALID, REASON_FIELD("name"), "`name` is over %d bytes",
+                        NAME_MAX_BYTES);
+}
+
 static int check_runtime(const char *runtime, struct error *err)
 {
     if (!runtime || text_equal(runtime, "firecracker") || text_equal(runtime, "fc"))
@@ -85,11 +93,9 @@ int body_sandbox(json_t *body, struct sandbox_spec *ret, struct error *err)
         return ERR_INVALID;
     spec.name = json_string_value(name);
 
-    if (json_string_length(name) > NAME_MAX_BYTES)
-        return error_reason(err, ERR_INVALID, REASON_FIELD("name"), "`name` is over %d bytes",
-                            NAME_MAX_BYTES);
-    if (check_runtime(json_string_value(runtime), err) < 0 || check_env(spec.env, false, err) < 0 ||
-        check_metadata(spec.metadata, err) < 0 || parse_resources(resources, &spec.size, err) < 0 ||
+    if (check_name(name, err) < 0 || check_runtime(json_string_value(runtime), err) < 0 ||
+        check_env(spec.env, false, err) < 0 || check_metadata(spec.metadata, err) < 0 ||
+        parse_resources(resources, &spec.size, err) < 0 ||
         (policy && body_network_policy(policy, &spec.network_policy, err) < 0) ||
         body_volume_mounts(volumes, &spec.mounts, err) < 0 ||
         lifecycle_from_create(body, &spec.lifecycle, err) < 0)
@@ -126,21 +132,23 @@ static int parse_policy_change(json_t *change, const char *reason,
 
 int body_update(json_t *body, json_t **ret, struct error *err)
 {
-    json_t *metadata = NULL, *resources = NULL, *network = NULL, *lifecycle = NULL;
+    json_t *name = NULL, *metadata = NULL, *resources = NULL, *network = NULL, *lifecycle = NULL;
     struct sandbox_size size;
     if (shape_unpack(body,
-                     MEMBERS({"metadata", JSON_OBJECT, false, &metadata},
+                     MEMBERS({"name", JSON_STRING, false, &name},
+                             {"metadata", JSON_OBJECT, false, &metadata},
                              {"resources", JSON_OBJECT, false, &resources},
                              {"network_policy", JSON_OBJECT, false, &network},
                              {"auto_lifecycle", JSON_OBJECT, false, &lifecycle}),
                      err) < 0 ||
-        check_metadata(metadata, err) < 0 || parse_resources(resources, &size, err) < 0)
+        check_name(name, err) < 0 || check_metadata(metadata, err) < 0 ||
+        parse_resources(resources, &size, err) < 0)
         return ERR_INVALID;
     if (size.disk_mib)
         return error_reason(err, ERR_INVALID, REASON_FIELD("resources.disk_mib"),
                             "the size of a sandbox's disk cannot be changed");
 
-    AUTO_JSON json_t *args = json_pack("{s:O*}", "metadata", metadata);
+    AUTO_JSON json_t *args = json_pack("{s:O*, s:O*}", "name", name, "metadata", metadata);
     if (size.vcpus || size.memory_mib)
         json_object_set_new(args, "resources",
                             json_pack("{s:o*, s:o*}", "vcpus",

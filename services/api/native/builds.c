@@ -39,7 +39,7 @@ int create_build(struct call *call, struct error *err)
                                  &spec.egress_profiles, err) < 0)
         return error_failure(err->code);
 
-    bool has_key = http_header(call->exchange, "idempotency-key");
+    bool has_key = id_or_null(http_header(call->exchange, "idempotency-key"));
     struct idempotency idempotency = has_key ? digest_build(call, &spec) : (struct idempotency){0};
     struct actor actor = call_actor(call);
     char id[UUID_SIZE];
@@ -55,11 +55,7 @@ int list_builds(struct call *call, struct error *err)
     if (page_open(&page, call, "builds", uuid_is_valid, err) < 0 || check_role(call, err) < 0 ||
         build_list(call->org_id, id_or_null(call->id), page.range, &items, err) < 0)
         return error_failure(err->code);
-    for (size_t i = 0; i < json_array_size(items) && !page.more; i++) {
-        json_t *item = json_array_get(items, i);
-        page_add(&page, json_get_text(item, "job_id"), json_incref(item));
-    }
-    return page_reply(&page, call);
+    return page_reply_with(&page, call, items, "job_id");
 }
 
 static int find_build(const struct call *call, json_t **ret, struct error *err)

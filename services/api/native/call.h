@@ -55,30 +55,3 @@ void call_add_error_event(struct call *call, const struct error *err);
 /* From the Idempotency-Key, the route, the path's sandbox, and `meaning`: the parsed body in a
  * fixed form, which this takes and which may be NULL. */
 struct idempotency call_idempotency(const struct call *call, json_t *meaning);
-
-/* A page that is being built. */
-struct page {
-    const char *collection;
-    struct range range;
-    char *after;
-    struct buf items;
-    int count;
-    char last_key[SEGMENT_SIZE];
-    bool more;
-};
-
-#define AUTO_PAGE AUTO(page_free)
-
-/* Reads `limit` and `cursor`. The page may be freed whatever the result. */
-int page_open(struct page *page, const struct call *call, const char *collection,
-              bool (*key_is_valid)(const char *key), struct error *err);
-/* The same for a collection whose keys are rising numbers. *after is 0 on the first page. */
-int page_open_numbered(struct page *page, const struct call *call, const char *collection,
-                       int64_t *after, struct error *err);
-/* Takes `item`. If the page is full, by count or size, it sets `more` instead. */
-void page_add(struct page *page, const char *key, json_t *item);
-/* Adds the objects of an array, by their "id", and replies. Returns 0. */
-int page_reply_with(struct page *page, struct call *call, const json_t *items);
-/* Returns 0. */
-int page_reply(const struct page *page, struct call *call);
-void page_free(struct page *page);

@@ -41,11 +41,7 @@ int list_credentials(struct call *call, struct error *err)
     if (page_open(&page, call, "credentials", uuid_is_valid, err) < 0 ||
         credential_list(&call->principal, filter, page.range, &items, err) < 0)
         return error_failure(err->code);
-    for (size_t i = 0; i < json_array_size(items) && !page.more; i++) {
-        json_t *item = json_array_get(items, i);
-        page_add(&page, json_get_text(item, "credential_reference_id"), json_incref(item));
-    }
-    return page_reply(&page, call);
+    return page_reply_with(&page, call, items, "credential_reference_id");
 }
 
 int get_credential(struct call *call, struct error *err)

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "core/core.h"
+#include "dialect/proxy.h"
 #include "native/ids.h"
 
 static void add_detail(json_t *details, const char *key, const char *value)
@@ -39,6 +40,21 @@ json_t *fault_details(const struct error *err, const char *sandbox_id)
         add_detail(details, "reason", err->reason);
     }
     return details;
+}
+
+json_t *fault_render(const struct fault *fault, const struct error *err, const char *sandbox_id)
+{
+    AUTO_JSON json_t *details = fault_details(err, sandbox_id);
+    return json_pack("{s:s, s:o, s:b, s:O*}", "code", fault->code, "message",
+                     json_text(fault->message), "retryable", fault->retryable, "details",
+                     json_array_size(details) > 0 ? details : NULL);
+}
+
+bool fault_is_ours(const struct fault *fault, const struct error *err)
+{
+    return fault->status == 500 ||
+           (fault->status == 502 && !text_equal(err->reason, REASON_PORT_UNREACHABLE) &&
+            !text_equal(err->reason, REASON_BAD_REPLY));
 }
 
 const char *fault_operation_code(const char *name)

@@ -1,6 +1,7 @@
 #include "native/feed.h"
 
 #include "http/sse.h"
+#include "native/page.h"
 
 static int reply_stream(struct call *call, const struct feed_form *form, const char *id,
                         struct error *err)

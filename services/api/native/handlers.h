@@ -3,7 +3,7 @@
 
 #include "core/sandbox.h"
 #include "dialect/proxy_head.h"
-#include "native/call.h"
+#include "native/page.h"
 
 typedef int handler(struct call *call, struct error *err);
 
@@ -45,8 +45,10 @@ json_t *render_operation(const PGresult *rows, int row);
 handler create_command, attach_process, create_process_session, list_sessions, get_session,
     revoke_session, renew_session;
 
-/* output.c */
+/* attach.c */
 handler stream_session_events;
+
+/* output.c */
 /* Runs or rejoins the session's process and responds with its events, led by a `command` event if
  * there is a handle. Fails only before it has responded. */
 int stream_output(struct call *call, const char *session_id, const char *token,
@@ -58,4 +60,7 @@ handler list_processes, get_process, signal_process, kill_process;
 const char *exit_status_name(const Guest__Exit *exit);
 
 /* catalog.c */
-handler list_templates, get_template, list_nodes, get_node;
+handler list_templates, get_template;
+
+/* nodes.c */
+handler list_nodes, get_node;

@@ -26,18 +26,12 @@ static bool is_on_plane(const char *path, enum plane plane)
            (text_after(path, "/v1/sessions/") != NULL) == (plane == PLANE_DATA);
 }
 
-static bool has_word(const char *words, const char *word)
-{
-    AUTO_FREE char *padded_words = xasprintf(" %s ", words), *padded = xasprintf(" %s ", word);
-    return strstr(padded_words, padded) != NULL;
-}
-
 static int explain_missing_route(struct call *call, const char *method, const char *path,
                                  struct error *err)
 {
     struct captures captures;
     for (const struct refusal *refusal = refusals; refusal->path; refusal++)
-        if ((!refusal->methods || has_word(refusal->methods, method)) &&
+        if (text_equal(refusal->method ?: method, method) &&
             pattern_match(refusal->path, path, &captures))
             return error_reason(err, refusal->is_not_found ? ERR_NOT_FOUND : ERR_INVALID,
                                 REASON_NOT_SUPPORTED, "%s %.200s: Spaceport does not support %s",
@@ -140,6 +134,8 @@ static int take_id(struct call *call, const struct capture *capture, struct erro
 static int check_idempotency_key(const struct call *call, struct error *err)
 {
     const char *key = http_header(call->exchange, "idempotency-key");
+    if (call->route->takes_key && !id_or_null(key))
+        return 0;
     if (!key)
         return error_set(err, ERR_INVALID,
                          "this route needs an Idempotency-Key header: any unique text will do");
@@ -204,7 +200,7 @@ static int serve(struct call *call, struct error *err)
         r = take_id(call, &captures.items[i], err);
     if (r == 0)
         r = gate_authorize(call, err);
-    if (r == 0 && call->route->needs_key)
+    if (r == 0 && (call->route->needs_key || call->route->takes_key))
         r = check_idempotency_key(call, err);
     if (r == 0 && call->route->request)
         r = read_body(call, err);

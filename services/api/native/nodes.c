@@ -11,7 +11,7 @@ int list_nodes(struct call *call, struct error *err)
     if (page_open(&page, call, "nodes", uuid_is_valid, err) < 0 ||
         fleet_list(NULL, page.range, &nodes, err) < 0)
         return error_failure(err->code);
-    return page_reply_with(&page, call, nodes);
+    return page_reply_with(&page, call, nodes, "id");
 }
 
 int get_node(struct call *call, struct error *err)

@@ -27,26 +27,39 @@ static json_t *describe_parameters(const struct route *route)
         name++;
         json_array_append_new(parameters, reference("parameters", name, strcspn(name, "}")));
     }
-    AUTO_FREE char *names =
-        xasprintf("%s %s", route->parameters ?: "", route->needs_key ? "Idempotency-Key" : "");
+    const char *key = route->needs_key ? "Idempotency-Key" : route->takes_key ? "optional_key" : "";
+    AUTO_FREE char *names = xasprintf("%s %s", route->parameters ?: "", key);
     for (char *rest = names, *name; (name = strsep(&rest, " "));)
         if (*name)
             json_array_append_new(parameters, reference("parameters", name, strlen(name)));
     return parameters;
 }
 
-static json_t *describe_responses(const struct route *route)
+static void add_response(json_t *responses, const struct route *route, int status)
 {
     AUTO_JSON json_t *content = route->response ? json_content(route->response) : json_object();
     if (route->media_type)
         json_object_set_new(content, route->media_type,
                             json_pack("{s:{s:s}}", "schema", "type", "string"));
-    char status[8];
-    text_format(status, sizeof(status), "%d", route->status);
-    return json_pack("{s:{s:s, s:O*}, s:{s:s, s:o}}", status, "description", "Success.", "content",
-                     json_object_size(content) ? content : NULL, "default", "description",
-                     "Failure.", "content",
-                     json_content(route->access == ACCESS_ATTACH ? "DataPlaneError" : "Error"));
+    char key[8];
+    text_format(key, sizeof(key), "%d", status);
+    json_object_set_new(responses, key,
+                        json_pack("{s:s, s:O*}", "description",
+                                  status < 400 ? "Success." : "Failure.", "content",
+                                  json_object_size(content) ? content : NULL));
+}
+
+static json_t *describe_responses(const struct route *route)
+{
+    json_t *responses = json_object();
+    add_response(responses, route, route->status);
+    if (route->other_status)
+        add_response(responses, route, route->other_status);
+    const char *error = route->access == ACCESS_ATTACH ? "DataPlaneError" : "Error";
+    json_object_set_new(
+        responses, "default",
+        json_pack("{s:s, s:o}", "description", "Failure.", "content", json_content(error)));
+    return responses;
 }
 
 static json_t *describe_route(const struct route *route)
@@ -68,9 +81,12 @@ static json_t *describe_route(const struct route *route)
             operation, "requestBody",
             json_pack("{s:b, s:{s:{}}}", "required", true, "content", route->request_media_type));
     if (route->request)
-        json_object_set_new(operation, "requestBody",
-                            json_pack("{s:b, s:o}", "required", route->body == BODY_REQUIRED,
-                                      "content", json_content(route->request)));
+        json_object_set_new(
+            operation, "requestBody",
+            json_pack("{s:s*, s:b, s:o}", "description",
+                      route->body == BODY_ADDED ? "Anything but an object is ignored." : NULL,
+                      "required", route->body == BODY_REQUIRED, "content",
+                      json_content(route->request)));
     if (route->access == ACCESS_ATTACH)
         json_object_set_new(operation, "servers",
                             json_pack("[{s:s, s:{s:{s:s}}}]", "url", "{data_plane}", "variables",

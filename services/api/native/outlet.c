@@ -71,16 +71,12 @@ static const char *code_for(const struct error *err, const struct fault *fault)
 void outlet_add_error(struct outlet *outlet, const char *code, const struct error *err)
 {
     struct fault fault = fault_from(err, PLANE_DATA);
-    if (fault.status == 500 ||
-        (fault.status == 502 && !text_equal(err->reason, "port_unreachable")))
+    if (fault_is_ours(&fault, err))
         log_error("a stream failed", LOG_TEXT("request_id", outlet->call->request_id),
                   LOG_ERROR(err));
-    json_t *fields = json_pack("{s:s, s:o, s:b}", "code", code ?: code_for(err, &fault), "message",
-                               json_text(fault.message), "retryable",
-                               fault.retryable || text_equal(err->reason, REASON_ALREADY_ATTACHED));
-    AUTO_JSON json_t *details = fault_details(err, outlet->call->sandbox_id);
-    if (json_array_size(details) > 0)
-        json_object_set(fields, "details", details);
+    fault.code = code ?: code_for(err, &fault);
+    fault.retryable |= text_equal(err->reason, REASON_ALREADY_ATTACHED);
+    json_t *fields = fault_render(&fault, err, outlet->call->sandbox_id);
     /* A WebSocket has had its 101 before anything can fail. */
     if (outlet->ws)
         json_object_set_new(fields, "status", json_integer(fault.status));

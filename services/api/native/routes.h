@@ -43,11 +43,13 @@ struct route {
     const char *summary;
 
     int status;
+    int other_status; /* 0, or one more whose body has the same form */
     /* Names from openapi.json. With a request schema, the body is read before the handler runs. */
     const char *request, *response;
     const char *parameters; /* separated by spaces */
     const char *media_type; /* of a response that is not, or not always, JSON */
     bool needs_key;         /* Idempotency-Key */
+    bool takes_key;         /* the same, but it may be left out, or be empty */
     enum body_rule body;
     size_t body_max_bytes;          /* 0 for the usual limit */
     const char *request_media_type; /* of a body that the handler reads itself */
@@ -68,8 +70,8 @@ struct route {
 };
 
 struct refusal {
-    const char *methods; /* separated by spaces; NULL for any */
-    const char *path;    /* may end in a "*" segment, for any rest or none */
+    const char *method; /* NULL for any */
+    const char *path;   /* may end in a "*" segment, for any rest or none */
     const char *feature;
     bool is_not_found; /* clients probe for it, and take a 404 for "not offered" */
 };

@@ -43,11 +43,7 @@ int list_template_defaults(struct call *call, struct error *err)
     if (page_open(&page, call, "template defaults", template_name_is_valid, err) < 0 ||
         template_list_defaults(call->org_id, page.range, &templates, err) < 0)
         return error_failure(err->code);
-    for (size_t i = 0; i < json_array_size(templates) && !page.more; i++) {
-        json_t *template = json_array_get(templates, i);
-        page_add(&page, json_get_text(template, "name"), json_incref(template));
-    }
-    return page_reply(&page, call);
+    return page_reply_with(&page, call, templates, "name");
 }
 
 int delete_template(struct call *call, struct error *err)
@@ -96,7 +92,7 @@ int list_releases(struct call *call, struct error *err)
     const char *name = url_param(http_url(call->exchange), "template_name");
     int r = page_open(&page, call, "releases", uuid_is_valid, err)
                 ?: catalog_releases(call->org_id, name, page.range, &releases, err);
-    return r < 0 ? r : page_reply_with(&page, call, releases);
+    return r < 0 ? r : page_reply_with(&page, call, releases, "id");
 }
 
 int tag_release(struct call *call, struct error *err)

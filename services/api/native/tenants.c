@@ -20,7 +20,7 @@ int list_orgs(struct call *call, struct error *err)
     bool is_operator = call->principal.platform_role == PLATFORM_OPERATOR;
     int r = page_open(&page, call, "organizations", uuid_is_valid, err)
                 ?: org_list(is_operator ? NULL : call->org_id, page.range, &orgs, err);
-    return r < 0 ? r : page_reply_with(&page, call, orgs);
+    return r < 0 ? r : page_reply_with(&page, call, orgs, "id");
 }
 
 int get_org(struct call *call, struct error *err)
@@ -60,7 +60,7 @@ int list_projects(struct call *call, struct error *err)
     AUTO_JSON json_t *projects = NULL;
     int r = page_open(&page, call, "projects", uuid_is_valid, err)
                 ?: project_list(call->org_id, call->principal.viewer, page.range, &projects, err);
-    return r < 0 ? r : page_reply_with(&page, call, projects);
+    return r < 0 ? r : page_reply_with(&page, call, projects, "id");
 }
 
 int get_project(struct call *call, struct error *err)

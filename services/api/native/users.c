@@ -16,7 +16,7 @@ int list_users(struct call *call, struct error *err)
     AUTO_JSON json_t *users = NULL;
     int r = page_open(&page, call, "users", uuid_is_valid, err)
                 ?: user_list(call->org_id, id_or_null(call->project_id), page.range, &users, err);
-    return r < 0 ? r : page_reply_with(&page, call, users);
+    return r < 0 ? r : page_reply_with(&page, call, users, "id");
 }
 
 int get_user(struct call *call, struct error *err)

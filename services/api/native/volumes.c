@@ -125,7 +125,7 @@ int list_volume_snapshots(struct call *call, struct error *err)
     if (page_open(&page, call, "volume snapshots", uuid_is_valid, err) < 0 ||
         volume_snapshot_list(&call->principal, filter, page.range, &found, err) < 0)
         return error_failure(err->code);
-    return page_reply_with(&page, call, found);
+    return page_reply_with(&page, call, found, "id");
 }
 
 int get_volume_snapshot(struct call *call, struct error *err)

@@ -38,7 +38,7 @@ static void no_route_is_shadowed_or_also_refused(UNUSED void **state)
                          matches(other->path, route->path));
         }
         for (const struct refusal *refusal = refusals; refusal->path; refusal++)
-            assert_false(strstr(refusal->methods ?: route->method, route->method) &&
+            assert_false(text_equal(refusal->method ?: route->method, route->method) &&
                          matches(refusal->path, route->path));
     }
 }

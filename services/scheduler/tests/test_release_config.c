@@ -54,11 +54,29 @@ static void what_cannot_work_is_refused_by_name(UNUSED void **state)
     assert_null(release);
 }
 
+static void a_release_has_1024_variables(UNUSED void **state)
+{
+    static const int counts[] = {1024, 1025, 30000};
+    for (size_t i = 0; i < ARRAY_LEN(counts); i++) {
+        AUTO_BUF struct buf config = {0};
+        buf_puts(&config, "{\"version\": 1, \"env\": {\"A\": \"\"");
+        for (int n = 1; n < counts[i]; n++)
+            buf_printf(&config, ", \"A%d\": \"\"", n);
+        buf_puts(&config, "}}");
+        struct error err;
+        AUTO_MESSAGE Node__Release *release = NULL;
+        int result = release_from_columns("disk", config.data, &release, &err);
+        assert_int_equal(result, i == 0 ? 0 : ERR_INVALID);
+        assert_true(result == 0 || strstr(err.message, "1024"));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_setting_reaches_the_node),
         cmocka_unit_test(what_cannot_work_is_refused_by_name),
+        cmocka_unit_test(a_release_has_1024_variables),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
