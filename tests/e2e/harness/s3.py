@@ -21,13 +21,28 @@ ACCESS_KEY_ID = "spaceport-test"
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def _choose_rpc_ports() -> dict[Path, int]:
+    """For its master, volume server, filer and S3 server. It has each also listen on a socket in
+    /tmp that is named after the port, and calls it there. So unlike other ports these must not be
+    in use in any network namespace, or two servers would take each other's parts for their own."""
+    for _ in range(100):
+        first = 30000 + 4 * secrets.randbelow(690)
+        parts = enumerate(("master", "volume", "filer", "s3"), first)
+        ports = {Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock"): port for port, part in parts}
+        if not any(path.exists() for path in ports):
+            return ports
+    raise AssertionError("/tmp is full of SeaweedFS's sockets")
+
+
 class Seaweed:
     """It checks signatures. With a certificate and its key, it serves TLS on `tls_port` too."""
 
     def __init__(self, directory: Path, tls: tuple[Path, Path], bind: str = "127.0.0.1") -> None:
         self.secret = f"{secrets.token_hex(16)}/+:"
         self.port, self.tls_port = free_port(), free_port()
-        self.filer_port, self._master_port, self._master_rpc_port = (free_port() for _ in range(3))
+        self.filer_port, self._master_port = free_port(), free_port()
+        self._sockets = _choose_rpc_ports()
+        self._master_rpc_port, volume_rpc_port, filer_rpc_port, s3_rpc_port = self._sockets.values()
         self._buckets = itertools.count()
         credentials = [{"accessKey": ACCESS_KEY_ID, "secretKey": self.secret}]
         identity = {"name": "test", "credentials": credentials, "actions": ["Admin"]}
@@ -42,29 +57,24 @@ class Seaweed:
             "master.telemetry": "false",
             "master.volumeSizeLimitMB": 1024,
             "volume.port": free_port(),
-            "volume.port.grpc": free_port(),
+            "volume.port.grpc": volume_rpc_port,
             "volume.max": 200,
             "volume.minFreeSpace": "100MiB",
             "volume.preStopSeconds": 0,
             "filer.port": self.filer_port,
-            "filer.port.grpc": free_port(),
+            "filer.port.grpc": filer_rpc_port,
             "filer.localSocket": directory / "filer.sock",
             "s3": "true",
             "s3.config": directory / "s3.json",
             "s3.domainName": "localhost",
             "s3.port": self.port,
             "s3.port.https": self.tls_port,
-            "s3.port.grpc": free_port(),
+            "s3.port.grpc": s3_rpc_port,
             "s3.port.iceberg": 0,
             "s3.cert.file": tls[0],
             "s3.key.file": tls[1],
             "s3.localSocket": directory / "s3.sock",
         }
-        # It makes these too, and has no option for their place.
-        self._sockets = [
-            Path(f"/tmp/seaweedfs-{part}-grpc-{options[f'{part}.port.grpc']}.sock")
-            for part in ("master", "volume", "filer", "s3")
-        ]
         flags = [f"-{name}={value}" for name, value in options.items()]
         with (directory / "log").open("wb") as log:
             self._process = subprocess.Popen(
