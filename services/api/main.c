@@ -101,14 +101,13 @@ static int prepare(struct error *err)
     return 0;
 }
 
-static bool is_for_preview(const struct http_exchange *exchange, const struct listener *listener)
-{
-    return listener->plane == PLANE_DATA && preview_site_owns(exchange);
-}
+typedef void site(struct http_exchange *exchange, void *listener);
 
-static bool is_for_e2b(const struct http_exchange *exchange, const struct listener *listener)
+static site *site_for(const struct http_exchange *exchange, const struct listener *listener)
 {
-    return listener->plane == PLANE_MANAGEMENT && e2b_owns(exchange);
+    if (listener->plane == PLANE_DATA)
+        return preview_site_owns(exchange) ? preview_site_handle : native_handle;
+    return e2b_owns(exchange) ? e2b_handle : native_handle;
 }
 
 /* Only there may a URL's user part name a port's host. */
@@ -118,26 +117,20 @@ static bool is_secure_management(const struct http_exchange *exchange,
     return listener->plane == PLANE_MANAGEMENT && http_is_secure(exchange);
 }
 
-static void handle(struct http_exchange *exchange, void *arg)
+static void handle(struct http_exchange *exchange, void *listener)
 {
     char host[PORT_HOST_SIZE];
-    if (is_secure_management(exchange, arg) && !port_host_unwrap(exchange, host))
-        return;
-    if (is_for_preview(exchange, arg))
-        preview_site_handle(exchange, arg);
-    else if (is_for_e2b(exchange, arg))
-        e2b_handle(exchange, arg);
-    else
-        native_handle(exchange, arg);
+    if (!is_secure_management(exchange, listener) || port_host_unwrap(exchange, host))
+        site_for(exchange, listener)(exchange, listener);
 }
 
 /* What a target means is for the server in the guest to say. E2B's dialect decodes its own. */
-static bool is_proxied(const struct http_exchange *exchange, void *arg)
+static bool is_proxied(const struct http_exchange *exchange, void *listener)
 {
     const char *rest = text_after(http_request_head(exchange)->target, "/v1/sessions/");
     char host[PORT_HOST_SIZE];
-    return is_for_preview(exchange, arg) || is_for_e2b(exchange, arg) ||
-           (is_secure_management(exchange, arg) &&
+    return site_for(exchange, listener) != native_handle ||
+           (is_secure_management(exchange, listener) &&
             port_host_from_login(http_header(exchange, "authorization"), host)) ||
            (rest && text_after(strchrnul(rest, '/'), "/proxy"));
 }

@@ -12,20 +12,10 @@ METRIC_COUNTER(requests, "space_api_requests_total", "Requests, by route and sta
 METRIC_HISTOGRAM(durations, "space_api_request_seconds",
                  "How long requests took, a stream's whole life included.", "route");
 
-/* Of several, none counts. */
-static const char *only_traceparent(const struct http_exchange *exchange)
-{
-    const struct http_head *head = http_request_head(exchange);
-    size_t count = 0;
-    for (size_t i = 0; head && i < head->field_count; i++)
-        count += strcasecmp(head->fields[i].name, "traceparent") == 0;
-    return count == 1 ? http_header(exchange, "traceparent") : NULL;
-}
-
 void request_choose_id(struct http_exchange *exchange, char out[REQUEST_ID_MAX + 1])
 {
     trace_begin(http_header(exchange, "x-request-id") ?: http_header(exchange, "x-correlation-id"),
-                only_traceparent(exchange));
+                http_only_header(exchange, "traceparent"));
     text_copy(out, REQUEST_ID_MAX + 1, trace_current()->request_id);
     http_add_header(exchange, "x-request-id", out);
 }
@@ -37,6 +27,13 @@ const char *request_bearer(const struct http_exchange *exchange)
         return NULL;
     header += strlen("bearer ");
     return header + strspn(header, " ");
+}
+
+const char *request_scheme(const struct http_exchange *exchange)
+{
+    bool is_secure =
+        http_is_secure(exchange) || http_header_lists(exchange, "x-forwarded-proto", "https");
+    return is_secure ? "https" : "http";
 }
 
 int request_read_body(struct http_exchange *exchange, size_t max_bytes, struct buf *out,

@@ -21,6 +21,8 @@ struct listener {
 void request_choose_id(struct http_exchange *exchange, char out[REQUEST_ID_MAX + 1]);
 /* The token of an Authorization: Bearer header, or NULL. Does not yield. */
 const char *request_bearer(const struct http_exchange *exchange);
+/* "http" or "https", as the client or a proxy in front says. Does not yield. */
+const char *request_scheme(const struct http_exchange *exchange);
 /* http_read_all(), with errors that blame the client. */
 int request_read_body(struct http_exchange *exchange, size_t max_bytes, struct buf *out,
                       struct error *err);

@@ -31,6 +31,9 @@ bool e2b_owns(const struct http_exchange *exchange)
         e2b_host_parse(http_header(exchange, "host") ?: "", &port, uuid))
         return true;
     const char *path = raw_path(exchange);
+    /* None of this dialect's paths starts so, and most of the native one's do. */
+    if (text_after(path, "/v1/"))
+        return false;
     for (const struct e2b_route *route = e2b_routes; route->path; route++)
         if (starts_alike(route->path, path))
             return true;

@@ -155,11 +155,9 @@ static int relay(struct e2b_call *call, struct error *err)
         http_add_header(exchange, "Vary", "E2b-Sandbox-Id, E2b-Sandbox-Port");
     }
     AUTO_FREE char *masked = ingress_host(ingress, port);
-    bool is_secure =
-        http_is_secure(exchange) || http_header_lists(exchange, "x-forwarded-proto", "https");
     struct proxy_terms terms = {
         .target = path,
-        .scheme = is_secure ? "https" : "http",
+        .scheme = request_scheme(exchange),
         .host = http_header(exchange, "host") ?: "localhost",
         .prefix = "",
         .peer = http_peer(exchange),

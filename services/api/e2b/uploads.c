@@ -28,9 +28,7 @@ static int append_origin(const struct http_exchange *exchange, struct buf *url, 
     const char *host = http_header(exchange, "host") ?: "";
     if (!text_is_made_of(host, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-:[]", HOST_MAX_BYTES))
         return error_set(err, ERR_INVALID, "the Host header is missing, or is no host's name");
-    bool is_secure = http_is_secure(exchange) ||
-                     text_after(http_header(exchange, "x-forwarded-proto") ?: "", "https");
-    buf_printf(url, "%s://%s", is_secure ? "https" : "http", host);
+    buf_printf(url, "%s://%s", request_scheme(exchange), host);
     return 0;
 }
 

@@ -205,8 +205,9 @@ static const char *refuse(struct http_exchange *exchange, const struct error *er
     return fault.status < 500 ? "refused" : "failed";
 }
 
-void preview_site_handle(struct http_exchange *exchange, const struct listener *listener)
+void preview_site_handle(struct http_exchange *exchange, void *arg)
 {
+    const struct listener *listener = arg;
     const char *result = "served";
     struct error err;
     int r = *listener->phase == PHASE_STARTING

@@ -11,4 +11,5 @@ const struct preview_base *preview_site_base(void);
 
 /* Whether the request's Host is that of a link. */
 bool preview_site_owns(const struct http_exchange *exchange);
-void preview_site_handle(struct http_exchange *exchange, const struct listener *listener);
+/* `arg` is a struct listener. */
+void preview_site_handle(struct http_exchange *exchange, void *arg);

@@ -37,6 +37,7 @@ static void no_route_is_shadowed_or_also_refused(UNUSED void **state)
 {
     for (const struct e2b_route *route = e2b_routes; route->path; route++) {
         assert_non_null(text_after(route->name, "e2b_"));
+        assert_null(text_after(route->path, "/v1/")); /* e2b_owns() relies on it */
         for (const struct e2b_route *other = e2b_routes; other < route; other++) {
             assert_string_not_equal(other->name, route->name);
             assert_false(text_equal(other->method, route->method) &&
