@@ -219,6 +219,7 @@ def test_a_page_of_any_origin_can_use_a_signed_url(stack, envd, top):
         (ask("POST", f"signature={signature}", b"a", **raw), 200, ["*"]),
         (ask("POST", f"signature={signature}", b"a"), 400, ["*"]),
         (ask("GET", f"signature={signature}&signature_expiration=1"), 401, ["*"]),
+        (ask("GET", f"signature={signature}", **{"E2b-Sandbox-Id": "gone"}), 502, ["*"]),
         (ask("OPTIONS", "", **asked), 403, []),
         (envd.download(top), 200, []),
     ]:

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "e2b/call.h"
+#include "e2b/envd/pages.h"
 
 #include <string.h>
 
@@ -129,6 +130,9 @@ static int serve(struct e2b_call *call, struct error *err)
     if (r < 0)
         return r;
     const struct e2b_route *route = call->route;
+    /* A page should also learn why it is refused. */
+    if (route->takes_signature)
+        envd_open_to_pages(call);
     if (*call->listener->phase == PHASE_STARTING)
         return error_set(err, ERR_UNAVAILABLE, "the api is starting, or waiting for the database");
     if (route->access == E2B_KEY)

@@ -7,7 +7,6 @@
 #include "e2b/envd/gunzip.h"
 #include "e2b/envd/multipart.h"
 #include "e2b/envd/names.h"
-#include "e2b/envd/pages.h"
 #include "loop/loop.h"
 
 #include <ctype.h>
@@ -43,9 +42,9 @@ static void upload_free(struct upload *upload)
     buf_free(&upload->paths);
 }
 
-static int read_query(struct e2b_call *call, Guest__FileCall *file, char **path, struct error *err)
+static int read_query(const struct e2b_call *call, Guest__FileCall *file, char **path,
+                      struct error *err)
 {
-    envd_open_to_pages(call);
     guest__file_call__init(file);
     file->is_privileged = true;
     file->user = (char *)(url_param(&call->query, "username") ?: "");

@@ -44,11 +44,3 @@ int envd_preflight(struct e2b_call *call, struct error *err)
         http_add_header(call->exchange, "Access-Control-Allow-Headers", allowed.data);
     return e2b_reply(call, NULL);
 }
-
-/* A refusal comes before the handler, and a page should learn that its URL has expired. */
-void envd_fail_file(struct e2b_call *call, const struct error *err)
-{
-    if (!call->target.row)
-        envd_open_to_pages(call);
-    connect_fail_plain(call, err);
-}

@@ -6,7 +6,6 @@
 int envd_download(struct e2b_call *call, struct error *err);
 int envd_upload(struct e2b_call *call, struct error *err);
 int envd_preflight(struct e2b_call *call, struct error *err);
-void envd_fail_file(struct e2b_call *call, const struct error *err);
 int envd_stat(struct e2b_call *call, struct error *err);
 int envd_make_dir(struct e2b_call *call, struct error *err);
 int envd_move(struct e2b_call *call, struct error *err);
