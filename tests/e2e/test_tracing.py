@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from fault_support import creates_queued
 from harness import eventually
 from secrets_support import create
 from survival_support import calls_by_channel
@@ -33,9 +34,9 @@ def stored(stack, sandbox, verb):
 def test_a_create_keeps_its_ids_across_the_queue_and_the_next_request_has_its_own(stack):
     api = stack.api
     headers, fields = new_trace()
-    sandbox = api.finish(
-        api.request("POST", "/v1/sandboxes", {"template": "seed"}, headers=headers)
-    )["target_id"]
+    with creates_queued(stack):
+        made = api.request("POST", "/v1/sandboxes", {"template": "seed"}, headers=headers)
+    sandbox = api.finish(made)["target_id"]
     assert stored(stack, sandbox, "create") == [list(headers.values())]
     eventually(lambda: logged(stack, "scheduler", verb="create", **fields))
     assert logged(stack, "vm-manager", message="sandbox started", **fields)
@@ -81,6 +82,20 @@ def test_work_that_follows_from_a_request_has_its_ids_and_other_work_its_own(sta
     )
     fields = {"request_id": f"auto_{operation}", "trace_id": operation.replace("-", "")}
     eventually(lambda: logged(stack, "vm-manager", message="sandbox deleted", **fields))
+
+
+@pytest.mark.slow
+def test_a_wake_that_an_e2b_call_causes_has_its_ids(stack):
+    api, key = stack.api, {"X-API-Key": stack.token}
+    body = {"templateID": "seed", "timeout": 600, "autoResume": {"enabled": True}}
+    made = api.request("POST", "/sandboxes", body, headers=key).expect(201)
+    path = f"/sandboxes/{made['sandboxID']}"
+    assert api.request("POST", f"{path}/pause", {}, headers=key).status == 204
+    headers, _ = new_trace()
+    access = {"X-Access-Token": made["envdAccessToken"]}
+    assert api.request("GET", "/health", headers={**headers, **access}).status == 204
+    assert stored(stack, made["sandboxID"], "wake") == [list(headers.values())]
+    assert api.request("DELETE", path, headers=key).status == 204
 
 
 @pytest.mark.slow

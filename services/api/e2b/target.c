@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "core/idle.h"
 #include "core/rate.h"
+#include "core/traced.h"
 #include "e2b/call.h"
 #include "e2b/signature.h"
 #include "queue/queue.h"
@@ -41,8 +42,8 @@ static int look(struct e2b_call *call, const char *sql, bool is_access, enum rea
     AUTO_ROWS PGresult *row = NULL;
     int r = !*call->sandbox_id
                 ? 0
-                : core_query(sql ?: E2B_TARGET_SQL(""),
-                             DB_ARGS(call->sandbox_id, is_access ? "t" : "f"), &row, err);
+                : traced_query(NULL, sql ?: E2B_TARGET_SQL(""),
+                               DB_ARGS(call->sandbox_id, is_access ? "t" : "f"), &row, err);
     if (r <= 0)
         return r < 0 ? r : error_failure(e2b_target_gone(err));
     bool is_first = !target->row;
