@@ -5,6 +5,8 @@ import http.client
 import time
 from urllib.parse import urlsplit
 
+import pytest
+
 from harness import eventually
 from harness.vms import metric
 from harness.waiting import SLOWNESS
@@ -56,6 +58,21 @@ def test_revoking_ends_an_event_stream_that_is_not_read(stack, sandbox):
     api.request("POST", f"/v1/sandboxes/{sandbox}/processes/{session['process_id']}:kill").expect(
         200
     )
+
+
+@pytest.mark.slow
+def test_streams_learn_of_a_revocation_whose_message_was_lost(stack, sandbox):
+    api, base = stack.api, f"/v1/sandboxes/{sandbox}"
+    command = api.command(sandbox, ["sleep", "600"])
+    watch = api.request("POST", f"{base}/file-watch-sessions", {"path": "/etc"}).expect(201)
+    with api.events(command) as output, api.events(watch) as changes:
+        assert next(output).type == next(changes).type == "attached"
+        time.sleep(3 * SLOWNESS)  # past their first looks, which need no message
+        streams, bare = metric(stack, "api", "space_api_streams"), sandbox.removeprefix("sbx_")
+        stack.sql(f"UPDATE sessions SET state = 'revoked' WHERE sandbox_id = '{bare}'")
+        eventually(lambda: metric(stack, "api", "space_api_streams") <= streams - 2, 60)
+        for stream in (output, changes):
+            assert list(stream)[-1].data == {"type": "closed", "reason": "revoked"}
 
 
 def test_a_revoked_upload_of_input_delivers_no_more(stack, sandbox):

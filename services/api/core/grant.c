@@ -66,7 +66,7 @@ static void look_out(void *arg)
             return;
         }
         if (r == 0)
-            queue_watch_wait(watch, NO_DEADLINE);
+            queue_watch_wait(watch, deadline_in(GRANT_RECHECK_MS));
     }
 }
 

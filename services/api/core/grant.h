@@ -19,6 +19,9 @@ struct grant {
 
 #define AUTO_GRANT AUTO(grant_close)
 
+/* How often an open stream looks for a revocation unasked: the event bus can lose a message. */
+#define GRANT_RECHECK_MS 30000
+
 /* `token` is without its prefix. Fails with ERR_NOT_FOUND, ERR_UNAUTHORIZED, and ERR_FORBIDDEN for
  * another session's token. It is no access, and counts against no limit. */
 int grant_open(const char *session_id, const char *token, struct grant *ret, struct error *err);

@@ -113,7 +113,7 @@ static void look_out(void *arg)
     AUTO_WATCH struct queue_watch *watch = queue_watch_start(core.queue, reader->route.sandbox_id);
     while (!reader->revoked && coro_sleep(HEED_MS) == 0)
         if (refresh_route(reader) && !reader->revoked)
-            queue_watch_wait(watch, NO_DEADLINE);
+            queue_watch_wait(watch, deadline_in(GRANT_RECHECK_MS));
     while (coro_sleep(PARTING_MS) == 0)
         if (reader->sender)
             coro_cancel(reader->sender);

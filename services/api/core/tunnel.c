@@ -13,8 +13,6 @@
 #define CONNECT_TIMEOUT_MS 40000
 /* The most often that a guard queries; a request that is shorter costs no query. */
 #define HEED_MS 500
-/* A message on the event bus can be lost. */
-#define RECHECK_MS 30000
 
 METRIC_COUNTER(connections, "space_api_port_connections_total",
                "Connections to sandboxes' ports, by result.", "result");
@@ -67,7 +65,7 @@ static void guard_grant(void *arg)
             return;
         }
         if (left_ms > 0)
-            queue_watch_wait(watch, MIN(expiry - HEED_MS, deadline_in(RECHECK_MS)));
+            queue_watch_wait(watch, MIN(expiry - HEED_MS, deadline_in(GRANT_RECHECK_MS)));
     }
 }
 
