@@ -1,5 +1,7 @@
 #include "core/audit.h"
 
+#include "base/text.h"
+#include "core/traced.h"
 #include "metrics/metrics.h"
 #include "settings/settings.h"
 
@@ -60,6 +62,22 @@ int audit_change(const struct actor *actor, struct audit_event event, const char
     return r;
 }
 
+int audit_accept(const struct actor *actor, const struct audit_event *event, const char *sql,
+                 struct db_args args, int (*check)(const char *outcome, struct error *err),
+                 char ret_id[UUID_SIZE], struct error *err)
+{
+    AUTO_ROLLBACK struct db *transaction = NULL;
+    AUTO_ROWS PGresult *row = NULL;
+    if (audit_begin(actor, &transaction, err) < 0 ||
+        traced_query(transaction, sql, args, &row, err) < 0 ||
+        check(db_text(row, 0, "outcome"), err) < 0)
+        return error_failure(err->code);
+    text_copy(ret_id, UUID_SIZE, db_text(row, 0, "result_id"));
+    if (text_equal(db_text(row, 0, "outcome"), "replayed"))
+        return 0;
+    return audit_commit(&transaction, actor, event, err);
+}
+
 #define SELECT_EVENTS                                                                             \
     "SELECT sequence, json_build_object('sequence', sequence, 'at', rfc3339(at), "                \
     "  'org_id', org_id, 'action', action, 'outcome', outcome, 'reason', reason, "                \
@@ -82,18 +100,12 @@ int audit_list(const struct audit_filter *filter, struct range range, PGresult *
         SELECT_EVENTS "AND sequence > coalesce($1::bigint, 0) ORDER BY sequence LIMIT $2";
     static const char falling[] =
         SELECT_EVENTS "AND ($1::bigint IS NULL OR sequence < $1) ORDER BY sequence DESC LIMIT $2";
-    /* Which index serves depends on the filters that are given. */
-    AUTO_ROLLBACK struct db *transaction = NULL;
-    if (core_hide_outage(db_begin(core.db, &transaction, err), err) < 0 ||
-        core_query_in(transaction, "SET LOCAL plan_cache_mode = force_custom_plan", DB_NO_ARGS,
-                      NULL, err) < 0)
-        return error_failure(err->code);
-    return core_query_in(transaction, filter->oldest_first ? rising : falling,
-                         DB_ARGS(range.after, DB_INT(range.limit + 1), filter->org_id,
-                                 filter->action, filter->outcome, filter->user_id, filter->key_id,
-                                 filter->project_id, filter->sandbox_id, filter->target_id,
-                                 filter->host, filter->since, filter->until),
-                         ret, err);
+    return core_query_filtered(
+        filter->oldest_first ? rising : falling,
+        DB_ARGS(range.after, DB_INT(range.limit + 1), filter->org_id, filter->action,
+                filter->outcome, filter->user_id, filter->key_id, filter->project_id,
+                filter->sandbox_id, filter->target_id, filter->host, filter->since, filter->until),
+        ret, err);
 }
 
 int audit_prune(int batch, struct error *err)

@@ -34,6 +34,12 @@ int audit_commit(struct db **transaction, const struct actor *actor,
 int audit_change(const struct actor *actor, struct audit_event event, const char *sql,
                  struct db_args args, const char *what, json_t **ret, struct error *err);
 
+/* Both, around a statement that gives an `acceptance`, whose outcome `check` turns into an error or
+ * 0. A replay is not recorded again. */
+int audit_accept(const struct actor *actor, const struct audit_event *event, const char *sql,
+                 struct db_args args, int (*check)(const char *outcome, struct error *err),
+                 char ret_id[UUID_SIZE], struct error *err);
+
 /* Any may be NULL. */
 struct audit_filter {
     const char *org_id;

@@ -7,7 +7,6 @@
 #include "core/network.h"
 #include "core/quota.h"
 #include "core/template.h"
-#include "core/traced.h"
 #include "plan/plan.h"
 #include "queue/queue.h"
 #include "rpc/rpc.h"
@@ -99,32 +98,12 @@ static json_t *options_of(const struct build_spec *spec)
     return options;
 }
 
-static int insert(const struct actor *actor, const json_t *columns,
-                  const struct idempotency *idempotency, char ret_id[UUID_SIZE], struct error *err)
+static int check_outcome(const char *outcome, struct error *err)
 {
-    AUTO_FREE char *wanted = json_format(columns);
-    AUTO_ROLLBACK struct db *transaction = NULL;
-    AUTO_ROWS PGresult *row = NULL;
-    if (audit_begin(actor, &transaction, err) < 0 ||
-        traced_query(transaction, "SELECT * FROM accept_build($1, $2, $3, $4, $5)",
-                     DB_ARGS(actor->org_id, idempotency ? idempotency->key : NULL,
-                             idempotency ? idempotency->request : NULL, wanted,
-                             DB_INT(BUILDS_OPEN_MAX)),
-                     &row, err) < 0 ||
-        core_check_outcome(db_text(row, 0, "outcome"), err) < 0)
-        return error_failure(err->code);
-    const char *outcome = db_text(row, 0, "outcome");
     if (text_equal(outcome, "backlog"))
         return error_set(err, ERR_LIMIT, "%d of the organization's builds are waiting or running",
                          BUILDS_OPEN_MAX);
-    text_copy(ret_id, UUID_SIZE, db_text(row, 0, "result_id"));
-    if (text_equal(outcome, "replayed"))
-        return 0;
-    AUTO_JSON json_t *details = json_pack(
-        "{s:O, s:O, s:O}", "template", json_object_get(columns, "template_name"), "tags",
-        json_object_get(columns, "tags"), "shared", json_object_get(columns, "is_shared"));
-    struct audit_event event = {.action = "build.create", .target_id = ret_id, .details = details};
-    return audit_commit(&transaction, actor, &event, err);
+    return core_check_outcome(outcome, err);
 }
 
 int build_create(const struct actor *actor, const char *template_name,
@@ -137,6 +116,7 @@ int build_create(const struct actor *actor, const char *template_name,
     else
         uuid_generate(id);
     const char *user_id = id_or_null(actor->principal->user_id);
+    /* A build is in no project, so it is given an id that none has. */
     struct secret_holder holder = {.org_id = actor->org_id, .project_id = id, .user_id = user_id};
     AUTO_JSON json_t *steps = plan_steps(spec->plan);
     AUTO_MESSAGE Builds__BuildLogins *sealed = NULL;
@@ -150,7 +130,15 @@ int build_create(const struct actor *actor, const char *template_name,
                   "template_name", template_name, "is_shared", spec->is_shared, "plan", spec->plan,
                   "options", options_of(spec), "sealed_logins", sealed ? sealed->text : NULL,
                   "tags", spec->tags, "step_count", (int)json_array_size(steps));
-    int r = insert(actor, columns, idempotency, ret_id, err);
+    AUTO_FREE char *wanted = json_format(columns);
+    AUTO_JSON json_t *details = json_pack("{s:s, s:O, s:b}", "template", template_name, "tags",
+                                          spec->tags, "shared", spec->is_shared);
+    struct audit_event event = {.action = "build.create", .target_id = id, .details = details};
+    int r = audit_accept(actor, &event, "SELECT * FROM accept_build($1, $2, $3, $4, $5)",
+                         DB_ARGS(actor->org_id, idempotency ? idempotency->key : NULL,
+                                 idempotency ? idempotency->request : NULL, wanted,
+                                 DB_INT(BUILDS_OPEN_MAX)),
+                         check_outcome, ret_id, err);
     if (r == 0)
         queue_push(core.queue, QUEUE_BUILDS);
     return r;

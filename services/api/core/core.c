@@ -17,6 +17,8 @@
 #define SWEEP_BATCH 1000
 #define OUTAGE_LOG_INTERVAL_MS 5000
 #define BACKGROUND_GRACE_MS 1000
+/* Nodes come and go, and nothing tells the api that one has left. */
+#define NODE_UNUSED_MS 3600000
 
 METRIC_GAUGE(streams, "space_api_streams", "Event streams that are open.");
 
@@ -46,6 +48,28 @@ int core_query(const char *sql, struct db_args args, PGresult **ret, struct erro
     return core_query_in(NULL, sql, args, ret, err);
 }
 
+int core_query_row(struct db *transaction, const char *sql, struct db_args args, const char *what,
+                   PGresult **ret, struct error *err)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    int r = core_query_in(transaction, sql, args, &rows, err);
+    if (r <= 0)
+        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such %s", what);
+    if (ret)
+        *ret = take(&rows);
+    return 0;
+}
+
+int core_query_filtered(const char *sql, struct db_args args, PGresult **ret, struct error *err)
+{
+    AUTO_ROLLBACK struct db *transaction = NULL;
+    if (core_hide_outage(db_begin(core.db, &transaction, err), err) < 0 ||
+        core_query_in(transaction, "SET LOCAL plan_cache_mode = force_custom_plan", DB_NO_ARGS,
+                      NULL, err) < 0)
+        return error_failure(err->code);
+    return core_query_in(transaction, sql, args, ret, err);
+}
+
 int core_query_json(const char *sql, struct db_args args, const char *what, json_t **ret,
                     struct error *err)
 {
@@ -56,11 +80,9 @@ int core_query_json_in(struct db *transaction, const char *sql, struct db_args a
                        const char *what, json_t **ret, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query_in(transaction, sql, args, &rows, err);
+    int r = core_query_row(transaction, sql, args, what, &rows, err);
     if (r < 0)
         return r;
-    if (r == 0)
-        return error_set(err, ERR_NOT_FOUND, "no such %s", what);
     if (json_parse(PQgetvalue(rows, 0, 0), (size_t)PQgetlength(rows, 0, 0), ret, err) < 0)
         return error_set(err, ERR_INTERNAL, "stored %s: %s", what, err->message);
     return 0;
@@ -68,7 +90,7 @@ int core_query_json_in(struct db *transaction, const char *sql, struct db_args a
 
 /* Queries ignore expired rows, so this only frees space. An expired session can still be renewed,
  * to read its output, for 30 days. */
-static void sweep_expired_rows(UNUSED void *arg)
+static void sweep_expired_rows(void)
 {
     static const char *const sweeps[] = {
         "DELETE FROM login_tokens WHERE ctid = ANY (ARRAY("
@@ -84,18 +106,24 @@ static void sweep_expired_rows(UNUSED void *arg)
         "DELETE FROM sessions WHERE expires_at < now() AND id IN ("
         "SELECT id FROM sessions WHERE expires_at < now() - interval '30 days' LIMIT $1)",
     };
+    for (size_t i = 0; i <= ARRAY_LEN(sweeps); i++) {
+        struct error err;
+        int r;
+        do
+            r = i < ARRAY_LEN(sweeps)
+                    ? core_query(sweeps[i], DB_ARGS(DB_INT(SWEEP_BATCH)), NULL, &err)
+                    : audit_prune(SWEEP_BATCH, &err);
+        while (r == SWEEP_BATCH);
+        if (r < 0 && r != ERR_CANCELED && r != ERR_UNAVAILABLE)
+            log_error("cannot remove expired rows", LOG_ERROR(&err));
+    }
+}
+
+static void sweep(UNUSED void *arg)
+{
     do {
-        for (size_t i = 0; i <= ARRAY_LEN(sweeps); i++) {
-            struct error err;
-            int r;
-            do
-                r = i < ARRAY_LEN(sweeps)
-                        ? core_query(sweeps[i], DB_ARGS(DB_INT(SWEEP_BATCH)), NULL, &err)
-                        : audit_prune(SWEEP_BATCH, &err);
-            while (r == SWEEP_BATCH);
-            if (r < 0 && r != ERR_CANCELED && r != ERR_UNAVAILABLE)
-                log_error("cannot remove expired rows", LOG_ERROR(&err));
-        }
+        sweep_expired_rows();
+        node_close_channels(clock_ms() - NODE_UNUSED_MS);
     } while (coro_sleep(SWEEP_INTERVAL_MS) == 0);
 }
 
@@ -124,7 +152,7 @@ int core_start(const char *admin_password, struct error *err)
     if (r < 0)
         return coro_is_canceled() ? wait_error(err, ERR_CANCELED, "start") : r;
     members_guard(core.db);
-    sweeper = coro_start(sweep_expired_rows, NULL);
+    sweeper = coro_start(sweep, NULL);
     idle_start();
     return 0;
 }
@@ -137,7 +165,7 @@ void core_close(void)
     coro_shield(was_shielded);
     group_stop(&core.background);
     idle_stop();
-    node_close_channels();
+    node_close_channels(NO_DEADLINE);
     members_guard(NULL);
     if (core.broker)
         rpc_channel_close(take(&core.broker));

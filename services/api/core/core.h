@@ -40,6 +40,13 @@ int core_query_in(struct db *transaction, const char *sql, struct db_args args, 
                   struct error *err);
 int core_query_json_in(struct db *transaction, const char *sql, struct db_args args,
                        const char *what, json_t **ret, struct error *err);
+/* core_query_in() for a statement that must give or change a row. Returns 0, or fails with
+ * ERR_NOT_FOUND: "no such <what>". `ret` may be NULL. */
+int core_query_row(struct db *transaction, const char *sql, struct db_args args, const char *what,
+                   PGresult **ret, struct error *err);
+/* core_query() with a plan for these arguments: for lists whose filters decide which index serves.
+ */
+int core_query_filtered(const char *sql, struct db_args args, PGresult **ret, struct error *err);
 /* Passes on the result of any other db_*() call, with such an error. Does not yield. */
 int core_hide_outage(int r, struct error *err);
 

@@ -113,7 +113,7 @@ static int find_place(struct db *transaction, const struct principal *who,
 
     /* The sandbox is locked so that its delete, which takes its secrets along, comes after. */
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query_in(
+    int r = core_query_row(
         transaction,
         "SELECT NULL::uuid AS project_id, NULL::uuid AS user_id "
         "  WHERE $1 = 'organization' AND $2::uuid = $3::uuid "
@@ -123,9 +123,10 @@ static int find_place(struct db *transaction, const struct principal *who,
         "UNION ALL SELECT * FROM (SELECT project_id, user_id FROM sandboxes "
         "  WHERE $1 = 'sandbox' AND id = $2 AND org_id = $3 AND state <> 'deleted' "
         "    AND sees_project($4, project_id) FOR SHARE) s",
-        DB_ARGS(scope_names[scope], id, who->org_id, id_or_null(who->viewer)), &rows, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such %s", scope_names[scope]);
+        DB_ARGS(scope_names[scope], id, who->org_id, id_or_null(who->viewer)), scope_names[scope],
+        &rows, err);
+    if (r < 0)
+        return r;
     /* Any member may make the contract's kind of reference: with no name it displaces nothing. */
     if ((spec->name || is_confined(who) || scope == SCOPE_USER) &&
         check_right(who, scope, id, err) < 0)
@@ -334,13 +335,14 @@ struct usable_secret usable_secret_at(const struct principal *who, const PGresul
 /* Gives the row of one that the caller may change. Its scope and its kind never do. */
 static int find_own(const struct principal *who, const char *id, PGresult **ret, struct error *err)
 {
-    int r =
-        core_query("SELECT array_position(enum_range(scope), scope) - 1 AS scope, scope_id, "
-                   "  project_id, sandbox_id, locator, name IS NULL AND created_by = $3 AS made "
-                   "FROM credentials c WHERE " VISIBLE "AND id = $5",
-                   DB_ARGS(VIEWER(who), id), ret, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such secret");
+    int r = core_query_row(
+        NULL,
+        "SELECT array_position(enum_range(scope), scope) - 1 AS scope, scope_id, "
+        "  project_id, sandbox_id, locator, name IS NULL AND created_by = $3 AS made "
+        "FROM credentials c WHERE " VISIBLE "AND id = $5",
+        DB_ARGS(VIEWER(who), id), "secret", ret, err);
+    if (r < 0)
+        return r;
     if (db_bool(*ret, 0, "made"))
         return 0;
     return check_right(who, (enum scope)db_int(*ret, 0, "scope"), db_text(*ret, 0, "scope_id"),

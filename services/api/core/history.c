@@ -43,10 +43,10 @@ int history_usage(const char *org_id, const char *sandbox_id, int64_t from_s, in
 int history_operations(const char *org_id, const char *sandbox_id, int64_t from_ms, int64_t limit,
                        PGresult **ret, struct error *err)
 {
-    int r = core_query("SELECT FROM sandboxes WHERE org_id = $1 AND id = $2",
-                       DB_ARGS(org_id, sandbox_id), NULL, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such sandbox");
+    int r = core_query_row(NULL, "SELECT FROM sandboxes WHERE org_id = $1 AND id = $2",
+                           DB_ARGS(org_id, sandbox_id), "sandbox", NULL, err);
+    if (r < 0)
+        return r;
     return core_query(
         "SELECT id, verb, origin, state, error_message, rfc3339(completed_at) AS timestamp "
         "FROM operations WHERE sandbox_id = $1 "

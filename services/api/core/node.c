@@ -10,36 +10,50 @@
 struct node {
     char *route;
     struct rpc_channel *channel;
+    int64_t used_at;
     struct node *next;
 };
 
 static struct node *nodes;
 
+static struct node *add_node(const char *route)
+{
+    AUTO_FREE char *name = xstrndup(route, strcspn(route, "\n"));
+    struct node *node = xmalloc(sizeof(*node));
+    *node = (struct node){
+        .route = xstrdup(route),
+        .channel =
+            rpc_channel_open_node(route + strlen(name) + 1, &node__vm_manager__descriptor, name),
+        .next = nodes,
+    };
+    return nodes = node;
+}
+
 struct rpc_channel *node_channel(const char *route)
 {
-    for (struct node *node = nodes; node; node = node->next)
-        if (text_equal(node->route, route))
-            return node->channel;
-
-    struct node *node = xmalloc(sizeof(*node));
-    AUTO_FREE char *name = xstrndup(route, strcspn(route, "\n"));
-    node->route = xstrdup(route);
-    node->channel =
-        rpc_channel_open_node(route + strlen(name) + 1, &node__vm_manager__descriptor, name);
-    node->next = nodes;
-    nodes = node;
+    struct node *node = nodes;
+    while (node && !text_equal(node->route, route))
+        node = node->next;
+    node = node ?: add_node(route);
+    node->used_at = clock_ms();
     return node->channel;
 }
 
-void node_close_channels(void)
+size_t node_close_channels(int64_t used_before)
 {
-    while (nodes) {
-        struct node *node = nodes;
-        nodes = node->next;
+    size_t count = 0;
+    for (struct node **link = &nodes, *node; (node = *link);) {
+        if (node->used_at >= used_before) {
+            link = &node->next;
+            continue;
+        }
+        *link = node->next;
         rpc_channel_close(node->channel);
         free(node->route);
         free(node);
+        count++;
     }
+    return count;
 }
 
 bool node_is_away(int code)

@@ -5,10 +5,12 @@
 
 #define REASON_AGENT_OUTDATED "agent_outdated"
 
-/* The channel to the vm-manager at a `route` of the table `nodes`, which stays open until
- * node_close_channels(). Does not yield. */
+/* The channel to the vm-manager at a `route` of the table `nodes`. Start the call before yielding.
+ * Does not yield. */
 struct rpc_channel *node_channel(const char *route);
-void node_close_channels(void);
+/* Closes those that were last asked for before a value of clock_ms(), and returns how many. Their
+ * calls and streams go on. Does not yield. */
+size_t node_close_channels(int64_t used_before);
 
 /* Whether a failed call may succeed once the node is back. */
 bool node_is_away(int code);

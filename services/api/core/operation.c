@@ -20,13 +20,8 @@ int operation_list(const char *org_id, struct range range, PGresult **ret, struc
 
 int operation_get(const char *org_id, const char *id, PGresult **ret, struct error *err)
 {
-    AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query(SELECT_OPERATIONS "WHERE org_id = $1 AND id = $2", DB_ARGS(org_id, id),
-                       &rows, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such operation");
-    *ret = take(&rows);
-    return 0;
+    return core_query_row(NULL, SELECT_OPERATIONS "WHERE org_id = $1 AND id = $2",
+                          DB_ARGS(org_id, id), "operation", ret, err);
 }
 
 struct operation operation_at(const PGresult *rows, int row)
@@ -96,11 +91,13 @@ int feed_open_sandbox(const char *org_id, const char *id, int64_t after, struct 
                       struct error *err)
 {
     /* A reader that resumes may yet have to learn of the deletion. */
-    int r = core_query("SELECT FROM sandboxes "
+    int r =
+        core_query_row(NULL,
+                       "SELECT FROM sandboxes "
                        "WHERE org_id = $1 AND id = $2 AND (state <> 'deleted' OR $3::bigint > 0)",
-                       DB_ARGS(org_id, id, DB_INT(after)), NULL, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such sandbox");
+                       DB_ARGS(org_id, id, DB_INT(after)), "sandbox", NULL, err);
+    if (r < 0)
+        return r;
     *ret = (struct feed){.org_id = org_id, .after = after, .peek = peek_operations};
     text_copy(ret->sandbox_id, UUID_SIZE, id);
     return 0;

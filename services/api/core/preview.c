@@ -87,22 +87,11 @@ int preview_create(const struct actor *actor, const char *sandbox_id,
     return 0;
 }
 
-static int query_preview(struct db *transaction, const char *sql, struct db_args args,
-                         PGresult **ret, struct error *err)
-{
-    AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query_in(transaction, sql, args, &rows, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such preview link");
-    *ret = take(&rows);
-    return 0;
-}
-
 int preview_get(const char *org_id, const char *sandbox_id, const char *id, PGresult **ret,
                 struct error *err)
 {
-    return query_preview(NULL, "SELECT " PREVIEW_COLUMNS "FROM previews p WHERE " THE_PREVIEW,
-                         DB_ARGS(org_id, sandbox_id, id), ret, err);
+    return core_query_row(NULL, "SELECT " PREVIEW_COLUMNS "FROM previews p WHERE " THE_PREVIEW,
+                          DB_ARGS(org_id, sandbox_id, id), "preview link", ret, err);
 }
 
 int preview_revoke(const struct actor *actor, const char *sandbox_id, const char *id,
@@ -111,10 +100,10 @@ int preview_revoke(const struct actor *actor, const char *sandbox_id, const char
     AUTO_ROWS PGresult *rows = NULL;
     AUTO_ROLLBACK struct db *transaction = NULL;
     if (audit_begin(actor, &transaction, err) < 0 ||
-        query_preview(transaction,
-                      "UPDATE previews p SET revoked_at = coalesce(revoked_at, now()) "
-                      "WHERE " THE_PREVIEW "RETURNING " PREVIEW_COLUMNS,
-                      DB_ARGS(actor->org_id, sandbox_id, id), &rows, err) < 0 ||
+        core_query_row(transaction,
+                       "UPDATE previews p SET revoked_at = coalesce(revoked_at, now()) "
+                       "WHERE " THE_PREVIEW "RETURNING " PREVIEW_COLUMNS,
+                       DB_ARGS(actor->org_id, sandbox_id, id), "preview link", &rows, err) < 0 ||
         commit_change(&transaction, actor, "preview.revoke", rows, err) < 0)
         return error_failure(err->code);
     queue_publish(core.queue, sandbox_id);
@@ -154,13 +143,14 @@ struct preview preview_at(const PGresult *rows, int row)
 
 int preview_find(const char *label, PGresult **ret, struct error *err)
 {
-    return query_preview(NULL,
-                         "SELECT " PREVIEW_COLUMNS ", b.org_id, b.state = 'running' AS is_running, "
-                         "  port_is_closed(b.id, p.port) AS is_closed, "
-                         "  ceil(extract(epoch FROM p.expires_at - now()))::bigint AS seconds_left "
-                         "FROM previews p JOIN sandboxes b ON b.id = p.sandbox_id "
-                         "WHERE label = $1 AND b.state <> 'deleted'",
-                         DB_ARGS(label), ret, err);
+    return core_query_row(
+        NULL,
+        "SELECT " PREVIEW_COLUMNS ", b.org_id, b.state = 'running' AS is_running, "
+        "  port_is_closed(b.id, p.port) AS is_closed, "
+        "  ceil(extract(epoch FROM p.expires_at - now()))::bigint AS seconds_left "
+        "FROM previews p JOIN sandboxes b ON b.id = p.sandbox_id "
+        "WHERE label = $1 AND b.state <> 'deleted'",
+        DB_ARGS(label), "preview link", ret, err);
 }
 
 bool preview_takes_cookie(const PGresult *found, const char *cookie)

@@ -108,13 +108,8 @@ int sandbox_replay_early_create(const char *org_id, const struct idempotency *id
 
 int sandbox_get(const char *org_id, const char *id, PGresult **ret, struct error *err)
 {
-    AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query(SELECT_SANDBOXES "AND org_id = $1 AND s.id = $2", DB_ARGS(org_id, id), &rows,
-                       err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such sandbox");
-    *ret = take(&rows);
-    return 0;
+    return core_query_row(NULL, SELECT_SANDBOXES "AND org_id = $1 AND s.id = $2",
+                          DB_ARGS(org_id, id), "sandbox", ret, err);
 }
 
 /* Each filter is written so that its index can serve. */
@@ -130,27 +125,17 @@ int sandbox_get(const char *org_id, const char *id, PGresult **ret, struct error
     "AND ($9::uuid IS NULL OR sees_project($9, project_id)) "
 #define BY_ID "AND s.id < $2 ORDER BY s.id DESC LIMIT $3"
 
-/* Which index serves depends on the filters that are given, and on their values. */
-static int query_page(const char *sql, struct db_args args, PGresult **ret, struct error *err)
-{
-    AUTO_ROLLBACK struct db *transaction = NULL;
-    if (core_hide_outage(db_begin(core.db, &transaction, err), err) < 0 ||
-        core_query_in(transaction, "SET LOCAL plan_cache_mode = force_custom_plan", DB_NO_ARGS,
-                      NULL, err) < 0 ||
-        core_query_in(transaction, sql, args, ret, err) < 0)
-        return error_failure(err->code);
-    return 0;
-}
-
 int sandbox_list(const char *org_id, const struct sandbox_filter *filter, struct range range,
                  PGresult **ret, struct error *err)
 {
     AUTO_FREE char *metadata = filter->metadata ? json_format(filter->metadata) : xstrdup("{}");
-    return query_page(SELECT_SANDBOXES "AND ($1::uuid IS NULL OR org_id = $1) " FILTERED BY_ID,
-                      DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1),
-                              filter->states, filter->template, filter->name, metadata,
-                              id_or_null(filter->project_id), id_or_null(filter->viewer)),
-                      ret, err);
+    int r = core_query_filtered(
+        SELECT_SANDBOXES "AND ($1::uuid IS NULL OR org_id = $1) " FILTERED BY_ID,
+        DB_ARGS(org_id, range.after ?: UUID_ABOVE_ALL, DB_INT(range.limit + 1), filter->states,
+                filter->template, filter->name, metadata, id_or_null(filter->project_id),
+                id_or_null(filter->viewer)),
+        ret, err);
+    return MIN(r, 0);
 }
 
 #define BY_START(beyond, direction)                                             \
@@ -168,12 +153,13 @@ int sandbox_list_by_start(const char *org_id, const struct sandbox_filter *filte
     const char *after = range.after;
     AUTO_FREE char *after_time =
         after ? xasprintf("%.8sT%.6s.%.6sZ", after, after + 8, after + 14) : NULL;
-    return query_page(oldest_first ? BY_START(">", "") : BY_START("<", " DESC"),
-                      DB_ARGS(org_id, after ? after + POSITION_DIGITS : NULL,
-                              DB_INT(range.limit + 1), filter->states, filter->template,
-                              filter->name, metadata, id_or_null(filter->project_id),
-                              id_or_null(filter->viewer), since, after_time),
-                      ret, err);
+    int r = core_query_filtered(oldest_first ? BY_START(">", "") : BY_START("<", " DESC"),
+                                DB_ARGS(org_id, after ? after + POSITION_DIGITS : NULL,
+                                        DB_INT(range.limit + 1), filter->states, filter->template,
+                                        filter->name, metadata, id_or_null(filter->project_id),
+                                        id_or_null(filter->viewer), since, after_time),
+                                ret, err);
+    return MIN(r, 0);
 }
 
 bool sandbox_position_is_valid(const char *position)

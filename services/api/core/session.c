@@ -51,16 +51,6 @@ static int session_ended(struct error *err)
     return error_reason(err, ERR_CONFLICT, REASON_SESSION_ENDED, "the session has ended");
 }
 
-static int query_session(const char *sql, struct db_args args, PGresult **ret, struct error *err)
-{
-    AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query(sql, args, &rows, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such session");
-    *ret = take(&rows);
-    return 0;
-}
-
 /* It has one of the three texts. */
 struct draft {
     enum session_kind kind;
@@ -137,13 +127,14 @@ int session_renew(const char *org_id, const char *sandbox_id, const char *id,
     char hash[DIGEST_SIZE];
     secret_generate(token);
     secret_hash(token, hash);
-    int r = query_session(
+    int r = core_query_row(
+        NULL,
         "WITH s AS (UPDATE sessions s SET expires_at = DEFAULT, updated_at = now() "
         "           WHERE " IN_LIVE_SANDBOX "AND id = $3 AND state <> 'revoked' RETURNING *), "
         "token AS (INSERT INTO attach_tokens (token_hash, session_id) SELECT $4, id FROM s "
         "          RETURNING expires_at) "
         "SELECT " SESSION_COLUMNS ", rfc3339(token.expires_at) AS token_expires_at FROM s, token",
-        DB_ARGS(org_id, sandbox_id, id, hash), ret, err);
+        DB_ARGS(org_id, sandbox_id, id, hash), "session", ret, err);
     if (r != ERR_NOT_FOUND)
         return r;
     AUTO_ROWS PGresult *revoked = NULL;
@@ -154,10 +145,11 @@ int session_renew(const char *org_id, const char *sandbox_id, const char *id,
 int session_revoke(const char *org_id, const char *sandbox_id, const char *id, PGresult **ret,
                    struct error *err)
 {
-    int r =
-        query_session("UPDATE sessions s SET state = 'revoked', command = NULL, updated_at = now() "
-                      "WHERE " IN_LIVE_SANDBOX "AND id = $3 RETURNING " SESSION_COLUMNS NO_TOKEN,
-                      DB_ARGS(org_id, sandbox_id, id), ret, err);
+    int r = core_query_row(
+        NULL,
+        "UPDATE sessions s SET state = 'revoked', command = NULL, updated_at = now() "
+        "WHERE " IN_LIVE_SANDBOX "AND id = $3 RETURNING " SESSION_COLUMNS NO_TOKEN,
+        DB_ARGS(org_id, sandbox_id, id), "session", ret, err);
     if (r == 0)
         queue_publish(core.queue, sandbox_id);
     return r;
@@ -166,9 +158,10 @@ int session_revoke(const char *org_id, const char *sandbox_id, const char *id, P
 int session_get(const char *org_id, const char *sandbox_id, const char *id, PGresult **ret,
                 struct error *err)
 {
-    return query_session("SELECT " SESSION_COLUMNS NO_TOKEN "FROM sessions s "
-                         "WHERE " IN_LIVE_SANDBOX "AND id = $3",
-                         DB_ARGS(org_id, sandbox_id, id), ret, err);
+    return core_query_row(NULL,
+                          "SELECT " SESSION_COLUMNS NO_TOKEN "FROM sessions s "
+                          "WHERE " IN_LIVE_SANDBOX "AND id = $3",
+                          DB_ARGS(org_id, sandbox_id, id), "session", ret, err);
 }
 
 int session_list(const char *org_id, const char *sandbox_id, const char *kind, struct range range,

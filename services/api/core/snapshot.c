@@ -55,9 +55,8 @@ struct snapshot snapshot_at(const PGresult *rows, int row)
 
 int snapshot_delete(const char *org_id, const char *id, struct error *err)
 {
-    int r = core_query("DELETE FROM snapshots WHERE org_id = $1 AND id = $2", DB_ARGS(org_id, id),
-                       NULL, err);
-    return r == 0 ? error_set(err, ERR_NOT_FOUND, "no such snapshot") : MIN(r, 0);
+    return core_query_row(NULL, "DELETE FROM snapshots WHERE org_id = $1 AND id = $2",
+                          DB_ARGS(org_id, id), "snapshot", NULL, err);
 }
 
 bool snapshot_label_is_valid(const char *label)
@@ -78,21 +77,21 @@ int snapshot_find(const struct principal *who, const char *alias, char ret_id[UU
                   struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query(
-        "SELECT id FROM find_snapshot($1, $2, $3, $4) AS id WHERE id IS NOT NULL",
-        DB_ARGS(who->org_id, id_or_null(who->viewer), id_or_null(who->project_id), alias), &rows,
-        err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such snapshot");
-    text_copy(ret_id, UUID_SIZE, db_text(rows, 0, "id"));
-    return 0;
+    int r = core_query_row(
+        NULL, "SELECT id FROM find_snapshot($1, $2, $3, $4) AS id WHERE id IS NOT NULL",
+        DB_ARGS(who->org_id, id_or_null(who->viewer), id_or_null(who->project_id), alias),
+        "snapshot", &rows, err);
+    if (r == 0)
+        text_copy(ret_id, UUID_SIZE, db_text(rows, 0, "id"));
+    return r;
 }
 
 int snapshot_delete_with_earlier(const char *org_id, const char *id, struct error *err)
 {
-    int r = core_query("DELETE FROM snapshots n USING snapshots named "
-                       "WHERE named.org_id = $1 AND named.id = $2 AND n.org_id = $1 AND n.id <= $2 "
-                       "  AND n.project_id = named.project_id AND n.alias = named.alias",
-                       DB_ARGS(org_id, id), NULL, err);
-    return r == 0 ? error_set(err, ERR_NOT_FOUND, "no such snapshot") : MIN(r, 0);
+    return core_query_row(
+        NULL,
+        "DELETE FROM snapshots n USING snapshots named "
+        "WHERE named.org_id = $1 AND named.id = $2 AND n.org_id = $1 AND n.id <= $2 "
+        "  AND n.project_id = named.project_id AND n.alias = named.alias",
+        DB_ARGS(org_id, id), "snapshot", NULL, err);
 }

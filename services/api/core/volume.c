@@ -2,39 +2,29 @@
 
 #include "base/text.h"
 #include "core/action.h"
-#include "core/operation.h"
 #include "core/quota.h"
 #include "core/traced.h"
 #include "metrics/metrics.h"
 #include "queue/queue.h"
 #include "settings/settings.h"
 
+/* An operation stays open for as long as its node cannot be asked. */
+#define OPERATION_WAIT_MS 600000
+
 METRIC_COUNTER(helper_starts, "space_api_volume_helpers_total",
                "VMs that were started to serve the files of an unmounted volume.");
 
-/* Fails as the operation has. */
-static int await_operation(const char *org_id, const char *id, struct error *err)
+/* For a row with an operation's id as `result_id`, and its `sandbox_id`. Fails as that has. */
+static int await_operation(const char *org_id, const PGresult *rows, int row, struct error *err)
 {
-    AUTO(feed_close) struct feed feed = {0};
-    int r = feed_open_operation(org_id, id, 0, &feed, err);
-    if (r < 0)
+    AUTO_ACCEPTED struct accepted accepted = {0};
+    text_copy(accepted.sandbox_id, UUID_SIZE, db_text(rows, row, "sandbox_id"));
+    text_copy(accepted.operation_id, UUID_SIZE, db_text(rows, row, "result_id"));
+    queue_push(core.queue, accepted.sandbox_id);
+    int r = action_await(org_id, &accepted, deadline_in(OPERATION_WAIT_MS), err);
+    if (r == 0 || r == ERR_CAPACITY || r == ERR_PRECONDITION)
         return r;
-    queue_push(core.queue, feed.sandbox_id);
-    do {
-        AUTO_ROWS PGresult *events = NULL;
-        r = feed_next(&feed, &events, err);
-    } while (r > 0);
-
-    AUTO_ROWS PGresult *rows = NULL;
-    if (r < 0 || operation_get(org_id, id, &rows, err) < 0)
-        return error_failure(err->code);
-    struct operation operation = operation_at(rows, 0);
-    if (text_equal(operation.state, "succeeded"))
-        return 0;
-    int code = error_from_name(operation.error_code ?: "");
-    return error_reason(
-        err, code == ERR_CAPACITY || code == ERR_PRECONDITION ? code : ERR_UNAVAILABLE,
-        operation.error_reason ?: "", "%s", operation.error_message ?: operation.state);
+    return err->code = ERR_UNAVAILABLE;
 }
 
 /* Brings the volume's capture up to date with its writer, unless the request is a replay. */
@@ -44,7 +34,7 @@ static int save(const struct actor *actor, const char *id, const struct idempote
     AUTO_ROWS PGresult *rows = NULL;
     int count = traced_query(
         NULL,
-        "SELECT enqueue_save(m.sandbox_id, 'user') AS id "
+        "SELECT m.sandbox_id, enqueue_save(m.sandbox_id, 'user') AS result_id "
         "FROM volumes v JOIN volume_mounts m ON m.volume_id = v.id "
         "WHERE v.org_id = $1 AND v.id = $2 AND sees_project($3, project_id) AND is_ready "
         "  AND NOT read_only AND NOT EXISTS (SELECT FROM idempotency_keys "
@@ -53,26 +43,9 @@ static int save(const struct actor *actor, const char *id, const struct idempote
         DB_ARGS(actor->org_id, id, id_or_null(actor->principal->viewer), idempotency->key), &rows,
         err);
     for (int i = 0; i < count; i++)
-        if (await_operation(actor->org_id, db_text(rows, i, "id"), err) < 0)
+        if (await_operation(actor->org_id, rows, i, err) < 0)
             return error_wrap(err, "save the volume");
     return MIN(count, 0);
-}
-
-/* Runs a statement that gives an `acceptance`, and audits it unless it is a replay. */
-static int accept_audited(const struct actor *actor, const struct audit_event *event,
-                          const char *sql, struct db_args args, char ret_id[UUID_SIZE],
-                          struct error *err)
-{
-    AUTO_ROLLBACK struct db *transaction = NULL;
-    AUTO_ROWS PGresult *rows = NULL;
-    if (audit_begin(actor, &transaction, err) < 0 ||
-        traced_query(transaction, sql, args, &rows, err) < 0 ||
-        action_check_outcome(db_text(rows, 0, "outcome"), err) < 0)
-        return error_failure(err->code);
-    text_copy(ret_id, UUID_SIZE, db_text(rows, 0, "result_id"));
-    if (text_equal(db_text(rows, 0, "outcome"), "replayed"))
-        return 0;
-    return audit_commit(&transaction, actor, event, err);
 }
 
 int volume_create(const struct actor *actor, const struct volume_spec *spec,
@@ -94,12 +67,12 @@ int volume_create(const struct actor *actor, const struct volume_spec *spec,
     AUTO_FREE char *text = json_format(wanted);
     struct audit_event event = {
         .action = "volume.create", .target_id = id, .project_id = project_id, .details = wanted};
-    return accept_audited(actor, &event,
-                          "SELECT * FROM accept_volume($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-                          DB_ARGS(actor->org_id, idempotency->key, idempotency->request, id,
-                                  operation_id, quota_defaults(), DB_INT(settings.volume_quota),
-                                  text, id_or_null(actor->principal->viewer)),
-                          ret_operation_id, err);
+    return audit_accept(actor, &event,
+                        "SELECT * FROM accept_volume($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+                        DB_ARGS(actor->org_id, idempotency->key, idempotency->request, id,
+                                operation_id, quota_defaults(), DB_INT(settings.volume_quota), text,
+                                id_or_null(actor->principal->viewer)),
+                        action_check_outcome, ret_operation_id, err);
 }
 
 int volume_delete(const struct actor *actor, const char *id, const struct idempotency *idempotency,
@@ -108,11 +81,10 @@ int volume_delete(const struct actor *actor, const char *id, const struct idempo
     char operation_id[UUID_SIZE];
     uuid_generate(operation_id);
     struct audit_event event = {.action = "volume.delete", .target_id = id};
-    return accept_audited(actor, &event,
-                          "SELECT * FROM accept_volume_delete($1, $2, $3, $4, $5, $6)",
-                          DB_ARGS(actor->org_id, idempotency->key, idempotency->request, id,
-                                  operation_id, id_or_null(actor->principal->viewer)),
-                          ret_operation_id, err);
+    return audit_accept(actor, &event, "SELECT * FROM accept_volume_delete($1, $2, $3, $4, $5, $6)",
+                        DB_ARGS(actor->org_id, idempotency->key, idempotency->request, id,
+                                operation_id, id_or_null(actor->principal->viewer)),
+                        action_check_outcome, ret_operation_id, err);
 }
 
 /* One that has never been saved has nothing to lose. */
@@ -162,12 +134,12 @@ int volume_snapshot_create(const struct actor *actor, const char *volume_id, con
     AUTO_JSON json_t *details = json_pack("{s:s, s:s*}", "volume_id", volume_id, "label", label);
     struct audit_event event = {
         .action = "volume_snapshot.create", .target_id = id, .details = details};
-    return accept_audited(
-        actor, &event, "SELECT * FROM accept_volume_snapshot($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-        DB_ARGS(actor->org_id, idempotency->key, idempotency->request, volume_id, id,
-                quota_defaults(), DB_INT(settings.volume_quota), label,
-                id_or_null(actor->principal->viewer)),
-        ret_id, err);
+    return audit_accept(actor, &event,
+                        "SELECT * FROM accept_volume_snapshot($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+                        DB_ARGS(actor->org_id, idempotency->key, idempotency->request, volume_id,
+                                id, quota_defaults(), DB_INT(settings.volume_quota), label,
+                                id_or_null(actor->principal->viewer)),
+                        action_check_outcome, ret_id, err);
 }
 
 int volume_snapshot_list(const struct principal *viewer, struct volume_filter filter,
@@ -216,12 +188,11 @@ int volume_open_files(const struct principal *viewer, const char *id, bool write
         action_check_outcome(db_text(rows, 0, "outcome"), err) < 0)
         return error_failure(err->code);
     text_copy(ret_sandbox_id, UUID_SIZE, db_text(rows, 0, "sandbox_id"));
-    const char *create_id = db_text(rows, 0, "result_id");
-    if (!create_id)
+    if (!db_text(rows, 0, "result_id"))
         return 0;
     metric_add(&helper_starts, 1);
-    return await_operation(viewer->org_id, create_id, err) < 0 ? error_wrap(err, "open the volume")
-                                                               : 0;
+    return await_operation(viewer->org_id, rows, 0, err) < 0 ? error_wrap(err, "open the volume")
+                                                             : 0;
 }
 
 int volume_locate_files(const struct principal *viewer, const char *id, bool writes,
@@ -271,13 +242,14 @@ int volume_await_leavers(const struct principal *viewer, const char *id, struct 
 {
     AUTO_ROWS PGresult *rows = NULL;
     int count = core_query(
-        "SELECT o.id FROM volume_mounts m JOIN sandboxes s ON s.id = m.sandbox_id "
+        "SELECT o.sandbox_id, o.id AS result_id "
+        "FROM volume_mounts m JOIN sandboxes s ON s.id = m.sandbox_id "
         "  JOIN operations o ON o.sandbox_id = s.id AND verb = 'delete' AND completed_at IS NULL "
         "WHERE m.volume_id = $3 AND s.org_id = $1 AND sees_project($2, s.project_id) "
         "  AND helper_of IS NULL AND is_leaving(s)",
         DB_ARGS(viewer->org_id, id_or_null(viewer->viewer), id), &rows, err);
     for (int i = 0; i < count; i++)
-        if (await_operation(viewer->org_id, db_text(rows, i, "id"), err) < 0)
+        if (await_operation(viewer->org_id, rows, i, err) < 0)
             return error_wrap(err, "wait for its sandbox to be deleted");
     return MIN(count, 0);
 }

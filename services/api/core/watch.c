@@ -216,10 +216,9 @@ int changes_call(const char *org_id, const char *sandbox_id, const Guest__WatchC
 int changes_history(const char *org_id, const char *sandbox_id, int64_t *ret, struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query("SELECT history FROM sandboxes WHERE org_id = $1 AND id = $2",
-                       DB_ARGS(org_id, sandbox_id), &rows, err);
-    if (r <= 0)
-        return r < 0 ? r : error_set(err, ERR_NOT_FOUND, "no such sandbox");
-    *ret = db_int(rows, 0, "history");
-    return 0;
+    int r = core_query_row(NULL, "SELECT history FROM sandboxes WHERE org_id = $1 AND id = $2",
+                           DB_ARGS(org_id, sandbox_id), "sandbox", &rows, err);
+    if (r == 0)
+        *ret = db_int(rows, 0, "history");
+    return r;
 }

@@ -8,6 +8,8 @@
 #include "dialect/file_body.h"
 #include "dialect/file_options.h"
 #include "e2b/asset_token.h"
+#include "e2b/envd/listing.h"
+#include "e2b/envd/names.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -17,7 +19,6 @@
 #define USUAL_ID 1000
 #define ID_MAX ((int64_t)UINT32_MAX - 1)
 #define DEPTH_MAX 1000
-#define LISTING_MAX_BYTES MIB(32)
 #define UNSET (-1)
 
 struct visit {
@@ -122,11 +123,11 @@ static json_t *render_entry(const Guest__FileEntry *entry, const char *path)
                        : S_ISLNK(entry->mode) ? "symlink"
                                               : "unknown";
     return json_pack("{s:o, s:o, s:s, s:I, s:i, s:I, s:I, s:o, s:o, s:o, s:o*}", "name",
-                     json_text(path[1] ? strrchr(path, '/') + 1 : path), "path", json_text(path),
-                     "type", type, "size", (json_int_t)entry->size_bytes, "mode",
-                     (int)(entry->mode & ALLPERMS), "uid", (json_int_t)entry->uid, "gid",
-                     (json_int_t)entry->gid, "atime", render_time(entry->accessed), "mtime",
-                     render_time(entry->modified), "ctime", render_time(entry->changed), "target",
+                     json_text(envd_path_name(path)), "path", json_text(path), "type", type, "size",
+                     (json_int_t)entry->size_bytes, "mode", (int)(entry->mode & ALLPERMS), "uid",
+                     (json_int_t)entry->uid, "gid", (json_int_t)entry->gid, "atime",
+                     render_time(entry->accessed), "mtime", render_time(entry->modified), "ctime",
+                     render_time(entry->changed), "target",
                      S_ISLNK(entry->mode) ? json_text(entry->symlink_target) : NULL);
 }
 
@@ -250,23 +251,21 @@ int e2b_list_volume_dir(struct e2b_call *call, struct error *err)
     file_verb(&file, LIST, list, &list);
 
     AUTO_TRANSFER struct transfer *transfer = NULL;
-    AUTO_BUF struct buf text = {0};
+    AUTO_LISTING struct listing listing = {0};
     const Guest__FileEntry *entry;
     int r = open_call(&visit, &file, &transfer, err);
-    buf_puts(&text, "[");
     while (r >= 0 && (r = transfer_next(transfer, &entry, err)) > 0) {
         AUTO_FREE char *path = xasprintf("/%s", entry->path + strspn(entry->path, "/"));
-        AUTO_JSON json_t *rendered = render_entry(entry, path);
-        buf_puts(&text, text.length > 1 ? "," : "");
-        json_append(&text, rendered, 0);
-        if (text.length > LISTING_MAX_BYTES)
+        listing_add(&listing, render_entry(entry, path));
+        if (listing.is_too_long)
             return error_set(err, ERR_TOO_LARGE,
-                             "the listing takes over 32 MiB: ask for less depth");
+                             "the listing takes over %zu MiB: ask for less depth",
+                             LISTING_MAX_BYTES >> 20);
     }
     if (r < 0)
         return r;
-    buf_puts(&text, "]");
-    http_respond(call->exchange, call->route->status, "application/json", text.data, text.length);
+    AUTO_FREE char *text = xasprintf("[%s]", buf_text(&listing.text));
+    http_respond(call->exchange, call->route->status, "application/json", text, strlen(text));
     return 0;
 }
 
