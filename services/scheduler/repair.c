@@ -39,25 +39,34 @@ int repair_failures(struct link *link, const Node__Status *status, struct error 
     return count > 0 ? repair_node(link, status->node_id, err) : count;
 }
 
-/* `live` has the generation of each sandbox that should be in `held`. */
-static int mark_failed(const char *held, const char *live, struct error *err)
+/* Unless it has changed since it had that generation. */
+static int mark_failed(const char *id, const char *generation, const char *why, struct error *err)
 {
-    AUTO_ROWS PGresult *rows = NULL;
-    int count = db_query(
-        scheduler.db,
-        "UPDATE sandboxes s SET state = 'failed', updated_at = now(),"
-        "  failure = coalesce(reported.failure, 'its node no longer has the sandbox') "
-        "FROM jsonb_each_text($2) AS live LEFT JOIN " REPORTED " ON reported.id = live.key::uuid "
-        "WHERE s.id = live.key::uuid AND s.generation = live.value::bigint"
-        "  AND s.state IN " LIVE " AND reported.failure IS DISTINCT FROM '' "
-        "RETURNING s.id, s.failure",
-        DB_ARGS(held, live), &rows, err);
-    for (int i = 0; i < count; i++) {
-        log_warn("a sandbox has failed", LOG_TEXT("sandbox", db_text(rows, i, "id")),
-                 LOG_TEXT("why", db_text(rows, i, "failure")));
-        queue_publish(scheduler.queue, db_text(rows, i, "id"));
+    int count = db_query(scheduler.db,
+                         "UPDATE sandboxes SET state = 'failed', updated_at = now(), failure = $3 "
+                         "WHERE id = $1 AND generation = $2 AND state IN " LIVE,
+                         DB_ARGS(id, generation, why), NULL, err);
+    if (count > 0) {
+        log_warn("a sandbox has failed", LOG_TEXT("sandbox", id), LOG_TEXT("why", why));
+        queue_publish(scheduler.queue, id);
     }
     return MIN(count, 0);
+}
+
+/* `live` has the sandboxes that should be in the list. As a rule all are, and nothing is run. */
+static int fail_missing(const PGresult *live, const Node__SandboxList *list, struct error *err)
+{
+    AUTO_JSON json_t *failures = json_object();
+    for (size_t i = 0; i < list->n_sandboxes; i++)
+        json_object_set_new(failures, list->sandboxes[i]->sandbox_id,
+                            json_text(list->sandboxes[i]->failure));
+    for (int row = 0; row < PQntuples(live); row++) {
+        const char *id = db_text(live, row, "id");
+        const char *why = json_get_text(failures, id) ?: "its node no longer has the sandbox";
+        if (*why && mark_failed(id, db_text(live, row, "generation"), why, err) < 0)
+            return error_failure(err->code);
+    }
+    return 0;
 }
 
 static int end_vm(struct link *link, const char *id, uint64_t generation, bool for_good,
@@ -99,8 +108,7 @@ static int end_unwanted(struct link *link, const char *node_id, const char *held
         "AS generation "
         "FROM " REPORTED " LEFT JOIN sandboxes s USING (id) "
         "WHERE s.state IS NULL OR s.state = 'deleted'"
-        "  OR (s.state = 'failed' AND reported.failure = ''"
-        "    AND s.runtime IS NULL)"
+        "  OR (s.state = 'failed' AND reported.failure = '' AND s.runtime IS NULL)"
         "  OR s.state IN ('suspended', 'stopped')"
         "  OR (NOT coalesce(s.node_id = $2, $2 IS NULL) AND reported.generation < s.generation)",
         DB_ARGS(held, nodes_are_many() ? node_id : NULL), &rows, err);
@@ -127,7 +135,7 @@ int repair_node(struct link *link, const char *node_id, struct error *err)
     AUTO_ROWS PGresult *before = NULL;
     AUTO_MESSAGE Node__SandboxList *list = NULL;
     if (db_query(scheduler.db,
-                 "SELECT coalesce(jsonb_object_agg(id, generation), '{}') AS live FROM sandboxes "
+                 "SELECT id, generation FROM sandboxes "
                  "WHERE state IN " LIVE " AND state <> 'deleted' AND node_id = ANY (ARRAY("
                  "  SELECT $1::uuid UNION SELECT id FROM nodes WHERE address = $2))",
                  DB_ARGS(node_id, nodes_are_many() ? NULL : settings.vm_manager_address), &before,
@@ -138,8 +146,7 @@ int repair_node(struct link *link, const char *node_id, struct error *err)
         return error_set(err, ERR_UNAVAILABLE, "another node has taken its address");
 
     AUTO_FREE char *held = as_parameter(list->sandboxes, list->n_sandboxes);
-    return mark_failed(held, db_text(before, 0, "live"), err)
-               ?: end_unwanted(link, node_id, held, err);
+    return fail_missing(before, list, err) ?: end_unwanted(link, node_id, held, err);
 }
 
 static int drop_in_batches(const char *sql, struct error *err)
