@@ -4,11 +4,15 @@ import contextlib
 import http.server
 import json
 import os
+import pty
+import re
 import subprocess
 import threading
 import uuid
 
 from harness import BIN_DIR
+from harness.stack import SANITIZER_REPORT
+from harness.waiting import SLOWNESS
 
 SPACEPORT = BIN_DIR / "spaceport"
 NO_SETTINGS = {"PATH": os.environ["PATH"], "SPACE_DIR": "/nonexistent"}
@@ -37,6 +41,29 @@ def running(stack, *args):
         finally:
             watchdog.cancel()
             process.kill()
+
+
+def on_terminal(argv, env, cwd=None, timeout=120):
+    """The exit code, and what stays on the terminal that has the command's output and errors."""
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen:
+        with open(theirs, "wb") as terminal:
+            process = subprocess.Popen(
+                ["timeout", str(timeout * SLOWNESS), *argv],
+                env={**env, "TERM": "xterm"},
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=terminal,
+                stderr=terminal,
+            )
+        shown = b""
+        # A terminal that nobody else has open reads as an error.
+        with contextlib.suppress(OSError):
+            while piece := screen.read(4096):
+                shown += piece
+    lines = re.sub(r"[^\n\f]*\r\x1b\[K", "", shown.decode().replace("\r\n", "\n"))
+    assert not SANITIZER_REPORT.search(lines), lines
+    return process.wait(), lines
 
 
 def text(stack, *args, **options):

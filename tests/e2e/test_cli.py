@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 import signal
+import socket
 import subprocess
 import sys
 
@@ -41,6 +42,7 @@ def test_every_verb_has_help():
         assert result.returncode == 0
         assert f"spaceport {verb}".encode() in result.stdout
     assert b"-i, --interactive" in bare("exec", "--help").stdout
+    assert b"  key rm " in bare("help", "key").stdout == bare("key", "--help").stdout
     assert bare("version").stdout.startswith(b"spaceport 0.")
     assert b"SPACE_API_URL" in bare("settings").stdout
 
@@ -56,6 +58,9 @@ def test_every_verb_has_help():
         (["ps"], "`spaceport ls` lists the sandboxes"),
         (["kill", "-s", "TERM", "box"], "--signal needs a PROCESS"),
         (["fork", "-n", "0", "box"], "--count: '0' is not a whole number from 1"),
+        (["fork", "-n", "3", "--name", "a", "box"], "one --name for each child"),
+        (["build", "."], "did you mean `spaceport template build`"),
+        (["create", "--secret", "s,path=/a,path=/b"], "it takes one path"),
         (["timeout", "box", "soon"], "not a duration"),
         (["snapshot", "schedule", "--off", "--every", "1h", "box"], "not both"),
         (["create", "--from-snapshot", "s", "--template", "seed"], "not both"),
@@ -94,6 +99,25 @@ def test_ls_gets_all_pages_and_defuses_their_text(fake_api):
     assert "cursor=pc1_a.b" in fake_api.requests[1].path
     assert len(table.splitlines()) == 3 and "second" in table
     assert "\x1b" not in table and "\x9b" not in table
+
+
+def test_a_name_is_found_without_listing_every_sandbox(fake_api):
+    found = {"id": "sbx_01900000-0000-7000-8000-db0011112222", "name": "a&b é"}
+    fake_api.replies += [(200, {"data": [found]}), (200, found)]
+    assert json.loads(bare("inspect", found["name"], **fake_api.env).stdout) == found
+    assert fake_api.requests[0].path == "/v1/sandboxes?name=a%26b%20%C3%A9&limit=1000"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_typed_file_may_come_through_a_socket(fake_api, encoding):
+    fake_api.replies.append((201, {}))
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall("tökén\r\n".encode(encoding))
+        ours.shutdown(socket.SHUT_WR)
+        create = [SPACEPORT, "secret", "create", "s", "--host", "a.test"]
+        subprocess.run(create, stdin=theirs, env=NO_SETTINGS | fake_api.env, check=True, timeout=60)
+    assert fake_api.requests[0].json["value"] == "tökén"
 
 
 def test_a_passing_failure_is_retried_with_the_same_key(fake_api):
@@ -202,6 +226,7 @@ def test_exec_passes_on_its_options(stack, box):
         (["-w", "/absent", "true"], 125, b"/absent"),
         (["/etc/passwd"], 126, b"/etc/passwd"),
         (["absent"], 127, b"absent"),
+        (["ls | wc"], 127, b"sh -c"),
         (["--detach", "absent"], 127, b"absent"),
         (["sh", "-c", "kill -9 $$"], 137, b""),
     ],

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cli_support import bare, reserve_name, running, serve_fake_api, text
+from cli_support import SPACEPORT, bare, on_terminal, reserve_name, running, serve_fake_api, text
 from harness import eventually
 
 name = pytest.fixture(reserve_name)
@@ -45,6 +45,14 @@ def test_a_bad_policy_file_is_explained(fake_api, content, message):
     assert message in result.stderr.decode()
 
 
+def test_a_secret_can_be_kept_to_a_path(fake_api):
+    done = {"sandbox_id": "sbx_1", "operation_id": "op_1", "operation": {"state": "succeeded"}}
+    fake_api.replies.append((202, done))
+    assert bare("create", "--secret", "s,path=/a.git,host=a.test", **fake_api.env).returncode == 0
+    [rule] = fake_api.requests[0].json["network_policy"]["network_credential_rules"]
+    assert rule["destination"] == {"exact_host": "a.test", "port": 443, "path_prefix": "/a.git"}
+
+
 def test_what_the_guest_chose_is_defused_and_what_is_left_out_is_told(fake_api):
     box = "sbx_01900000-0000-7000-8000-000000000001"
     event = {"at": "2030-01-02T03:04:05.6Z", "protocol": "http", "host": "a.test", "port": 80}
@@ -68,6 +76,19 @@ def test_one_flag_opens_the_network(stack, origins):
     assert opened == "B GET /"
     refused = stack.cli("run", "--allow", "under..score", "true", check=False)
     assert refused.returncode == 125 and b"egress.allow[0]" in refused.stderr
+
+
+@pytest.mark.slow
+def test_a_terminal_is_told_what_was_refused_while_a_command_failed(stack, origins, name):
+    stack.cli("create", "--name", name)
+    lookup = ["exec", name, "getent", "hosts", origins.b.name]
+    assert stack.cli(*lookup, check=False).stderr == b""
+    eventually(lambda: text(stack, "egress", "log", name))
+    assert on_terminal([SPACEPORT, "exec", name, "false"], stack.env) == (1, "")
+
+    # On a loaded machine the decision can be recorded too late for one try.
+    told = f"spaceport: the gateway refused {origins.b.name} (egress.default_action deny)\n"
+    eventually(lambda: on_terminal([SPACEPORT, *lookup], stack.env)[1].count(told) == 1)
 
 
 def test_a_denial_is_explained_and_its_suggestion_lifts_it(stack, origins, name):

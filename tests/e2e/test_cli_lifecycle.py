@@ -138,8 +138,11 @@ def test_a_forks_children_carry_on_its_command(stack, name):
     parent = text(stack, "create", "--name", name)
     script = "echo before; until [ -e go ]; do sleep .1; done; cat go"
     job = text(stack, "exec", "-d", parent, "sh", "-c", script)
-    children = text(stack, "fork", "-n", 2, name).split()
+    children = text(stack, "fork", "--name", f"{name}-a", "--name", f"{name}-b", name).split()
     try:
+        assert [inspect(stack, f"{name}-{end}")["id"] for end in "ab"] == children
+        stack.cli("update", f"{name}-b", "--name", "")
+        assert inspect(stack, children[1])["name"] is None
         assert len(children) == 2 and inspect(stack, name)["id"] == parent
         with running(stack, "output", children[0], job[-12:]) as output:
             assert output.stdout.readline() == b"before\n"

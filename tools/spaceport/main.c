@@ -29,6 +29,19 @@ static void print_overview(FILE *to)
     fputs(buf_text(&text), to);
 }
 
+/* The verbs that begin with the word. Returns whether there are any. */
+static bool print_group(const char *word)
+{
+    AUTO_FREE char *group = xasprintf("%s ", word);
+    AUTO_BUF struct buf text = {0};
+    for (const struct verb *verb = verbs; verb->name; verb++)
+        if (text_after(verb->name, group))
+            buf_printf(&text, "  %-18s %s\n", verb->name, verb->summary);
+    if (text.length > 0)
+        printf("Usage: spaceport %sVERB [OPTION...]\n\n%s", group, text.data);
+    return text.length > 0;
+}
+
 static void print_usage(const struct verb *verb, FILE *to)
 {
     fprintf(to, "Usage: spaceport %s [OPTION...]%s\n", verb->name, verb->operands);
@@ -70,6 +83,12 @@ static const char *suggest_verb(const char *word)
         {"commit", "snapshot create"},
         {"snapshots", "snapshot ls"},
         {"network", "egress policy"},
+        {"rename", "update --name"},
+        {"build", "template build"},
+        {"images", "template ls"},
+        {"templates", "template ls"},
+        {"secrets", "secret ls"},
+        {"volumes", "volume ls"},
     };
     for (size_t i = 0; i < ARRAY_LEN(habits); i++)
         if (text_equal(word, habits[i][0]))
@@ -159,6 +178,11 @@ static int run_verb(const struct verb *verb, int argc, char **argv)
     return EXIT_OURS;
 }
 
+static bool is_help(const char *word)
+{
+    return text_equal(word, "help") || text_equal(word, "--help") || text_equal(word, "-h");
+}
+
 static int dispatch(int argc, char **argv)
 {
     if (argc == 0) {
@@ -168,8 +192,7 @@ static int dispatch(int argc, char **argv)
     if (text_equal(argv[0], "--version"))
         argv[0] = "version";
 
-    bool wants_help =
-        text_equal(argv[0], "help") || text_equal(argv[0], "--help") || text_equal(argv[0], "-h");
+    bool wants_help = is_help(argv[0]);
     if (wants_help) {
         argc--;
         argv++;
@@ -181,8 +204,10 @@ static int dispatch(int argc, char **argv)
 
     int words = 0;
     const struct verb *verb = find_verb(argc, argv, &words);
-    if (!verb)
-        return refuse_verb(argv[0]);
+    if (!verb) {
+        bool asks = wants_help ? argc == 1 : argc == 2 && is_help(argv[1]);
+        return asks && print_group(argv[0]) ? 0 : refuse_verb(argv[0]);
+    }
     if (wants_help)
         return run_verb(verb, 2, (char *[]){argv[0], "--help", NULL});
     return run_verb(verb, argc - words + 1, argv + words - 1);

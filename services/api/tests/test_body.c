@@ -197,6 +197,8 @@ static void an_actions_body_gives_its_arguments_or_names_the_field(UNUSED void *
         {body_schedule, "{'interval':'49711d'}", "field=interval"},
         {body_update, "{'metadata':{},'resources':{'vcpu':2}}",
          "{'metadata':{},'resources':{'vcpus':2}}"},
+        {body_update, "{'name':''}", "{'name':''}"},
+        {body_update, "{'name':1}", SHAPE},
         {body_update, "{'resources':{'disk_mib':1}}", "field=resources.disk_mib"},
         {body_update, "{'network_policy':{'mode':'inherit_template_default'}}",
          "{'network_policy':null}"},

@@ -165,6 +165,15 @@ int client_call_with(struct client *client, const char *method, const char *path
     }
 }
 
+void client_escape(struct buf *out, const char *text)
+{
+    char *escaped = curl_easy_escape(NULL, text, 0);
+    if (!escaped)
+        abort();
+    buf_puts(out, escaped);
+    curl_free(escaped);
+}
+
 int client_list(struct client *client, const char *path, json_t **ret, struct error *err)
 {
     AUTO_JSON json_t *items = json_array();

@@ -51,6 +51,9 @@ int client_call_with(struct client *client, const char *method, const char *path
                      const char *header, const char *value, const json_t *body, json_t **ret,
                      struct error *err);
 
+/* Appends the text as it must stand in a query. */
+void client_escape(struct buf *out, const char *text);
+
 /* Gets every page of a collection, as one array. path may have a query. */
 int client_list(struct client *client, const char *path, json_t **ret, struct error *err);
 
@@ -71,7 +74,12 @@ int client_stream_open(struct client *client, const char *url, const char *token
 int client_watch_open(struct client *client, const char *path, const char *last_event_id,
                       struct client_stream **ret, struct error *err);
 
-/* Replaces *out by the next bytes. Fails with ERR_CLOSED at the end, clean or not. After
- * ERR_CANCELED the stream can be read again. */
-int client_stream_read(struct client_stream *stream, struct buf *out, struct error *err);
+#define EVENT_ID_SIZE 24
+/* How long a verb waits for a stream that has dropped. */
+#define STREAM_PATIENCE_MS 60000
+
+/* Gives the next event, which the caller owns, and its id, which is a number or "". Fails with
+ * ERR_CLOSED at the end, clean or not. After ERR_CANCELED the stream can be read again. */
+int client_stream_next(struct client_stream *stream, json_t **ret, char id[EVENT_ID_SIZE],
+                       struct error *err);
 void client_stream_close(struct client_stream *stream);

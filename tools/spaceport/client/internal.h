@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "client/client.h"
+#include "client/sse.h"
 
 #include <curl/curl.h>
 
@@ -59,6 +60,11 @@ struct client_stream {
     int64_t silence_max_ms;
     bool ended;
     CURLcode result;
+
+    /* Of a stream of events. */
+    struct sse_parser parser;
+    struct buf chunk;
+    size_t unparsed_bytes; /* at its end */
 };
 
 /* A GET that has yet to begin. */

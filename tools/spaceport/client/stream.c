@@ -3,6 +3,7 @@
  */
 #include "client/internal.h"
 
+#include "base/text.h"
 #include "client/bulk.h"
 
 /* The server sends keep-alive comments far more often. */
@@ -130,12 +131,26 @@ static ssize_t take_bytes(struct client_stream *stream, struct buf *out, struct 
     return (ssize_t)fresh.length;
 }
 
-int client_stream_read(struct client_stream *stream, struct buf *out, struct error *err)
+int client_stream_next(struct client_stream *stream, json_t **ret, char id[EVENT_ID_SIZE],
+                       struct error *err)
 {
-    ssize_t length = take_bytes(stream, out, err);
-    if (length == 0)
-        return error_set(err, ERR_CLOSED, "%s closed the stream", stream->transfer.origin);
-    return (int)MIN(length, 0);
+    for (;;) {
+        const char *input =
+            buf_text(&stream->chunk) + stream->chunk.length - stream->unparsed_bytes;
+        int result = sse_parse(&stream->parser, &input, &stream->unparsed_bytes, err);
+        if (result < 0)
+            return result;
+        if (result > 0)
+            break;
+        ssize_t length = take_bytes(stream, &stream->chunk, err);
+        if (length < 0)
+            return (int)length;
+        if (length == 0)
+            return error_set(err, ERR_CLOSED, "%s closed the stream", stream->transfer.origin);
+        stream->unparsed_bytes = (size_t)length;
+    }
+    text_copy(id, EVENT_ID_SIZE, buf_text(&stream->parser.id));
+    return sse_read_event(&stream->parser, EVENT_ID_SIZE - 1, ret, err);
 }
 
 ssize_t client_download_read(struct client_stream *stream, struct buf *out, struct error *err)
@@ -155,5 +170,7 @@ void client_stream_close(struct client_stream *stream)
     transfer_free(&stream->transfer);
     curl_easy_cleanup(stream->curl);
     curl_multi_cleanup(stream->multi);
+    sse_parser_free(&stream->parser);
+    buf_free(&stream->chunk);
     free(stream);
 }

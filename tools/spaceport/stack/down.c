@@ -153,8 +153,8 @@ int stack_take_down(struct stack *stack, const struct options *options, struct e
 
 static int run(const struct options *options, struct error *err)
 {
-    if (geteuid() != 0)
-        return error_set(err, ERR_FORBIDDEN, "this needs root; use sudo");
+    if (need_root("down", err) < 0)
+        return ERR_FORBIDDEN;
     umask(022);
     (void)signal(SIGPIPE, SIG_IGN);
     struct stack stack;

@@ -1,12 +1,12 @@
 #include "local_tls.h"
 
 #include "base/id.h"
+#include "base/secret.h"
 #include "base/text.h"
-#include "crypto/x509.h"
+#include "crypto/pem.h"
 #include "policy/host.h"
 #include "state.h"
 
-#include <openssl/pem.h>
 #include <openssl/x509v3.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,16 +15,28 @@
 /* Some clients take no server's certificate that lasts longer. */
 #define LIFE_S (820L * DAY_S)
 #define RENEW_BEFORE_S (180L * DAY_S)
+#define PEM_MAX_BYTES KIB(64)
 
-static void bio_free(BIO **bio)
-{
-    BIO_free(*bio);
-}
-
+/* Both give NULL if the file is missing or damaged. */
 static X509 *read_certificate(const char *path)
 {
-    AUTO(bio_free) BIO *file = BIO_new_file(path, "r");
-    return file ? PEM_read_bio_X509(file, NULL, NULL, NULL) : NULL;
+    AUTO_BUF struct buf text = {0};
+    AUTO_CERTIFICATES STACK_OF(X509) *certificates = NULL;
+    struct error ignored;
+    if (fs_read(AT_FDCWD, path, PEM_MAX_BYTES, &text, &ignored) < 0 ||
+        pem_read_certificates(buf_text(&text), &certificates, &ignored) < 0)
+        return NULL;
+    return sk_X509_shift(certificates);
+}
+
+static EVP_PKEY *read_key(const char *path)
+{
+    AUTO_SECRET struct buf text = {0};
+    EVP_PKEY *key = NULL;
+    struct error ignored;
+    if (fs_read(AT_FDCWD, path, PEM_MAX_BYTES, &text, &ignored) == 0)
+        pem_read_key(buf_text(&text), &key, &ignored);
+    return key;
 }
 
 /* The three files are replaced one by one, so they are held against each other. */
@@ -32,8 +44,7 @@ static bool is_current(const struct stack *stack, const char *wildcard)
 {
     AUTO(x509_free) X509 *ca = read_certificate(DIR_PATH(stack, TLS_CA_FILE));
     AUTO(x509_free) X509 *server = read_certificate(DIR_PATH(stack, TLS_CERTIFICATE_FILE));
-    AUTO(bio_free) BIO *file = BIO_new_file(DIR_PATH(stack, TLS_KEY_FILE), "r");
-    AUTO(x509_key_free) EVP_PKEY *key = file ? PEM_read_bio_PrivateKey(file, NULL, NULL, "") : NULL;
+    AUTO(x509_key_free) EVP_PKEY *key = read_key(DIR_PATH(stack, TLS_KEY_FILE));
     time_t soon = time(NULL) + RENEW_BEFORE_S;
     return ca && server && key && X509_check_private_key(server, key) == 1 &&
            X509_verify(server, X509_get0_pubkey(ca)) == 1 &&
@@ -44,13 +55,12 @@ static bool is_current(const struct stack *stack, const char *wildcard)
 /* Of a certificate or of a key; the other is NULL. */
 static int write_pem(const char *path, X509 *certificate, EVP_PKEY *key, struct error *err)
 {
-    AUTO(bio_free) BIO *text = BIO_new(BIO_s_secmem());
-    if (!text || !(key ? PEM_write_bio_PrivateKey(text, key, NULL, NULL, 0, NULL, NULL)
-                       : PEM_write_bio_X509(text, certificate)))
-        return x509_error(err, ERR_INTERNAL, "write PEM");
-    char *data = NULL;
-    long length = BIO_get_mem_data(text, &data);
-    return fs_replace(AT_FDCWD, path, data, (size_t)length, key ? 0600 : 0644, FS_SYNCED, err);
+    AUTO_SECRET struct buf text = {0};
+    if (key)
+        pem_write_key(&text, key);
+    else
+        pem_write_certificate(&text, certificate);
+    return fs_replace(AT_FDCWD, path, text.data, text.length, key ? 0600 : 0644, FS_SYNCED, err);
 }
 
 static int make_certificates(const struct stack *stack, const char *domain, struct error *err)

@@ -1,5 +1,6 @@
 #include "options.h"
 
+#include "base/fs.h"
 #include "base/text.h"
 #include "settings/settings.h"
 
@@ -8,6 +9,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static const struct flag {
     unsigned id;
@@ -208,6 +210,17 @@ int verb_main(const struct verb *verb, int argc, char **argv)
     if (code < 0)
         say("spaceport %s: %s", argv[0], err.message);
     return code < 0 ? 1 : code;
+}
+
+int need_root(const char *verb, struct error *err)
+{
+    if (geteuid() == 0)
+        return 0;
+    /* sudo has a PATH of its own, which a checkout's programs are not on. */
+    AUTO_FREE char *program = fs_beside_program("spaceport");
+    AUTO_BUF struct buf word = {0};
+    shell_quote(program, &word);
+    return error_set(err, ERR_FORBIDDEN, "this needs root; use sudo %s %s", word.data, verb);
 }
 
 void say(const char *format, ...)

@@ -51,6 +51,9 @@ struct verb {
 /* All of a verb: its options, --help and errors. Returns the exit code. */
 int verb_main(const struct verb *verb, int argc, char **argv);
 
+/* Fails unless we are root. */
+int need_root(const char *verb, struct error *err);
+
 /* A line of progress or a warning, on standard error. Control characters are replaced. */
 void say(const char *format, ...) PRINTF_LIKE(1);
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "client/client.h"
+#include "client/reply.h"
 #include "logs.h"
 #include "options.h"
 #include "postgres.h"
@@ -34,11 +35,6 @@ struct probe {
     int64_t give_up_at; /* NO_DEADLINE unless the node has a problem */
 };
 
-static const char *field(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key)) ?: "";
-}
-
 static int log_in(struct probe *probe, struct error *err)
 {
     AUTO_CLIENT struct client *anyone = client_new(probe->access.api_url, NULL, NULL);
@@ -55,8 +51,9 @@ static int log_in(struct probe *probe, struct error *err)
         return rc;
     probe->tried_login = true;
     if (session) {
-        probe->admin = client_new(probe->access.api_url, NULL, field(session, "token"));
-        text_copy(probe->org, sizeof(probe->org), field(json_object_get(session, "org"), "id"));
+        probe->admin = client_new(probe->access.api_url, NULL, reply_text(session, "token"));
+        text_copy(probe->org, sizeof(probe->org),
+                  reply_text(json_object_get(session, "org"), "id"));
     }
     return 0;
 }
@@ -74,7 +71,7 @@ static int make_key(struct probe *probe, struct error *err)
     AUTO_JSON json_t *reply = NULL;
     if (client_call(probe->admin, "POST", path, body, &reply, err) < 0)
         return error_wrap(err, "make an API key");
-    text_copy(probe->access.token, sizeof(probe->access.token), field(reply, "secret"));
+    text_copy(probe->access.token, sizeof(probe->access.token), reply_text(reply, "secret"));
     return 0;
 }
 
@@ -125,14 +122,14 @@ static int probe_once(struct probe *probe, int64_t since_unix_ms, struct error *
     size_t index;
     const json_t *node;
     json_array_foreach(json_object_get(nodes, "data"), index, node) {
-        if (strncmp(field(node, "last_heartbeat"), since, INSTANT_LENGTH) <= 0)
+        if (strncmp(reply_text(node, "last_heartbeat"), since, INSTANT_LENGTH) <= 0)
             continue;
-        text_copy(probe->problem, sizeof(probe->problem), field(node, "problem"));
-        bool is_stuck = probe->problem[0] && text_equal(field(node, "state"), "starting");
+        text_copy(probe->problem, sizeof(probe->problem), reply_text(node, "problem"));
+        bool is_stuck = probe->problem[0] && text_equal(reply_text(node, "state"), "starting");
         int64_t give_up_at = MIN(probe->give_up_at, deadline_in(PROBLEM_PATIENCE_MS));
         probe->give_up_at = is_stuck ? give_up_at : NO_DEADLINE;
-        if (text_equal(field(node, "state"), "ready")) {
-            text_copy(probe->runtime, sizeof(probe->runtime), field(node, "runtime"));
+        if (text_equal(reply_text(node, "state"), "ready")) {
+            text_copy(probe->runtime, sizeof(probe->runtime), reply_text(node, "runtime"));
             return 0;
         }
     }
@@ -182,6 +179,7 @@ static int poll_until_ready(struct probe *probe, const struct startup *startup, 
     int64_t deadline = deadline_in(PATIENCE_MS + settings.boot_timeout_s * 1000);
     int64_t next_progress = deadline_in(PROGRESS_INTERVAL_MS);
     char shown[sizeof(probe->problem)] = "";
+    bool is_first_start = !probe->access.token[0];
     for (bool announced = !startup->is_ours;;) {
         struct roster roster = roster_read(probe->stack);
         if (check_processes(startup, &roster, err) < 0)
@@ -197,9 +195,12 @@ static int poll_until_ready(struct probe *probe, const struct startup *startup, 
             return error_wrap(err, "the stack did not become ready");
         }
         if (probe->api_answered && !announced)
-            say("Waiting for the node; a first start imports the images and boots a guest...");
+            say("Waiting for the node%s...",
+                is_first_start ? "; a first start imports the images and boots a guest" : "");
         announced |= probe->api_answered;
-        if (clock_ms() > next_progress || !text_equal(shown, probe->problem)) {
+        /* While the services find each other, a node has problems that are no news. */
+        bool problem_lasts = clock_ms() > probe->give_up_at - PROBLEM_PATIENCE_MS / 2;
+        if (clock_ms() > next_progress || (problem_lasts && !text_equal(shown, probe->problem))) {
             say("Still waiting after %d s: %s", (int)((clock_ms() - start) / 1000), err->message);
             text_copy(shown, sizeof(shown), probe->problem);
             next_progress = deadline_in(PROGRESS_INTERVAL_MS);

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/secret.h"
 #include "base/text.h"
 #include "crypto/sha256.h"
 #include "options.h"
@@ -120,7 +121,7 @@ static int run_rekey(const struct options *options, struct error *err)
         return error_wrap(err, "wait for the other change of the master key, or the backup");
 
     AUTO_FREE char *path = NULL;
-    AUTO_BUF struct buf old_keys = {0}, both = {0};
+    AUTO_SECRET struct buf old_keys = {0}, both = {0};
     char old_id[KEY_ID_LENGTH + 1];
     if (secrets_load(&stack, err) < 0 || find_key_file(broker, &path, err) < 0 ||
         read_key_id(&stack, old_id, err) < 0 ||

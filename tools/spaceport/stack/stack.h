@@ -15,6 +15,10 @@ int stack_rekey(int argc, char **argv);
 /* Hands the verb over to spaceport-ops. */
 int stack_run_ops(int argc, char **argv);
 
+/* Becomes that program from beside this one, with the verb and what follows argv[0] as its
+ * arguments. If it returns, it has said why. */
+void stack_hand_over(const char *name, const char *verb, int argc, char **argv);
+
 struct stack_access {
     char api_url[320], data_plane_url[320], token[128];
 };

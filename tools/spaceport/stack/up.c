@@ -319,8 +319,8 @@ static void choose_interrupts(sigset_t *interrupts)
 
 static int run(const struct options *options, struct error *err)
 {
-    if (geteuid() != 0)
-        return error_set(err, ERR_FORBIDDEN, "this needs root; use sudo");
+    if (need_root("up", err) < 0)
+        return ERR_FORBIDDEN;
     umask(022);
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGCHLD, SIG_DFL);

@@ -177,11 +177,10 @@ int admin_instant(const struct args *args, enum option_id option, int sign, char
         *ret = xstrdup(text);
         return 0;
     }
-    char duration[DURATION_SIZE], *unit = NULL, formatted[64];
+    char duration[DURATION_SIZE], formatted[64];
     if (units_parse_duration(text, duration, err) < 0)
         return error_wrap(err, "--%s", args_name(option));
-    double seconds = strtod(duration, &unit);
-    seconds *= *unit == 'd' ? 86400 : *unit == 'h' ? 3600 : *unit == 'm' ? 60 : 1;
+    double seconds = strtod(duration, NULL);
     time_t instant = clock_unix_ms() / 1000 + sign * (time_t)(seconds + 0.999);
     struct tm fields;
     if (!gmtime_r(&instant, &fields) || !strftime(formatted, sizeof(formatted), "%FT%TZ", &fields))

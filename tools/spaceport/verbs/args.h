@@ -35,7 +35,8 @@
     X(NETWORK, "network", 0, "MODE",                                                              \
       "open (the public internet), none, or the template's default")                              \
     X(POLICY, "policy", 0, "FILE", "a network policy, as JSON")                                   \
-    X(SECRET, "secret", 0, "NAME[=VARIABLE]", "add a secret to its requests; repeatable")         \
+    X(SECRET, "secret", 0, "NAME[=VARIABLE]",                                                     \
+      "add a secret to its requests; see `help secret create`")                                   \
     X(PROFILE, "profile", 0, "NAME", "add one of the operator's egress profiles; repeatable")     \
     X(NO_PROFILE, "no-profile", 0, "NAME", "leave out a default profile; repeatable")             \
     X(ENV, "env", 'e', "KEY[=VALUE]", "set a variable, or pass on one of yours; repeatable")      \
@@ -53,6 +54,7 @@
     X(DURABLE, "durable", 0, NULL, "also wait until it is in the object store")                   \
     X(NO_START, "no-start", 0, NULL, "leave the sandbox suspended, or stopped")                   \
     X(COPIES, "count", 'n', "N", "how many children, from 1 to 100 (default: 1)")                 \
+    X(CHILD_NAME, "name", 0, "NAME", "make a child with this name; repeatable")                   \
     X(EVERY, "every", 0, "TIME", "the time between snapshots (default: 1h)")                      \
     X(KEEP_LAST, "keep-last", 0, "N", "keep the newest N (default: 24)")                          \
     X(KEEP_DAILY, "keep-daily", 0, "N", "and one a day for N days (default: 7)")                  \

@@ -4,22 +4,18 @@
 #include "verbs/print.h"
 #include "json/json.h"
 
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #define EVENTS ADMIN_API "/audit-events?"
 
-static void add_param(struct buf *query, const char *key, size_t key_length, const char *value)
+static void add_param(struct buf *query, const char *key, const char *value)
 {
-    char *safe_key = curl_easy_escape(NULL, key, (int)key_length);
-    char *safe_value = curl_easy_escape(NULL, value, 0);
-    if (!safe_key || !safe_value)
-        abort();
-    buf_printf(query, "&%s=%s", safe_key, safe_value);
-    curl_free(safe_key);
-    curl_free(safe_value);
+    buf_puts(query, "&");
+    client_escape(query, key);
+    buf_puts(query, "=");
+    client_escape(query, value);
 }
 
 static int build_query(struct client *client, const struct args *args, struct buf *query,
@@ -30,7 +26,8 @@ static int build_query(struct client *client, const struct args *args, struct bu
         const char *filter = filters->items[i], *equals = strchr(filter, '=');
         if (!equals || equals == filter)
             return error_set(err, ERR_INVALID, "--filter takes KEY=VALUE, not '%s'", filter);
-        add_param(query, filter, (size_t)(equals - filter), equals + 1);
+        AUTO_FREE char *key = xstrndup(filter, (size_t)(equals - filter));
+        add_param(query, key, equals + 1);
     }
     AUTO_FREE char *since = NULL;
     char org[ID_SIZE] = "";
@@ -38,7 +35,7 @@ static int build_query(struct client *client, const struct args *args, struct bu
         (args_get(args, OPTION_TENANT_ORG) && admin_org(client, args, org, err) < 0))
         return error_failure(err->code);
     if (since)
-        add_param(query, "since", strlen("since"), since);
+        add_param(query, "since", since);
     if (*org)
         buf_printf(query, "&org_id=%s", org);
     return 0;

@@ -1,6 +1,5 @@
 /* `template build`. The server makes the plan that counts. One is made here too, to learn what each
  * COPY needs, and so that a mistake shows before anything is uploaded. */
-#include "base/fs.h"
 #include "base/text.h"
 #include "plan/plan.h"
 #include "verbs/blob.h"
@@ -8,45 +7,18 @@
 #include "verbs/build_job.h"
 #include "verbs/network.h"
 #include "verbs/request.h"
+#include "verbs/typed_file.h"
 #include "verbs/units.h"
 
-#include <iconv.h>
 #include <string.h>
 #include <unistd.h>
-
-/* PowerShell's `>` writes it. */
-static bool convert_utf16(struct buf *text)
-{
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter == -1)
-        return false;
-    struct buf converted = {0};
-    size_t in_left = text->length, room = 2 * text->length, out_left = room;
-    char *in = text->data, *out = buf_reserve(&converted, room);
-    bool is_whole = iconv(converter, &in, &in_left, &out, &out_left) != (size_t)-1;
-    iconv_close(converter);
-    buf_commit(&converted, room - out_left);
-    buf_free(text);
-    *text = converted;
-    return is_whole;
-}
-
-static int read_text(const char *path, struct buf *out, struct error *err)
-{
-    if (fs_read(AT_FDCWD, path, DOCKERFILE_MAX_BYTES, out, err) < 0)
-        return error_failure(err->code);
-    bool is_utf16 = text_after(buf_text(out), "\xff\xfe") || text_after(buf_text(out), "\xfe\xff");
-    if ((is_utf16 && !convert_utf16(out)) || strlen(buf_text(out)) != out->length)
-        return error_set(err, ERR_INVALID, "%s is not text", path);
-    return 0;
-}
 
 /* The caller frees it. */
 static char *find_dockerfile(const struct args *args, const char *directory)
 {
     const char *given = args_get(args, OPTION_BUILD_FILE);
     if (given)
-        return xstrdup(text_equal(given, "-") ? "/dev/stdin" : given);
+        return xstrdup(given);
     AUTO_FREE char *usual = xasprintf("%s/Dockerfile", directory);
     AUTO_FREE char *other = xasprintf("%s/Containerfile", directory);
     return access(usual, F_OK) < 0 && access(other, F_OK) == 0 ? take(&other) : take(&usual);
@@ -60,7 +32,7 @@ static int list_context(const char *directory, const char *dockerfile, struct co
     const char *path = access(own, F_OK) == 0 ? own : usual;
     AUTO_BUF struct buf text = {0};
     AUTO(ignore_free) struct ignore ignore = {0};
-    if (access(path, F_OK) == 0 && read_text(path, &text, err) < 0)
+    if (access(path, F_OK) == 0 && typed_file_read(path, DOCKERFILE_MAX_BYTES, &text, err) < 0)
         return error_failure(err->code);
     if (ignore_parse(buf_text(&text), &ignore, err) < 0)
         return error_wrap(err, "%s", path);
@@ -129,11 +101,11 @@ static int add_dockerfile(struct client *client, const struct args *args, json_t
     AUTO_FREE char *path = find_dockerfile(args, args->operands.items[0]);
     AUTO_BUF struct buf text = {0};
     AUTO_JSON json_t *arguments = json_object(), *plan = NULL;
-    if (read_text(path, &text, err) < 0 ||
+    if (typed_file_read(path, DOCKERFILE_MAX_BYTES, &text, err) < 0 ||
         set_arguments(&args->options[OPTION_BUILD_ARG], arguments, err) < 0)
         return error_failure(err->code);
     if (plan_from_dockerfile(buf_text(&text), arguments, target, &plan, err) < 0)
-        return error_wrap(err, "%s", path);
+        return error_wrap(err, "%s", text_equal(path, "-") ? "standard input" : path);
     json_object_update_new(body, json_pack("{s:s, s:O, s:s*}", "dockerfile", buf_text(&text),
                                            "build_args", arguments, "target", target));
     return add_contexts(client, args, path, plan, body, err);

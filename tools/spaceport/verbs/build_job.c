@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "client/reply.h"
-#include "client/sse.h"
 #include "verbs/admin.h"
 #include "verbs/print.h"
 #include "verbs/request.h"
@@ -14,16 +13,12 @@
 #include <stdio.h>
 #include <string.h>
 
-/* How long the server may stay away. */
-#define PATIENCE_MS 60000
-
 static int add_names(const char *const *names, size_t count, json_t *body, char **ret,
                      struct error *err)
 {
     AUTO_FREE char *name = xstrndup(names[0], strcspn(names[0], ":"));
     AUTO_JSON json_t *tags = json_array();
-    if (!text_is_made_of(name, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-", 255) ||
-        !name[strspn(name, ".")])
+    if (!template_fits_path(name))
         return error_set(err, ERR_INVALID,
                          "a template's name is made of letters, digits, '.', '_' and '-'");
     for (size_t i = 0; i < count; i++) {
@@ -105,43 +100,37 @@ int build_job_prepare(const struct args *args, const char *const *names, size_t 
 }
 
 /* Only fails: with ERR_CLOSED at the end of the stream. */
-static int read_lines(struct client_stream *stream, char last_id[BUILD_LINE_ID_SIZE],
+static int read_lines(struct client_stream *stream, char last_id[EVENT_ID_SIZE],
                       build_line_fn *show, void *arg, struct error *err)
 {
-    AUTO(sse_parser_free) struct sse_parser parser = {0};
-    AUTO_BUF struct buf chunk = {0};
-    while (client_stream_read(stream, &chunk, err) == 0) {
-        const char *input = chunk.data;
-        size_t length = chunk.length;
-        for (int result; (result = sse_parse(&parser, &input, &length, err)) != 0;) {
-            AUTO_JSON json_t *line = NULL;
-            if (result < 0 || sse_read_event(&parser, BUILD_LINE_ID_SIZE - 1, &line, err) < 0)
-                return error_failure(err->code);
-            /* Only an error of the stream itself comes without an id. */
-            if (parser.id.length == 0)
-                return error_set(err, ERR_UNAVAILABLE, "%s", reply_text(line, "message"));
-            text_copy(last_id, BUILD_LINE_ID_SIZE, parser.id.data);
-            show(line, arg);
-        }
+    for (;;) {
+        AUTO_JSON json_t *line = NULL;
+        char id[EVENT_ID_SIZE];
+        if (client_stream_next(stream, &line, id, err) < 0)
+            return error_failure(err->code);
+        /* Only an error of the stream itself comes without an id. */
+        if (!*id)
+            return error_set(err, ERR_UNAVAILABLE, "%s", reply_text(line, "message"));
+        text_copy(last_id, EVENT_ID_SIZE, id);
+        show(line, arg);
     }
-    return error_failure(err->code);
 }
 
 /* A stream that has been cut looks like one that has ended. So only one that is opened after the
  * build is known to be over can be trusted to hold the last lines. */
-int build_job_follow(struct client *client, const char *path, char last_id[BUILD_LINE_ID_SIZE],
+int build_job_follow(struct client *client, const char *path, char last_id[EVENT_ID_SIZE],
                      build_line_fn *show, void *arg, json_t **ret, struct error *err)
 {
     AUTO_FREE char *logs = xasprintf("%s/logs", path);
     AUTO_JSON json_t *build = NULL;
-    int64_t give_up_at = deadline_in(PATIENCE_MS);
+    int64_t give_up_at = deadline_in(STREAM_PATIENCE_MS);
     for (int64_t pause_ms = 20;; pause_ms = MIN(pause_ms * 2, 1000)) {
         struct client_stream *stream = NULL;
         int result = client_watch_open(client, logs, last_id, &stream, err);
         if (result == 0) {
             result = read_lines(stream, last_id, show, arg, err);
             client_stream_close(stream);
-            give_up_at = deadline_in(PATIENCE_MS);
+            give_up_at = deadline_in(STREAM_PATIENCE_MS);
         }
         if (result == ERR_CLOSED && build) {
             *ret = take(&build);
@@ -191,7 +180,7 @@ static void show_line(const json_t *line, void *arg)
 static int await_build(struct client *client, const char *path, struct buf *held, json_t **ret,
                        struct error *err)
 {
-    char last_id[BUILD_LINE_ID_SIZE] = "";
+    char last_id[EVENT_ID_SIZE] = "";
     int result = build_job_follow(client, path, last_id, show_line, held, ret, err);
     if (result != ERR_CANCELED)
         return result;

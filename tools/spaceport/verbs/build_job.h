@@ -12,14 +12,12 @@ int build_job_prepare(const struct args *args, const char *const *names, size_t 
 int build_job_submit(struct client *client, const struct args *args, const char *name,
                      const json_t *body, struct error *err);
 
-#define BUILD_LINE_ID_SIZE 24
-
 typedef void build_line_fn(const json_t *line, void *arg);
 
 /* Passes on each line of the log of the build at `path`, through outages, until the build has
  * ended. `last_id` is where to go on from, and is kept up to date. The caller owns *ret, the build.
  */
-int build_job_follow(struct client *client, const char *path, char last_id[BUILD_LINE_ID_SIZE],
+int build_job_follow(struct client *client, const char *path, char last_id[EVENT_ID_SIZE],
                      build_line_fn *show, void *arg, json_t **ret, struct error *err);
 /* Appends a line of a log as it is shown to people. */
 void build_job_describe(const json_t *line, struct buf *out);

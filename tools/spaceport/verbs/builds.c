@@ -72,7 +72,7 @@ int verb_template_logs(struct client *client, const struct args *args, struct er
     if (find_path(client, args->operands.items[0], &path, err) < 0)
         return error_failure(err->code);
     if (args_get(args, OPTION_FOLLOW)) {
-        char last_id[BUILD_LINE_ID_SIZE] = "";
+        char last_id[EVENT_ID_SIZE] = "";
         return build_job_follow(client, path, last_id, print_log_line, (void *)args, &reply, err)
                    ?: !text_equal(reply_text(reply, "state"), "succeeded");
     }

@@ -10,9 +10,12 @@
 #include "verbs/units.h"
 #include "json/json.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #define COMMAND_SHOWN_BYTES 100
+#define EXIT_NOT_FOUND 127
+#define EXIT_SIGNALED 129 /* and above */
 
 /* The sandbox's templates have the terminfo of the usual terminals, but not of every one. */
 static void pass_terminal_type(json_t *body)
@@ -48,6 +51,19 @@ static int read_command(const struct args *args, json_t **ret, struct error *err
     return 0;
 }
 
+/* Says what the command itself cannot know. Only a person at a terminal is told of refusals, since
+ * asking takes a moment, and a program may be reading our stderr as the command's. */
+static void explain_failure(struct client *client, const json_t *body, const json_t *handle,
+                            const char *sandbox_id, int exit_code)
+{
+    const json_t *argv = json_object_get(body, "command");
+    if (exit_code == EXIT_NOT_FOUND && json_array_size(argv) == 1 &&
+        strchr(json_string_value(json_array_get(argv, 0)), ' '))
+        print_notice("a command runs without a shell; for one, write: sh -c 'COMMAND'");
+    else if (exit_code != EXIT_NOT_FOUND && exit_code < EXIT_SIGNALED && isatty(STDERR_FILENO))
+        egress_tell_refusals(client, sandbox_id, reply_text(handle, "created_at"));
+}
+
 static int execute(struct client *client, const char *sandbox_id, const json_t *body,
                    enum follow_mode mode, bool may_detach, struct error *err)
 {
@@ -66,6 +82,8 @@ static int execute(struct client *client, const char *sandbox_id, const json_t *
                      : follow(client, sandbox_id, process_id, attach, mode, err);
     if (result == 0 && mode == FOLLOW_START)
         print_line(process_id);
+    if (result > 0)
+        explain_failure(client, body, handle, sandbox_id, result);
     return result;
 }
 

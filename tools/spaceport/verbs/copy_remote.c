@@ -1,5 +1,6 @@
 #include "verbs/copy_remote.h"
 
+#include "client/client.h"
 #include "crypto/base64.h"
 #include "json/json.h"
 
@@ -19,9 +20,9 @@ char *remote_query(const char *path, const struct args *args)
     buf_puts(&query, "?path_base64=");
     base64url_encode(&query, path, strlen(path));
     const char *user = args_get(args, OPTION_USER);
-    if (user)
+    if (user) {
         buf_puts(&query, "&user=");
-    for (; user && *user; user++)
-        buf_printf(&query, "%%%02X", (unsigned char)*user);
+        client_escape(&query, user);
+    }
     return buf_take(&query);
 }

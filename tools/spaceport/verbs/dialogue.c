@@ -237,7 +237,7 @@ static int on_message(struct dialogue *dialogue, const struct buf *text, struct 
     else if (text_equal(type, "process_exited"))
         tty_restore();
 
-    char id[24] = "";
+    char id[EVENT_ID_SIZE] = "";
     if (reply_count(event, "event_id") > 0)
         text_format(id, sizeof(id), "%" PRIu64, reply_count(event, "event_id"));
     return follower_take_event(&dialogue->follower, event, id, err);

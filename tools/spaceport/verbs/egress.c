@@ -11,6 +11,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+/* The gateway gathers its decisions for 100 ms before it has them recorded. */
+#define RECORDING_MS 250
+#define REFUSALS_SHOWN 5
+
 static bool is_denied(const json_t *decision)
 {
     return !json_is_true(json_object_get(decision, "allowed"));
@@ -48,6 +52,34 @@ int verb_egress_log(struct client *client, const struct args *args, struct error
     const struct feed feed = {"/egress-events", describe_decision,
                               args_get(args, OPTION_DENIED) ? is_denied : NULL};
     return feed_print(client, args, &feed, err);
+}
+
+void egress_tell_refusals(const struct client *client, const char *sandbox_id, const char *since)
+{
+    /* Advice is not worth the wait for a server that is away. */
+    AUTO_CLIENT struct client *hasty = client_copy(client);
+    client_set_retry(hasty, 0);
+    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/egress-events", sandbox_id);
+    AUTO_JSON json_t *events = NULL, *told = json_object();
+    struct error ignored;
+    if (client_pause(hasty, RECORDING_MS, &ignored) < 0 ||
+        client_list(hasty, path, &events, &ignored) < 0)
+        return;
+
+    bool lacks_rule = false;
+    for (size_t i = json_array_size(events); i-- > 0 && json_object_size(told) < REFUSALS_SHOWN;) {
+        const json_t *event = json_array_get(events, i);
+        const char *host = reply_text(event, "host");
+        if (!is_denied(event) || !*host || json_object_get(told, host) ||
+            strcmp(reply_text(event, "at"), since) < 0)
+            continue;
+        json_object_set_new(told, host, json_null());
+        print_notice("the gateway refused %s (%s)", host, cause_of(event));
+        lacks_rule |= text_equal(reply_text(event, "reason"), "default_deny");
+    }
+    if (lacks_rule)
+        print_notice(
+            "to let a sandbox reach a host, give --allow HOST to `run`, `create` or `update`");
 }
 
 static void print_credential(const json_t *header)

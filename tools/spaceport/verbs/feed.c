@@ -3,20 +3,16 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "client/reply.h"
-#include "client/sse.h"
 #include "verbs/print.h"
 #include "verbs/verbs.h"
 #include "json/json.h"
 
 #include <stdio.h>
 
-/* How long the stream may stay away. */
-#define PATIENCE_MS 60000
-
 struct reader {
     const struct feed *feed;
     bool as_json;
-    char last_event_id[24];
+    char last_event_id[EVENT_ID_SIZE];
 };
 
 static void print_event(const struct reader *reader, const json_t *event)
@@ -32,34 +28,24 @@ static void print_event(const struct reader *reader, const json_t *event)
     print_line(buf_text(&line));
 }
 
-static int on_event(struct reader *reader, const struct sse_parser *parser, struct error *err)
-{
-    AUTO_JSON json_t *event = NULL;
-    if (sse_read_event(parser, sizeof(reader->last_event_id) - 1, &event, err) < 0)
-        return error_failure(err->code);
-    /* Only an error of the stream itself comes without an id. */
-    if (parser->id.length == 0 && json_is_false(json_object_get(event, "retryable")))
-        return error_set(err, ERR_INTERNAL, "%s", reply_text(event, "message"));
-    if (parser->id.length == 0)
-        return 0;
-    print_event(reader, event);
-    text_copy(reader->last_event_id, sizeof(reader->last_event_id), parser->id.data);
-    return fflush(stdout) == 0 ? 0 : error_set(err, ERR_INTERNAL, "cannot write the output");
-}
-
 /* Only fails: with ERR_CLOSED at the end of the stream. */
 static int read_events(struct reader *reader, struct client_stream *stream, struct error *err)
 {
-    AUTO(sse_parser_free) struct sse_parser parser = {0};
-    AUTO_BUF struct buf chunk = {0};
-    while (client_stream_read(stream, &chunk, err) == 0) {
-        const char *input = chunk.data;
-        size_t length = chunk.length;
-        for (int result; (result = sse_parse(&parser, &input, &length, err)) != 0;)
-            if (result < 0 || on_event(reader, &parser, err) < 0)
-                return error_failure(err->code);
+    for (;;) {
+        AUTO_JSON json_t *event = NULL;
+        char id[EVENT_ID_SIZE];
+        if (client_stream_next(stream, &event, id, err) < 0)
+            return error_failure(err->code);
+        /* Only an error of the stream itself comes without an id. */
+        if (!*id && json_is_false(json_object_get(event, "retryable")))
+            return error_set(err, ERR_INTERNAL, "%s", reply_text(event, "message"));
+        if (!*id)
+            continue;
+        print_event(reader, event);
+        text_copy(reader->last_event_id, sizeof(reader->last_event_id), id);
+        if (fflush(stdout) != 0)
+            return error_set(err, ERR_INTERNAL, "cannot write the output");
     }
-    return error_failure(err->code);
 }
 
 static bool is_deleted(struct client *client, const char *sandbox)
@@ -83,7 +69,7 @@ static int follow_events(struct client *client, const char *sandbox, struct read
             was_open = true;
             result = read_events(reader, stream, err);
             client_stream_close(stream);
-            give_up_at = deadline_in(PATIENCE_MS);
+            give_up_at = deadline_in(STREAM_PATIENCE_MS);
         }
         if (was_open && (result == ERR_NOT_FOUND || (deleted && result == ERR_CLOSED)))
             return 0;

@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "client/reply.h"
-#include "client/sse.h"
 #include "crypto/base64.h"
 #include "verbs/follower.h"
 #include "verbs/print.h"
@@ -20,8 +19,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* How long the stream may stay away. */
-#define PATIENCE_MS 60000
 /* A stream that has not opened once by then may well have the wrong address. */
 #define FIRST_NOTICE_MS 10000
 
@@ -134,35 +131,17 @@ int follower_take_event(struct follower *follower, const json_t *event, const ch
     return result;
 }
 
-static int on_event(struct follower *follower, const struct sse_parser *parser, struct error *err)
-{
-    AUTO_JSON json_t *event = NULL;
-    if (sse_read_event(parser, sizeof(follower->last_event_id) - 1, &event, err) < 0)
-        return error_failure(err->code);
-    return follower_take_event(follower, event, buf_text(&parser->id), err);
-}
-
 /* Returns 0 once there is an exit code. */
 static int read_events(struct follower *follower, struct client_stream *stream, struct error *err)
 {
-    AUTO(sse_parser_free) struct sse_parser parser = {0};
-    AUTO_BUF struct buf chunk = {0};
-    const char *input = NULL;
-    size_t length = 0;
-
     while (follower->exit_code < 0) {
-        int result = sse_parse(&parser, &input, &length, err);
-        if (result > 0) {
-            result = on_event(follower, &parser, err);
-        } else if (result == 0) {
-            result = client_stream_read(stream, &chunk, err);
-            if (result == ERR_CANCELED) {
-                result = follower_forward_signals(follower, err);
-            } else if (result == 0) {
-                input = chunk.data;
-                length = chunk.length;
-            }
-        }
+        AUTO_JSON json_t *event = NULL;
+        char id[EVENT_ID_SIZE];
+        int result = client_stream_next(stream, &event, id, err);
+        if (result == 0)
+            result = follower_take_event(follower, event, id, err);
+        else if (result == ERR_CANCELED)
+            result = follower_forward_signals(follower, err);
         if (result < 0)
             return result;
     }
@@ -245,7 +224,7 @@ static int read_to_end(struct follower *follower, struct error *err)
                 return result;
         } else if (result != ERR_CLOSED && !error_is_transient(result)) {
             return result;
-        } else if (away_ms > PATIENCE_MS) {
+        } else if (away_ms > STREAM_PATIENCE_MS) {
             return error_wrap(err, "gave up on the output of %s", follower->process_id);
         } else if (away_ms > FIRST_NOTICE_MS && !follower->started && !told) {
             print_notice("still waiting for the data plane: %s", err->message);

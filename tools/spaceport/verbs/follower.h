@@ -9,7 +9,7 @@ struct follower {
     const char *process_id;
     enum follow_mode mode;
     json_t *attach; /* NULL when it must be renewed */
-    char last_event_id[24];
+    char last_event_id[EVENT_ID_SIZE];
     int64_t away_since_ms;
     bool started;
     bool skipped;

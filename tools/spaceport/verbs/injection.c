@@ -15,6 +15,7 @@ void injection_free(struct injection *injection)
 {
     json_decref(take(&injection->binding));
     json_decref(take(&injection->destinations));
+    json_decref(take(&injection->path_prefix));
 }
 
 static int add_destination(json_t *destinations, char *text, struct error *err)
@@ -34,7 +35,11 @@ static int parse_part(char *part, struct injection *injection, struct error *err
     json_t *binding = injection->binding;
     if (text_equal(key, "host") && part)
         return add_destination(injection->destinations, text_trim(part), err);
-    if (text_equal(key, "header") && part)
+    if (text_equal(key, "path") && injection->path_prefix)
+        return error_set(err, ERR_INVALID, "it takes one path; for more, write a --policy");
+    if (text_equal(key, "path") && part)
+        injection->path_prefix = json_string(text_trim(part));
+    else if (text_equal(key, "header") && part)
         json_object_set_new(binding, "header_name", json_string(text_trim(part)));
     else if (text_equal(key, "prefix") && part)
         json_object_set_new(binding, "prefix", json_string(part));
@@ -42,9 +47,9 @@ static int parse_part(char *part, struct injection *injection, struct error *err
         json_object_update_new(binding,
                                json_pack("{s:s, s:s*}", "format", "basic", "username", part));
     else
-        return error_set(
-            err, ERR_INVALID,
-            "expected header=NAME, prefix=TEXT, basic[=USER] or host=NAME after a ','");
+        return error_set(err, ERR_INVALID,
+                         "expected header=NAME, prefix=TEXT, basic[=USER], host=NAME or "
+                         "path=/PREFIX after a ','");
     return 0;
 }
 
@@ -61,7 +66,7 @@ int injection_parse(const char *text, struct injection *injection, struct error 
     json_t *binding =
         json_pack("{s:s, s:s*}", uuid_is_valid(name) ? "credential_reference_id" : "secret_name",
                   name, "placeholder_env", variable ? text_trim(variable) : NULL);
-    *injection = (struct injection){binding, json_array()};
+    *injection = (struct injection){binding, json_array(), NULL};
     while (rest)
         if (parse_part(strsep(&rest, ","), injection, err) < 0)
             return ERR_INVALID;
@@ -152,6 +157,8 @@ static int add_rule(json_t *policy, const struct injection *injection, json_t *d
     buf_printf(&id, "%s@%s", name_of(injection), reply_text(destination, "exact_host"));
     if (port != HTTPS_PORT)
         buf_printf(&id, ":%d", (int)port);
+    if (injection->path_prefix)
+        json_object_set(destination, "path_prefix", injection->path_prefix);
     json_t *rules = list_in(policy, RULES);
     for (size_t i = json_array_size(rules); i-- > 0;)
         if (text_equal(reply_text(json_array_get(rules, i), "rule_id"), id.data))

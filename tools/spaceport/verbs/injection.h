@@ -3,10 +3,12 @@
 
 #include "client/client.h"
 
-/* NAME[=VARIABLE][,header=NAME][,prefix=TEXT][,basic[=USER]][,host=HOST[:PORT]]... */
+/* NAME[=VARIABLE][,header=NAME][,prefix=TEXT][,basic[=USER]][,host=HOST[:PORT]]...
+ * [,path=PREFIX] */
 struct injection {
     json_t *binding;      /* as in credential_header_bindings */
     json_t *destinations; /* an array, which is empty unless hosts were given */
+    json_t *path_prefix;  /* or NULL */
 };
 
 /* Fills a zeroed one, which must be freed after a failure too. */

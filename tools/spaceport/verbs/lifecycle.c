@@ -74,24 +74,54 @@ int verb_power_off(struct client *client, const struct args *args, UNUSED struct
     return act_on_each(client, args, "kill", "killing");
 }
 
+/* Sets the count in `body`, and adds the body of a PATCH to `names` for each --name. */
+static int read_children(const struct args *args, json_t *body, json_t *names, struct error *err)
+{
+    const struct words *given = &args->options[OPTION_CHILD_NAME];
+    json_object_set_new(body, "count", json_integer((json_int_t)MAX(given->count, 1)));
+    for (size_t i = 0; i < given->count; i++) {
+        json_array_append_new(names, json_object());
+        if (request_set_text(json_array_get(names, i), "name", given->items[i], "--name", err) < 0)
+            return error_failure(err->code);
+    }
+    if (request_set_number(body, "count", args, OPTION_COPIES, 1, err) < 0)
+        return error_failure(err->code);
+    if (given->count > 0 && given->count != reply_count(body, "count"))
+        return error_set(err, ERR_INVALID, "give one --name for each child, or leave --count out");
+    return 0;
+}
+
+/* `word` is what the user knows it by. */
+static int send_update(struct client *client, const char *id, const char *word, const json_t *body,
+                       struct error *err)
+{
+    AUTO_FREE char *path = sandbox_path(client, id, "", err);
+    AUTO_JSON json_t *accepted = NULL;
+    if (!path || client_call(client, "PATCH", path, body, &accepted, err) < 0)
+        return error_failure(err->code);
+    return progress_await(client, accepted, PROGRESS_ALWAYS, "updating", word, err);
+}
+
 int verb_fork(struct client *client, const struct args *args, struct error *err)
 {
-    AUTO_JSON json_t *body = json_pack("{s:i}", "count", 1);
-    AUTO_JSON json_t *accepted = NULL;
+    AUTO_JSON json_t *body = json_object(), *names = json_array(), *accepted = NULL;
     const struct action fork = {":fork", "fork", "forking", body};
-    if (request_set_number(body, "count", args, OPTION_COPIES, 1, err) < 0 ||
+    if (read_children(args, body, names, err) < 0 ||
         action_run(client, args->operands.items[0], &fork, &accepted, err) < 0)
         return error_failure(err->code);
 
     const json_t *ids = json_object_get(accepted, "sandbox_ids");
     if (json_array_size(ids) == 0)
         return error_set(err, ERR_PROTOCOL, "the server's reply names no children");
-    if (args_get(args, OPTION_JSON)) {
+    if (args_get(args, OPTION_JSON))
         print_json(ids);
-        return 0;
-    }
-    for (size_t i = 0; i < json_array_size(ids); i++)
+    for (size_t i = 0; !args_get(args, OPTION_JSON) && i < json_array_size(ids); i++)
         print_line(json_string_value(json_array_get(ids, i)) ?: "");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *id = json_string_value(json_array_get(ids, i)) ?: "";
+        if (send_update(client, id, id, json_array_get(names, i), err) < 0)
+            return error_wrap(err, "made the children, but cannot name %s", id);
+    }
     return 0;
 }
 
@@ -130,10 +160,7 @@ int verb_update(struct client *client, const struct args *args, struct error *er
     if (json_object_size(body) == 0)
         return error_set(err, ERR_INVALID, "nothing to change; see `spaceport help update`");
 
-    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s", id);
-    AUTO_JSON json_t *accepted = NULL;
-    if (client_call(client, "PATCH", path, body, &accepted, err) < 0 ||
-        progress_await(client, accepted, PROGRESS_ALWAYS, "updating", word, err) < 0)
+    if (send_update(client, id, word, body, err) < 0)
         return error_wrap(err, "cannot update %s", word);
     if (json_object_get(body, "resources") && !text_equal(reply_text(sandbox, "state"), "stopped"))
         print_notice("the new size applies after `spaceport stop` and `start`");

@@ -1,7 +1,7 @@
 #include "verbs/request.h"
 
-#include "base/fs.h"
 #include "base/text.h"
+#include "verbs/typed_file.h"
 #include "verbs/units.h"
 #include "json/json.h"
 
@@ -52,8 +52,7 @@ int request_read_file(const struct args *args, enum option_id option, json_t **r
     const char *path = args_get(args, option);
     AUTO_BUF struct buf text = {0};
     AUTO_JSON json_t *value = NULL;
-    if (fs_read(AT_FDCWD, text_equal(path, "-") ? "/dev/stdin" : path, FILE_MAX_BYTES, &text, err) <
-        0)
+    if (typed_file_read(path, FILE_MAX_BYTES, &text, err) < 0)
         return error_wrap(err, "--%s", args_name(option));
     if (json_parse(buf_text(&text), text.length, &value, err) < 0)
         return error_wrap(err, "--%s %s", args_name(option), path);
@@ -175,6 +174,8 @@ int request_sandbox(const struct args *args, json_t **ret, struct error *err)
 int request_update(const struct args *args, const json_t *sandbox, json_t **ret, struct error *err)
 {
     AUTO_JSON json_t *body = json_object();
+    if (set_option(body, "name", args_get(args, OPTION_NAME), err) < 0)
+        return error_failure(err->code);
     const struct words *added = &args->options[OPTION_LABEL];
     const struct words *removed = &args->options[OPTION_UNLABEL];
     if (added->count + removed->count > 0) {

@@ -87,6 +87,13 @@ static int resolve(struct client *client, const struct kind *kind, const char *p
 
 int resolve_sandbox(struct client *client, const char *word, char id[ID_SIZE], struct error *err)
 {
+    /* A name is looked for first, which spares a list of what may be thousands. */
+    AUTO_BUF struct buf named = {0};
+    buf_puts(&named, "/v1/sandboxes?name=");
+    client_escape(&named, word);
+    int result = *word ? resolve(client, &kind_sandbox, named.data, word, id, err) : ERR_NOT_FOUND;
+    if (result != ERR_NOT_FOUND && result != ERR_INVALID)
+        return result;
     return resolve(client, &kind_sandbox, "/v1/sandboxes", word, id, err);
 }
 

@@ -1,11 +1,12 @@
 #include "verbs/admin.h"
 
-#include "base/fs.h"
 #include "base/id.h"
+#include "base/secret.h"
 #include "base/text.h"
 #include "client/reply.h"
 #include "verbs/print.h"
 #include "verbs/request.h"
+#include "verbs/typed_file.h"
 #include "verbs/units.h"
 #include "json/json.h"
 
@@ -31,15 +32,14 @@ static int refuse_value_operand(const struct args *args, struct error *err)
 
 static int read_value(const struct args *args, json_t *body, struct error *err)
 {
-    const char *path = args_get(args, OPTION_SECRET_FILE);
-    bool is_stdin = !path || text_equal(path, "-");
-    if (is_stdin && isatty(STDIN_FILENO))
-        return admin_read_password(body, "value", "Value", false, err);
+    const char *path = args_get(args, OPTION_SECRET_FILE) ?: "-";
+    if (text_equal(path, "-") && isatty(STDIN_FILENO))
+        return admin_read_password(body, "value", "Value: ", false, err);
 
-    AUTO_BUF struct buf text = {0};
-    if (fs_read(AT_FDCWD, is_stdin ? "/dev/stdin" : path, INPUT_MAX_BYTES, &text, err) < 0)
+    AUTO_SECRET struct buf text = {0};
+    if (typed_file_read(path, INPUT_MAX_BYTES, &text, err) < 0)
         return error_wrap(err, "the value");
-    if (strlen(buf_text(&text)) != text.length || !text_is_utf8(buf_text(&text), text.length))
+    if (!text_is_utf8(buf_text(&text), text.length))
         return error_set(err, ERR_INVALID, "the value is not UTF-8 text");
     const char *value = text.data ? text_trim(text.data) : "";
     if (!*value)

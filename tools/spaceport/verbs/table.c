@@ -12,10 +12,10 @@ static verb_fn verb_settings, verb_version;
 #define CHANGEABLE_OPTIONS                                                                   \
     (TAKES(CPUS) | TAKES(MEMORY) | TAKES(LABEL) | TAKES(IDLE_TIMEOUT) | TAKES(IDLE_ACTION) | \
      TAKES(LIFECYCLE) | TAKES(ALLOW) | TAKES(DENY) | TAKES(NO_INTERCEPT) | TAKES(NETWORK) |  \
-     TAKES(POLICY) | TAKES(SECRET))
-#define SANDBOX_OPTIONS                                                                        \
-    (CHANGEABLE_OPTIONS | TAKES(NAME) | TAKES(TEMPLATE) | TAKES(FROM_SNAPSHOT) | TAKES(DISK) | \
-     TAKES(PROFILE) | TAKES(NO_PROFILE) | TAKES(VOLUME))
+     TAKES(POLICY) | TAKES(SECRET) | TAKES(NAME))
+#define SANDBOX_OPTIONS                                                                           \
+    (CHANGEABLE_OPTIONS | TAKES(TEMPLATE) | TAKES(FROM_SNAPSHOT) | TAKES(DISK) | TAKES(PROFILE) | \
+     TAKES(NO_PROFILE) | TAKES(VOLUME))
 #define COMMAND_OPTIONS (TAKES(ENV) | TAKES(CWD) | TAKES(USER) | TAKES(TIMEOUT))
 #define INPUT_OPTIONS (TAKES(INTERACTIVE) | TAKES(TTY))
 #define LIST_OPTIONS (TAKES(QUIET) | TAKES(JSON))
@@ -53,12 +53,13 @@ const struct verb verbs[] = {
      {TAKES(JSON) | TAKES(DIR), 1, 1, false},
      NULL},
     {"update",
-     "Change a sandbox's labels, size, idle rules or network",
+     "Change a sandbox's name, labels, size, idle rules or network",
      .run = verb_update,
      " SANDBOX",
      {CHANGEABLE_OPTIONS | TAKES(UNLABEL) | TAKES(DIR), 1, 1, false},
-     "A new size applies at the next start. --allow, --deny and --no-intercept add to the present\n"
-     "policy, unless --network or --policy replaces it.\n"},
+     "A new size applies at the next start. --allow, --deny, --no-intercept and --secret add to "
+     "the\n"
+     "present policy, unless --network or --policy replaces it.\n"},
     {"timeout",
      "Set a sandbox's idle timeout, and restart its clock",
      .run = verb_timeout,
@@ -103,7 +104,8 @@ const struct verb verbs[] = {
      .run = verb_output,
      " SANDBOX PROCESS",
      {TAKES(DIR), 2, 2, false},
-     "Ctrl-C leaves the command running.\n"},
+     "Ctrl-C leaves the command running.\n",
+     .hint = "`spaceport ps SANDBOX` lists the processes. "},
     {"kill",
      "Kill a command and all that it started, or power the sandbox off",
      .run = verb_kill,
@@ -160,7 +162,7 @@ const struct verb verbs[] = {
      "Copy a sandbox with its processes, and print the new ids",
      .run = verb_fork,
      " SANDBOX",
-     {TAKES(COPIES) | TAKES(JSON) | TAKES(DIR), 1, 1, false},
+     {TAKES(COPIES) | TAKES(CHILD_NAME) | TAKES(JSON) | TAKES(DIR), 1, 1, false},
      NULL,
      .heading = "Copies"},
     {"checkpoint",

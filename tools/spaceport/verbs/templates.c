@@ -10,7 +10,7 @@
 
 #define SHORT_DIGEST_LENGTH 12
 
-static bool fits_path(const char *text)
+bool template_fits_path(const char *text)
 {
     return text_is_made_of(text, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-", 255) &&
            !text_equal(text, ".") && !text_equal(text, "..");
@@ -22,7 +22,7 @@ static char *path_of(const char *word, struct error *err)
     const char *rest = word + strcspn(word, ":@");
     AUTO_FREE char *name = xstrndup(word, (size_t)(rest - word));
     const char *tag = text_after(rest, ":"), *digest = text_after(rest, "@sha256:");
-    if (!fits_path(name) || (*rest && !fits_path(tag ?: digest ?: ""))) {
+    if (!template_fits_path(name) || (*rest && !template_fits_path(tag ?: digest ?: ""))) {
         error_fill(err, ERR_INVALID, "", "'%s' is not NAME, NAME:TAG or NAME@sha256:DIGEST", word);
         return NULL;
     }
@@ -33,7 +33,7 @@ static char *path_of(const char *word, struct error *err)
 
 static int get_template(struct client *client, const char *name, json_t **ret, struct error *err)
 {
-    if (!fits_path(name))
+    if (!template_fits_path(name))
         return error_set(err, ERR_INVALID, "'%s' is not a template's name, with no tag", name);
     AUTO_FREE char *path = path_of(name, err);
     return client_call(client, "GET", path, NULL, ret, err);

@@ -52,6 +52,15 @@ verb_fn verb_stats, verb_events;
 /* egress.c */
 verb_fn verb_egress_log, verb_egress_check, verb_egress_suggest, verb_egress_policy;
 
+/* Says on stderr what the gateway has refused the sandbox since that time of the server's, if
+ * anything. It waits a moment for the last decisions to be recorded. */
+void egress_tell_refusals(const struct client *client, const char *sandbox_id, const char *since);
+
+/* templates.c */
+
+/* Whether a template's name, a tag or a digest can stand in a path. The server judges the rest. */
+bool template_fits_path(const char *text);
+
 /* commands.c */
 verb_fn verb_run, verb_exec, verb_output, verb_ps, verb_kill;
 

@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "client/reply.h"
-#include "client/sse.h"
 #include "verbs/copy_path.h"
 #include "verbs/copy_remote.h"
 #include "verbs/print.h"
@@ -12,10 +11,7 @@
 
 #include <stdio.h>
 
-/* How long the stream may stay away. */
-#define PATIENCE_MS 60000
 #define RETRY_MS 500
-#define EVENT_ID_MAX_DIGITS 19
 
 struct watcher {
     const char *path;
@@ -42,12 +38,8 @@ static void print_gap(const struct watcher *watcher)
 }
 
 /* Returns 1 at the end of the watch. */
-static int on_event(const struct watcher *watcher, const struct sse_parser *parser,
-                    struct error *err)
+static int on_event(const struct watcher *watcher, const json_t *event, struct error *err)
 {
-    AUTO_JSON json_t *event = NULL;
-    if (sse_read_event(parser, EVENT_ID_MAX_DIGITS, &event, err) < 0)
-        return error_failure(err->code);
     const char *type = reply_text(event, "type");
     if (text_equal(type, "file_event"))
         print_event(watcher, event);
@@ -69,18 +61,15 @@ static int on_event(const struct watcher *watcher, const struct sse_parser *pars
 static int read_events(const struct watcher *watcher, struct client_stream *stream,
                        struct error *err)
 {
-    AUTO(sse_parser_free) struct sse_parser parser = {0};
-    AUTO_BUF struct buf chunk = {0};
-    while (client_stream_read(stream, &chunk, err) == 0) {
-        const char *input = chunk.data;
-        size_t length = chunk.length;
-        for (int result; (result = sse_parse(&parser, &input, &length, err)) != 0;)
-            if (result < 0 || (result = on_event(watcher, &parser, err)) != 0)
-                return MIN(result, 0);
+    for (;;) {
+        AUTO_JSON json_t *event = NULL;
+        char id[EVENT_ID_SIZE];
+        int result = client_stream_next(stream, &event, id, err) ?: on_event(watcher, event, err);
+        if (result != 0)
+            return MIN(result, 0);
         if (fflush(stdout) != 0)
             return error_set(err, ERR_INTERNAL, "cannot write the output");
     }
-    return error_failure(err->code);
 }
 
 static int watch_once(struct client *client, const char *url, const json_t *body,
@@ -96,7 +85,7 @@ static int watch_once(struct client *client, const char *url, const json_t *body
         return error_failure(err->code);
     int result = read_events(watcher, stream, err);
     client_stream_close(stream);
-    watcher->give_up_at = deadline_in(PATIENCE_MS);
+    watcher->give_up_at = deadline_in(STREAM_PATIENCE_MS);
     return result;
 }
 
