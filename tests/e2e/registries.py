@@ -56,19 +56,33 @@ def git_route(root):
     return route
 
 
+def behind_password(route, passwords):
+    """Serves only requests whose basic login has one of the passwords."""
+
+    def guarded(handler):
+        scheme, _, login = handler.headers.get("authorization", "").partition(" ")
+        if scheme == "Basic" and base64.b64decode(login).decode().partition(":")[2] in passwords:
+            route(handler)
+        else:
+            handler.reply(b"", 401, www_authenticate="Basic")
+
+    return guarded
+
+
+def python_wheel(module, source):
+    """The file name and the bytes of version 1.0 of a package with one module."""
+    info = f"{module}-1.0.dist-info"
+    files = {
+        f"{module}.py": source,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {module}\nVersion: 1.0\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in (*files, f"{info}/RECORD"))
+    return f"{module}-1.0-py3-none-any.whl", zipped(files)
+
+
 def python_index():
-    name, info = "greeting-1.0-py3-none-any.whl", "greeting-1.0.dist-info"
-    wheel = zipped(
-        {
-            "greeting.py": "print('hello from the wheel')\n",
-            f"{info}/METADATA": "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            f"{info}/RECORD": "".join(
-                f"{path},,\n"
-                for path in ("greeting.py", f"{info}/METADATA", f"{info}/WHEEL", f"{info}/RECORD")
-            ),
-        }
-    )
+    name, wheel = python_wheel("greeting", "print('hello from the wheel')\n")
     link = f'<a href="../{name}#sha256={hashlib.sha256(wheel).hexdigest()}">{name}</a>'
     page = f"<!DOCTYPE html><html><body>{link}</body></html>".encode()
     return {"/simple/greeting/": ("text/html", page), f"/simple/{name}": wheel}

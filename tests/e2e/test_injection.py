@@ -217,16 +217,8 @@ def private_repository(standing_origins, tmp_path_factory):
     (root / "app.git").mkdir()
     subprocess.run([*git, "init", "-q", "-b", "main"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Private work"], check=True)
-    origin, serve = standing_origins.add_origin("git", GIT_HOST), registries.git_route(root)
-
-    def guarded(handler):
-        login = base64.b64decode(handler.headers.get("authorization", "").removeprefix("Basic "))
-        if login.decode().partition(":")[2] in passwords:
-            serve(handler)
-        else:
-            handler.reply(b"", 401, www_authenticate="Basic")
-
-    origin.routes["/git/"] = guarded
+    origin = standing_origins.add_origin("git", GIT_HOST)
+    origin.routes["/git/"] = registries.behind_password(registries.git_route(root), passwords)
     return passwords
 
 
