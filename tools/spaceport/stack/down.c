@@ -153,7 +153,7 @@ int stack_take_down(struct stack *stack, const struct options *options, struct e
 
 static int run(const struct options *options, struct error *err)
 {
-    if (need_root("down", err) < 0)
+    if (need_root(err) < 0)
         return ERR_FORBIDDEN;
     umask(022);
     (void)signal(SIGPIPE, SIG_IGN);

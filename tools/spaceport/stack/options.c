@@ -212,15 +212,13 @@ int verb_main(const struct verb *verb, int argc, char **argv)
     return code < 0 ? 1 : code;
 }
 
-int need_root(const char *verb, struct error *err)
+int need_root(struct error *err)
 {
     if (geteuid() == 0)
         return 0;
     /* sudo has a PATH of its own, which a checkout's programs are not on. */
     AUTO_FREE char *program = fs_beside_program("spaceport");
-    AUTO_BUF struct buf word = {0};
-    shell_quote(program, &word);
-    return error_set(err, ERR_FORBIDDEN, "this needs root; use sudo %s %s", word.data, verb);
+    return error_set(err, ERR_FORBIDDEN, "this needs root; use sudo, with the path %s", program);
 }
 
 void say(const char *format, ...)

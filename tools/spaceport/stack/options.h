@@ -52,7 +52,7 @@ struct verb {
 int verb_main(const struct verb *verb, int argc, char **argv);
 
 /* Fails unless we are root. */
-int need_root(const char *verb, struct error *err);
+int need_root(struct error *err);
 
 /* A line of progress or a warning, on standard error. Control characters are replaced. */
 void say(const char *format, ...) PRINTF_LIKE(1);

@@ -319,7 +319,7 @@ static void choose_interrupts(sigset_t *interrupts)
 
 static int run(const struct options *options, struct error *err)
 {
-    if (need_root("up", err) < 0)
+    if (need_root(err) < 0)
         return ERR_FORBIDDEN;
     umask(022);
     (void)signal(SIGPIPE, SIG_IGN);
