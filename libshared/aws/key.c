@@ -35,7 +35,7 @@ int aws_key_parse(const struct buf *json, struct aws_key *ret, struct error *err
     };
     int64_t expires_unix_us = 0;
     bool dated = rfc3339_parse(json_get_text(reply, "Expiration") ?: "", &expires_unix_us);
-    key.expires_unix_ms = expires_unix_us / 1000;
+    key.expires_unix_ms = expires_unix_us / 1000000 * 1000; /* a little early is safe */
     const char *missing = !key.id              ? "AccessKeyId"
                           : !key.secret        ? "SecretAccessKey"
                           : !key.session_token ? "Token"
