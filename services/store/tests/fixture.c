@@ -143,7 +143,8 @@ Store__Description *describe(void)
     return description;
 }
 
-int boot_vm(const char *vm_id, uint32_t disk_mib, Store__VmFiles **ret)
+int boot_vm_with_drives(const char *vm_id, uint32_t disk_mib, uint32_t drive_count,
+                        Store__VmFiles **ret)
 {
     AUTO_MESSAGE Store__Description *description = describe();
     Common__Shape shape = COMMON__SHAPE__INIT;
@@ -154,6 +155,12 @@ int boot_vm(const char *vm_id, uint32_t disk_mib, Store__VmFiles **ret)
     request.vm_id = (char *)vm_id;
     request.source_case = STORE__CREATE_VM_REQUEST__SOURCE_BOOT;
     request.boot = &shape;
+    request.drive_count = drive_count;
     AUTO_MESSAGE Store__VmFiles *unwanted = NULL;
     return vms_create(&pool, &request, ret ?: &unwanted, &err);
+}
+
+int boot_vm(const char *vm_id, uint32_t disk_mib, Store__VmFiles **ret)
+{
+    return boot_vm_with_drives(vm_id, disk_mib, 0, ret);
 }

@@ -53,3 +53,5 @@ size_t count_entries(const char *path);
 Store__Description *describe(void);
 /* Makes a VM from the template "seed"; `ret` may be NULL. */
 int boot_vm(const char *vm_id, uint32_t disk_mib, Store__VmFiles **ret);
+int boot_vm_with_drives(const char *vm_id, uint32_t disk_mib, uint32_t drive_count,
+                        Store__VmFiles **ret);

@@ -15,18 +15,8 @@
 
 static void make_vm(const char *id)
 {
-    AUTO_MESSAGE Store__Description *store = describe();
-    Common__Shape shape = COMMON__SHAPE__INIT;
-    shape.template_digest = store->templates[0]->digest;
-    shape.memory_mib = 128;
-    shape.disk_mib = SEED_MIB;
-    Store__CreateVmRequest request = STORE__CREATE_VM_REQUEST__INIT;
-    request.vm_id = (char *)id;
-    request.source_case = STORE__CREATE_VM_REQUEST__SOURCE_BOOT;
-    request.boot = &shape;
-    request.drive_count = DRIVE_COUNT;
     AUTO_MESSAGE Store__VmFiles *files = NULL;
-    assert_ok(vms_create(&pool, &request, &files, &err));
+    assert_ok(boot_vm_with_drives(id, SEED_MIB, DRIVE_COUNT, &files));
     assert_int_equal(files->n_drives, DRIVE_COUNT);
 }
 
