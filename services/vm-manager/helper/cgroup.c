@@ -15,6 +15,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
@@ -130,7 +131,8 @@ int cgroup_create(const char *name, const struct cgroup_limits *limits, struct e
     return 0;
 }
 
-int cgroup_fork(const char *name, uint64_t flags, pid_t *ret_pid, struct error *err)
+/* Both sides can fail: the child tells by *ret_pid being 0. */
+static int fork_into(const char *name, uint64_t flags, pid_t *ret_pid, struct error *err)
 {
     /* Moving a whole process takes a lock that waits out an RCU grace period, some 10 ms. Being
      * born in the cgroup does not, nor does a thread that moves itself. */
@@ -147,6 +149,32 @@ int cgroup_fork(const char *name, uint64_t flags, pid_t *ret_pid, struct error *
         if (put_number(controller, name, "tasks", 0, err) < 0)
             return error_wrap(err, "enter a cgroup");
     return 0;
+}
+
+int cgroup_spawn(const char *name, uint64_t flags,
+                 int (*become)(const void *arg, struct error *err), const void *arg,
+                 struct error *err)
+{
+    int report[2];
+    if (pipe2(report, O_CLOEXEC) < 0)
+        return error_errno(err, errno, "make a pipe");
+    AUTO_CLOSE int report_fd = report[0];
+    pid_t middle = fork(), pid;
+    if (middle == 0) {
+        struct error ignored;
+        if (fork_into(name, flags, &pid, err) < 0 || (pid == 0 && become(arg, err) < 0))
+            fs_write_all(report[1], err, sizeof(*err), &ignored);
+        _exit(0);
+    }
+    int errnum = errno;
+    close_fd(&report[1]);
+    if (middle < 0)
+        return error_errno(err, errnum, "start a process");
+
+    /* The pipe closes without a word when the exec has succeeded. */
+    ssize_t got = read(report_fd, err, sizeof(*err));
+    waitpid(middle, NULL, 0);
+    return got == sizeof(*err) ? error_failure(err->code) : 0;
 }
 
 static bool has_process(const char *name, long wanted)

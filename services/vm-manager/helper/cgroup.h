@@ -14,9 +14,11 @@ bool cgroup_is_v2(void);
 
 int cgroup_create(const char *name, const struct cgroup_limits *limits, struct error *err);
 
-/* Like fork(), with more clone flags, and the child is in the cgroup. Both sides can fail: the
- * child tells by *ret_pid being 0. */
-int cgroup_fork(const char *name, uint64_t flags, pid_t *ret_pid, struct error *err);
+/* Starts a program in the cgroup, with these clone flags, as no descendant of the service. `become`
+ * runs in the new process, and returns only if it fails to exec. */
+int cgroup_spawn(const char *name, uint64_t flags,
+                 int (*become)(const void *arg, struct error *err), const void *arg,
+                 struct error *err);
 
 /* A pidfd of the cgroup's first process. Fails with ERR_NOT_FOUND if it has none. */
 int cgroup_open_process(const char *name, struct error *err);

@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define WARDEN_PROGRAM "spaceport-warden"
@@ -55,8 +54,9 @@ static int open_file(int flags, struct error *err)
     return fd < 0 ? error_errno(err, errno, "open %s", path) : fd;
 }
 
-static int become_warden(int lease_fd, struct error *err)
+static int become_warden(const void *arg, struct error *err)
 {
+    int lease_fd = *(const int *)arg;
     struct error ignored;
     fs_put(AT_FDCWD, "/proc/self/oom_score_adj", "-1000", &ignored);
     AUTO_CLOSE int null_fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
@@ -76,25 +76,9 @@ static int start_warden(struct error *err)
     AUTO_CLOSE int lease_fd = open_file(0, err);
     if (lease_fd < 0 || cgroup_create(WARDEN_CGROUP, &limits, err) < 0)
         return error_failure(err->code);
-    int report[2];
-    if (lock_byte(lease_fd, F_OFD_SETLK, F_WRLCK, LOCK_WARDEN) < 0 || pipe2(report, O_CLOEXEC) < 0)
+    if (lock_byte(lease_fd, F_OFD_SETLK, F_WRLCK, LOCK_WARDEN) < 0)
         return error_errno(err, errno, "prepare the warden");
-
-    AUTO_CLOSE int report_fd = report[0];
-    pid_t middle = fork(), pid;
-    if (middle == 0) {
-        struct error ignored;
-        if (cgroup_fork(WARDEN_CGROUP, 0, &pid, err) < 0 ||
-            (pid == 0 && become_warden(lease_fd, err) < 0))
-            fs_write_all(report[1], err, sizeof(*err), &ignored);
-        _exit(0);
-    }
-    close_fd(&report[1]);
-    if (middle < 0)
-        return error_errno(err, errno, "start the warden");
-    ssize_t got = read(report_fd, err, sizeof(*err));
-    waitpid(middle, NULL, 0);
-    return got == sizeof(*err) ? error_failure(err->code) : 0;
+    return cgroup_spawn(WARDEN_CGROUP, 0, become_warden, &lease_fd, err);
 }
 
 /* Nothing may keep this from happening. A file that says too little costs one SIGCONT. */

@@ -19,9 +19,15 @@
 #define OVERHEAD_CPU_PERCENT 25
 #define OVERHEAD_TASKS 128
 
-static int become_vmm(const struct launcher *launcher, const struct helper_launch *launch,
-                      struct error *err)
+struct order {
+    const struct launcher *launcher;
+    const struct helper_launch *launch;
+};
+
+static int become_vmm(const void *arg, struct error *err)
 {
+    const struct order *order = arg;
+    const struct helper_launch *launch = order->launch;
     /* Open for reading too, so that writing goes on while vm-manager is away. */
     AUTO_CLOSE int console_fd = jail_open_console(&launch->vm, O_RDWR, err);
     if (console_fd < 0)
@@ -37,21 +43,7 @@ static int become_vmm(const struct launcher *launcher, const struct helper_launc
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     /* When the host runs out of memory, one VM should go before the services do. */
     return fs_put(AT_FDCWD, "/proc/self/oom_score_adj", "500", err)
-               ?: slot_enter(launch->vm.slot, err) ?: launcher->exec(launch, err);
-}
-
-/* Forks again and exits, so that the VMM is no descendant of the service. */
-static _Noreturn void run_middle(const struct launcher *launcher,
-                                 const struct helper_launch *launch, int report_fd)
-{
-    struct error err, ignored;
-    pid_t pid;
-    int result = cgroup_fork(launch->vm.id, CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS, &pid, &err);
-    if (result == 0 && pid == 0)
-        result = become_vmm(launcher, launch, &err);
-    if (result < 0)
-        fs_write_all(report_fd, &err, sizeof(err), &ignored);
-    _exit(0);
+               ?: slot_enter(launch->vm.slot, err) ?: order->launcher->exec(launch, err);
 }
 
 int launch_vmm(const struct launcher *launcher, const struct helper_launch *launch,
@@ -62,25 +54,9 @@ int launch_vmm(const struct launcher *launcher, const struct helper_launch *laun
     struct cgroup_limits limits = {.cpu_percent = 100ULL * launch->vcpus + OVERHEAD_CPU_PERCENT,
                                    .memory_bytes = MIB(memory_mib),
                                    .tasks = launch->vcpus + OVERHEAD_TASKS};
-    int result = cgroup_create(launch->vm.id, &limits, err);
-    if (result < 0)
-        return result;
-
-    int report[2];
-    if (pipe2(report, O_CLOEXEC) < 0)
-        return error_errno(err, errno, "make a pipe");
-    AUTO_CLOSE int report_fd = report[0];
-    pid_t middle = fork();
-    if (middle == 0)
-        run_middle(launcher, launch, report[1]);
-    close_fd(&report[1]);
-    if (middle < 0)
-        return error_errno(err, errno, "start a process");
-
-    /* The pipe closes without a word when the exec has succeeded. */
-    ssize_t got = read(report_fd, err, sizeof(*err));
-    waitpid(middle, NULL, 0);
-    return got == sizeof(*err) ? error_failure(err->code) : 0;
+    return cgroup_create(launch->vm.id, &limits, err)
+               ?: cgroup_spawn(launch->vm.id, CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS,
+                               become_vmm, &(struct order){launcher, launch}, err);
 }
 
 int launch_find_program(const char *setting_name, const char *setting, const char *program,
