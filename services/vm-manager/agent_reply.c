@@ -35,7 +35,9 @@ static int check_event(const Guest__ProcessEvent *event, struct error *err)
     if (event->kind_case == GUEST__PROCESS_EVENT__KIND__NOT_SET)
         return nonsense(err, "an event of no known kind");
     /* Whatever its kind, the event's one message is at the same place. */
-    if (is_padded(event) || is_padded(event->started))
+    if (is_padded(event) || is_padded(event->started) ||
+        (event->kind_case == GUEST__PROCESS_EVENT__KIND_STARTED &&
+         is_padded(event->started->console)))
         return nonsense(err, "an event padded with unknown fields");
     if (event->kind_case == GUEST__PROCESS_EVENT__KIND_OUTPUT &&
         event->output->data.len > GUEST_OUTPUT_MAX_BYTES)
@@ -52,7 +54,7 @@ static int check_processes(const Guest__ProcessList *list, struct error *err)
         const Guest__Process *process = list->processes[i];
         if (strlen(process->process_id) > PROCESS_ID_MAX_BYTES || process->n_argv > ARGUMENTS_MAX)
             return nonsense(err, "an overlong process id or command");
-        padded |= is_padded(process) || is_padded(process->exit);
+        padded |= is_padded(process) || is_padded(process->exit) || is_padded(process->console);
     }
     return padded ? nonsense(err, "a list padded with unknown fields") : 0;
 }

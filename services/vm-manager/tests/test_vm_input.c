@@ -216,6 +216,25 @@ static void a_guests_lengths_are_bounded(UNUSED void **state)
     output.base.n_unknown_fields = 0;
     output.data.len++;
     assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_EVENT, &err), ERR_PROTOCOL);
+
+    Guest__Console console = GUEST__CONSOLE__INIT;
+    Guest__Started started = GUEST__STARTED__INIT;
+    started.console = &console;
+    event.kind_case = GUEST__PROCESS_EVENT__KIND_STARTED;
+    event.started = &started;
+    assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_EVENT, &err), 0);
+    console.base.n_unknown_fields = 1000;
+    assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_EVENT, &err), ERR_PROTOCOL);
+
+    Guest__Process process = GUEST__PROCESS__INIT;
+    Guest__ProcessList list = GUEST__PROCESS_LIST__INIT;
+    list.processes = (Guest__Process *[]){&process};
+    list.n_processes = 1;
+    reply.result_case = GUEST__REPLY__RESULT_PROCESSES;
+    reply.processes = &list;
+    assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_PROCESSES, &err), 0);
+    process.console = &console;
+    assert_int_equal(agent_reply_check(&reply, GUEST__REPLY__RESULT_PROCESSES, &err), ERR_PROTOCOL);
 }
 
 int main(void)
