@@ -5,11 +5,9 @@
 #include "terminals/writer.h"
 
 #include "base/buf.h"
+#include "guest/frame.h"
 #include "guest/link.h"
 #include "loop/io.h"
-
-#include <arpa/inet.h>
-#include <string.h>
 
 /* Most commands are over sooner, and are spared a coroutine to watch their connection. */
 #define WATCH_DELAY_MS 250
@@ -29,11 +27,8 @@ static void add_event(struct stream *stream, Guest__ProcessEvent *event)
     Guest__Reply reply = GUEST__REPLY__INIT;
     reply.result_case = GUEST__REPLY__RESULT_EVENT;
     reply.event = event;
-    size_t length = guest__reply__get_packed_size(&reply);
-    uint32_t header = htonl((uint32_t)length);
-    buf_append(&stream->frames, &header, sizeof(header));
-    guest__reply__pack(&reply, (uint8_t *)buf_reserve(&stream->frames, length));
-    buf_commit(&stream->frames, length);
+    struct error ignored; /* no event is too large */
+    frame_pack(&reply, &stream->frames, &ignored);
 }
 
 #define ADD_EVENT(stream, KIND, field, message)                 \

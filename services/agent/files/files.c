@@ -148,19 +148,13 @@ static int start_thread(struct run *run)
     return errnum;
 }
 
-static Guest__FileCall *copy_call(const Guest__FileCall *call)
-{
-    AUTO_FREE uint8_t *packed = xmalloc(guest__file_call__get_packed_size(call));
-    return guest__file_call__unpack(NULL, guest__file_call__pack(call, packed), packed);
-}
-
 static int run_on_thread(int fd, const Guest__FileCall *call, struct ledger_entry *record,
                          struct outcome *outcome, struct error *err)
 {
     struct run *run = xmalloc(sizeof(*run));
     *run = (struct run){
         .post.run = on_ended,
-        .job = {.call = copy_call(call),
+        .job = {.call = message_copy(call),
                 .wire.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0),
                 .tally = outcome->tally},
         .record = record,

@@ -1,5 +1,7 @@
 #include "files/wire.h"
 
+#include "guest/frame.h"
+
 #include <endian.h>
 #include <errno.h>
 #include <poll.h>
@@ -83,10 +85,8 @@ int wire_send(struct wire *wire, const Guest__FileEntry *entry, int file_fd, str
     reply.result_case = GUEST__REPLY__RESULT_FILE;
     reply.file = &file;
 
-    size_t length = guest__reply__get_packed_size(&reply);
-    uint32_t prefix = htobe32(length);
-    buf_append(&wire->out, &prefix, sizeof(prefix));
-    buf_commit(&wire->out, guest__reply__pack(&reply, (uint8_t *)buf_reserve(&wire->out, length)));
+    if (frame_pack(&reply, &wire->out, err) < 0)
+        return err->code;
     if (send_data(wire, file_fd, (off_t)entry->offset, entry->data_bytes, err) < 0) {
         wire->is_torn = true;
         return err->code;
