@@ -105,8 +105,9 @@ int identity_reseed(const void *entropy, size_t length, struct error *err)
 static void rewrite(int file, const char *text)
 {
     ssize_t length = (ssize_t)strlen(text);
+    /* To truncate is dear just after a restore, even if it changes nothing. */
     if (pwrite(file_fds[file], text, (size_t)length, 0) != length ||
-        ftruncate(file_fds[file], length) < 0)
+        (lseek(file_fds[file], 0, SEEK_END) > length && ftruncate(file_fds[file], length) < 0))
         log_warn("cannot update a file in /etc", LOG_TEXT("file", file_names[file]));
 }
 
