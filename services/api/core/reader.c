@@ -21,9 +21,7 @@
 #define RETRY_MS 200
 #define SLEEP_RECHECK_MS 10000
 
-#define ROUTE_COLUMNS                                                                       \
-    "s.state AS session_state, s.sandbox_id, b.state, b.failure, b.generation, b.node_id, " \
-    "b.history, readiness(b) AS readiness, n.route AS address "
+#define ROUTE_COLUMNS SESSION_ROUTE_COLUMNS ", s.sandbox_id, readiness(b) AS readiness "
 #define ROUTE_TABLES                                           \
     "FROM sessions s JOIN sandboxes b ON b.id = s.sandbox_id " \
     "LEFT JOIN nodes n ON n.id = b.node_id "
@@ -81,7 +79,7 @@ static void take_route(struct reader *reader, const PGresult *rows)
     reader->route.history = db_int(rows, 0, "history");
     reader->readiness =
         idle_take_readiness(reader->route.sandbox_id, db_text(rows, 0, "readiness"));
-    text_copy(reader->state, sizeof(reader->state), db_text(rows, 0, "state"));
+    text_copy(reader->state, sizeof(reader->state), db_text(rows, 0, "sandbox_state"));
     text_copy(reader->failure, sizeof(reader->failure), db_text(rows, 0, "failure") ?: "");
     reader->revoked |= text_equal(db_text(rows, 0, "session_state"), "revoked");
     reader->exit_noted |= text_equal(db_text(rows, 0, "session_state"), "closed");
@@ -119,6 +117,34 @@ static void look_out(void *arg)
             coro_cancel(reader->sender);
 }
 
+static int open_at(const char *session_id, const PGresult *rows, bool was_idle, struct reader **ret,
+                   struct error *err)
+{
+    if (core_stream_enter(err) < 0)
+        return error_reason(err, ERR_LIMIT, REASON_TOO_MANY_STREAMS, "%s", err->message);
+
+    AUTO_READER struct reader *reader = xcalloc(1, sizeof(*reader));
+    text_copy(reader->session_id, UUID_SIZE, session_id);
+    text_copy(reader->org_id, UUID_SIZE, db_text(rows, 0, "org_id"));
+    reader->process_id = xstrdup(db_text(rows, 0, "process_id"));
+    take_route(reader, rows);
+    reader->history = reader->route.history;
+    /* The hold takes a moment to be written, in which an idle rule must not act. */
+    if (was_idle && reader->readiness == READINESS_RUNNING) {
+        if (idle_access(reader->route.sandbox_id, true, &reader->readiness, err) < 0)
+            return error_failure(err->code);
+        if (reader->readiness != READINESS_RUNNING)
+            refresh_route(reader);
+    }
+    const char *command = db_text(rows, 0, "command"), *env = db_text(rows, 0, "env");
+    if (command && (json_parse(command, strlen(command), &reader->command, err) < 0 ||
+                    json_parse(env, strlen(env), &reader->sandbox_env, err) < 0))
+        return error_set(err, ERR_INTERNAL, "stored command: %s", err->message);
+    reader->lookout = coro_start(look_out, reader);
+    *ret = take(&reader);
+    return 0;
+}
+
 int reader_open(enum session_kind kind, const char *session_id, const char *token,
                 struct reader **ret, struct error *err)
 {
@@ -133,29 +159,12 @@ int reader_open(enum session_kind kind, const char *session_id, const char *toke
         DB_ARGS(session_id, hash, session_kind_name(kind)), &rows, err);
     if (r < 0 || grant_check(rows, session_id, err) < 0)
         return error_failure(err->code);
-    if (core_stream_enter(err) < 0)
-        return error_reason(err, ERR_LIMIT, REASON_TOO_MANY_STREAMS, "%s", err->message);
+    return open_at(session_id, rows, db_bool(rows, 0, "was_idle"), ret, err);
+}
 
-    AUTO_READER struct reader *reader = xcalloc(1, sizeof(*reader));
-    text_copy(reader->session_id, UUID_SIZE, session_id);
-    text_copy(reader->org_id, UUID_SIZE, db_text(rows, 0, "org_id"));
-    reader->process_id = xstrdup(db_text(rows, 0, "process_id"));
-    take_route(reader, rows);
-    reader->history = reader->route.history;
-    /* The hold takes a moment to be written, in which an idle rule must not act. */
-    if (db_bool(rows, 0, "was_idle") && reader->readiness == READINESS_RUNNING) {
-        if (idle_access(reader->route.sandbox_id, true, &reader->readiness, err) < 0)
-            return error_failure(err->code);
-        if (reader->readiness != READINESS_RUNNING)
-            refresh_route(reader);
-    }
-    const char *command = db_text(rows, 0, "command"), *env = db_text(rows, 0, "env");
-    if (command && (json_parse(command, strlen(command), &reader->command, err) < 0 ||
-                    json_parse(env, strlen(env), &reader->sandbox_env, err) < 0))
-        return error_set(err, ERR_INTERNAL, "stored command: %s", err->message);
-    reader->lookout = coro_start(look_out, reader);
-    *ret = take(&reader);
-    return 0;
+int reader_open_new(const PGresult *accepted, struct reader **ret, struct error *err)
+{
+    return open_at(db_text(accepted, 0, "id"), accepted, false, ret, err);
 }
 
 void reader_close(struct reader **pointer)

@@ -18,6 +18,8 @@ struct reader;
  * with ERR_NOT_FOUND, for another kind too, and with ERR_LIMIT when too many streams are open. */
 int reader_open(enum session_kind kind, const char *session_id, const char *token,
                 struct reader **ret, struct error *err);
+/* The same without a query, for a session of which session_can_start() holds. */
+int reader_open_new(const PGresult *accepted, struct reader **ret, struct error *err);
 /* Sets *reader to NULL, and accepts that. */
 void reader_close(struct reader **reader);
 

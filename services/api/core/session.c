@@ -69,8 +69,12 @@ static int accept_session(const char *org_id, const char *sandbox_id, struct dra
     int r = traced_query(
         NULL,
         "SELECT outcome, access, rfc3339(token_expires_at) AS token_expires_at, " SESSION_COLUMNS
+        ", " SESSION_ROUTE_COLUMNS ", access AS readiness, b.org_id, s.command, "
+        "  CASE WHEN s.command IS NOT NULL THEN command_env(b) END AS env "
         "FROM accept_session($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) a, "
-        "LATERAL (SELECT (a.session).*) s",
+        "LATERAL (SELECT (a.session).*) s "
+        "LEFT JOIN sandboxes b ON b.id = $4 AND b.org_id = $1 LEFT JOIN nodes n ON n.id = "
+        "b.node_id",
         DB_ARGS(org_id, idempotency->key, idempotency->request, sandbox_id, id, draft.command,
                 draft.process_id, hash, kind_names[draft.kind], draft.target),
         &rows, err);
@@ -100,6 +104,14 @@ int session_create(const char *org_id, const char *sandbox_id, enum session_kind
     AUTO_FREE char *text = json_format(command);
     return accept_session(org_id, sandbox_id, (struct draft){kind, .command = text}, idempotency,
                           token, ret, err);
+}
+
+/* The join shows the sandbox as it was before the access, which may have waited for a change. */
+bool session_can_start(const PGresult *rows)
+{
+    return text_equal(db_text(rows, 0, "outcome"), "accepted") && db_text(rows, 0, "command") &&
+           text_equal(db_text(rows, 0, "access"), "running") &&
+           text_equal(db_text(rows, 0, "sandbox_state"), "running");
 }
 
 int session_open(const char *org_id, const char *sandbox_id, enum session_kind kind,

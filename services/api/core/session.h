@@ -10,6 +10,10 @@
 #define SESSION_PROCESS_COLUMN                                                     \
     "coalesce(s.process_id, CASE s.kind WHEN 'terminal' THEN '" TERMINAL_ID_PREFIX \
     "' ELSE '" PROCESS_ID_PREFIX "' END || s.id) AS process_id "
+/* Where a reader finds the process of session s, whose sandbox is b on node n. */
+#define SESSION_ROUTE_COLUMNS                                                                  \
+    "s.state AS session_state, b.state AS sandbox_state, b.failure, b.generation, b.node_id, " \
+    "b.history, n.route AS address "
 
 #define REASON_TOO_MANY_STREAMS "too_many_streams"
 
@@ -51,7 +55,11 @@ struct session {
 int session_create(const char *org_id, const char *sandbox_id, enum session_kind kind,
                    const struct command_spec *spec, const struct idempotency *idempotency,
                    char token[SECRET_SIZE], PGresult **ret, struct error *err);
-/* The same for a kind that has no process. It counts as access. `target` is an object. */
+/* Whether that has made a new command in a running sandbox. The row then has all that
+ * reader_open_new() needs. */
+bool session_can_start(const PGresult *rows);
+/* Like session_create(), for a kind that has no process. It counts as access. `target` is an
+ * object. */
 int session_open(const char *org_id, const char *sandbox_id, enum session_kind kind,
                  const json_t *target, const struct idempotency *idempotency,
                  char token[SECRET_SIZE], PGresult **ret, struct error *err);

@@ -101,7 +101,7 @@ int stream_session_events(struct call *call, struct error *err)
     if (call_last_event_id(call, &last_event_id, err) < 0)
         return ERR_INVALID;
     if (session_kind_has_process(call_session_kind(call)))
-        return stream_output(call, call->id, call->token, last_event_id, NULL, err);
+        return stream_output(call, call->id, call->token, last_event_id, NULL, NULL, err);
 
     AUTO_GRANT struct grant grant = {0};
     if (open_grant(call, call->token, &grant, err) < 0)

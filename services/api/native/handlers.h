@@ -50,9 +50,11 @@ handler stream_session_events;
 
 /* output.c */
 /* Runs or rejoins the session's process and responds with its events, led by a `command` event if
- * there is a handle. Fails only before it has responded. */
+ * there is a handle. `accepted` is the session's row if this request has made it, or NULL. Fails
+ * only before it has responded. */
 int stream_output(struct call *call, const char *session_id, const char *token,
-                  int64_t last_event_id, json_t *handle, struct error *err);
+                  int64_t last_event_id, const PGresult *accepted, json_t *handle,
+                  struct error *err);
 
 /* processes.c */
 handler list_processes, get_process, signal_process, kill_process;

@@ -20,6 +20,7 @@ struct stream {
     bool can_resume;
     bool shows_positions; /* in its frames, for a WebSocket that may come back */
     struct hearing hearing;
+    const PGresult *accepted; /* the session's row, if this request has made it */
 };
 
 /* Takes `fields`. */
@@ -157,9 +158,12 @@ int open_reader(struct call *call, enum session_kind kind, const char *session_i
 static int attach(struct stream *stream, const char *token, int64_t last_event_id,
                   struct error *err)
 {
-    if (open_reader(stream->outlet->call, stream->kind, stream->session_id, token, &stream->reader,
-                    err) < 0)
-        return error_failure(err->code);
+    int r = stream->accepted && session_can_start(stream->accepted)
+                ? reader_open_new(stream->accepted, &stream->reader, err)
+                : open_reader(stream->outlet->call, stream->kind, stream->session_id, token,
+                              &stream->reader, err);
+    if (r < 0)
+        return r;
     uint64_t after_seq;
     stream->can_resume = event_ids_start(
         &stream->ids, last_event_id, (uint8_t)reader_route(stream->reader)->history, &after_seq);
@@ -167,10 +171,12 @@ static int attach(struct stream *stream, const char *token, int64_t last_event_i
 }
 
 int stream_output(struct call *call, const char *session_id, const char *token,
-                  int64_t last_event_id, json_t *handle, struct error *err)
+                  int64_t last_event_id, const PGresult *accepted, json_t *handle,
+                  struct error *err)
 {
     struct outlet outlet = {.call = call};
-    struct stream stream = {&outlet, call_session_kind(call), .session_id = session_id};
+    struct stream stream = {&outlet, call_session_kind(call), .session_id = session_id,
+                            .accepted = accepted};
     int r = attach(&stream, token, last_event_id, err);
     if (r == 0) {
         outlet_open(&outlet);

@@ -150,7 +150,7 @@ static int reply_handle(struct call *call, const PGresult *rows, const char *tok
     /* The session exists whether or not a stream opens, so the client gets its handle either way,
      * and learns of the trouble when it attaches. */
     if (call_wants_stream(call) &&
-        stream_output(call, session.id, token, last_event_id, handle, err) == 0)
+        stream_output(call, session.id, token, last_event_id, rows, handle, err) == 0)
         return 0;
     return call_reply(call, take(&handle));
 }
