@@ -35,6 +35,7 @@ static int send_reply(int fd, const Guest__Reply *reply, struct error *err)
 static int send_done_as(int fd, Guest__Done done, struct error *err)
 {
     done.version = GUEST_PROTOCOL_VERSION;
+    done.keeps_spares = true;
     Guest__Reply reply = GUEST__REPLY__INIT;
     reply.result_case = GUEST__REPLY__RESULT_DONE;
     reply.done = &done;

@@ -152,10 +152,9 @@ static int listen_for_host(struct error *err)
     if (fs_put(AT_FDCWD, "/proc/sys/net/ipv4/tcp_max_tw_buckets", "0", err) < 0)
         return err->code;
 
-    /* Connections inherit the options. The host speaks first, so the agent need not wake sooner. */
+    /* Connections inherit the options. */
     struct sockaddr address = socket_address(inet_addr(LINK_CONTROL_GUEST_IP), LINK_CONTROL_PORT);
     if (set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) < 0 ||
-        set_option(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1) < 0 ||
         set_option(fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER_BYTES) < 0 ||
         bind(fd, &address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0)
         return error_errno(err, errno, "listen on the control link");

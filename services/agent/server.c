@@ -6,6 +6,7 @@
 #include "guest/link.h"
 #include "loop/io.h"
 
+#include <errno.h>
 #include <unistd.h>
 
 #define REQUEST_TIMEOUT_MS 30000
@@ -45,12 +46,24 @@ static int admit(struct server *server, const Guest__Request *request, struct er
     return 0;
 }
 
+/* The host opens connections ahead of its calls. One from before a restore has no host any more. */
+static void await_request(int fd, const struct server *server)
+{
+    char first;
+    if (recv(fd, &first, 1, MSG_PEEK) >= 0 || errno != EAGAIN)
+        return;
+    for (uint64_t epoch = server->epoch; server->epoch == epoch;)
+        if (coro_wait_fd(fd, WAIT_READ, deadline_in(REQUEST_TIMEOUT_MS)) != ERR_TIMEOUT)
+            return;
+}
+
 static void serve(void *arg)
 {
     AUTO_FREE struct connection *connection = arg;
     AUTO_CLOSE int fd = connection->fd;
     AUTO_MESSAGE Guest__Request *request = NULL;
     struct error err;
+    await_request(fd, connection->server);
     if (frame_read(fd, &guest__request__descriptor, &request, deadline_in(REQUEST_TIMEOUT_MS),
                    &err) < 0 ||
         admit(connection->server, request, &err) < 0) {

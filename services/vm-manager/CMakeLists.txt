@@ -8,7 +8,8 @@ target_include_directories(vm_manager_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
 space_program(spaceport-vm-manager
               SOURCES agent.c base.c capacity.c channel.c drivers/firecracker.c drivers/qemu.c host.c
                       lease.c main.c methods.c status.c network.c node.c pace.c pool.c prefetch.c runtime.c sandbox.c saving.c
-                      settle.c snapshot.c startup.c sweep.c table.c task.c trust.c vm.c volumes.c
+                      settle.c snapshot.c startup.c sweep.c table.c task.c trust.c vm.c vm_link.c
+                      volumes.c
               LINK vm_manager_formats space_crypto space_privsep space_service)
 
 space_program(spaceport-vm-manager-helper

@@ -26,11 +26,29 @@ static int unreachable(struct error *err)
     return error_set(err, ERR_UNAVAILABLE, "the sandbox's agent does not answer: %s", err->message);
 }
 
+static size_t spares_after(const Guest__Request *request)
+{
+    switch (request->call_case) {
+    /* The next call comes at once, or the VM is about to be saved. */
+    case GUEST__REQUEST__CALL_PING:
+    case GUEST__REQUEST__CALL_FREEZE:
+    case GUEST__REQUEST__CALL_FLUSH:
+    case GUEST__REQUEST__CALL_SYNC_VOLUMES:
+        return 0;
+    /* A warm VM has one for its create, and one for its first command. */
+    case GUEST__REQUEST__CALL_WARM:
+        return request->warm->thorough ? 0 : VM_SPARES_MAX;
+    default:
+        return 1;
+    }
+}
+
 static int send_request(struct vm *vm, struct vm_link *link, Guest__Request *request,
                         int64_t deadline, struct error *err)
 {
     request->version = GUEST_PROTOCOL_VERSION;
     request->epoch = vm->identity.epoch;
+    link->spares_after = spares_after(request);
     if (vm_link_open(vm, link, deadline, err) < 0)
         return unreachable(err);
     if (request->call_case == GUEST__REQUEST__CALL_ACTIVATE ||
@@ -51,6 +69,8 @@ static int read_reply(const struct vm_link *link, Guest__Reply__ResultCase expec
                           &reply, deadline, err) < 0)
         return unreachable(err);
     int result = agent_reply_check(reply, expected, err);
+    if (result == 0 && expected == GUEST__REPLY__RESULT_DONE)
+        link->vm->agent_keeps_spares = reply->done->keeps_spares;
     if (result == 0 && ret)
         *ret = take(&reply);
     return result;

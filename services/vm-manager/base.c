@@ -109,9 +109,8 @@ static void evict_least_used(void)
 static int start_vm(const struct base *base, const struct shape *shape, struct vm_plan plan,
                     struct vm **ret, struct error *err)
 {
-    bool restores = plan.snapshot_id && !plan.boot_disk;
     struct vm_identity wanted = {
-        .driver = node.driver, .shape = *shape, .epoch = restores ? BASE_EPOCH : 0};
+        .driver = node.driver, .shape = *shape, .epoch = vm_plan_restores(&plan) ? BASE_EPOCH : 0};
     text_copy(wanted.boot_digest, sizeof(wanted.boot_digest), base->boot_digest);
     plan.timeout_ms = settings.boot_timeout_s * 1000;
     return vm_start(&wanted, &plan, ret, err);

@@ -4,9 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/trace.h"
-#include "guest/link.h"
 #include "lease.h"
-#include "loop/io.h"
 #include "metrics/metrics.h"
 #include "node.h"
 #include "prefetch.h"
@@ -16,14 +14,11 @@
 #include "task.h"
 #include "volumes.h"
 
-#include <arpa/inet.h>
 #include <unistd.h>
 
 /* A guest that floods its console gets at most a pipe's worth through in this time. */
 #define CONSOLE_PAUSE_MS 100
 #define EXIT_TIMEOUT_MS 10000
-/* A small window doubles what a download costs the guest, and a large one takes megabytes here. */
-#define BULK_LINKS_MAX 8
 #define START_FAILED "vm_start_failed"
 
 METRIC_HISTOGRAM(start_seconds, "space_vm_start_seconds",
@@ -43,7 +38,13 @@ static struct vm *vm_new(const struct vm_identity *identity)
     return vm;
 }
 
-static void vm_unref(struct vm *vm)
+struct vm *vm_hold(struct vm *vm)
+{
+    vm->references++;
+    return vm;
+}
+
+void vm_let_go(struct vm *vm)
 {
     if (--vm->references == 0)
         free(vm);
@@ -92,6 +93,11 @@ int vm_connect_vmm(struct vm *vm, struct error *err)
     return helper_open(vm, HELPER_CONNECT_VMM, err);
 }
 
+int vm_slot_socket(struct vm *vm, struct error *err)
+{
+    return helper_open(vm, HELPER_SLOT_SOCKET, err);
+}
+
 int vm_save_dirty_pages(struct vm *vm, bool full, struct error *err)
 {
     struct helper_capture request = {.vm = helper_name(vm), .full = full};
@@ -125,24 +131,10 @@ static void read_console(void *arg)
     }
 }
 
-static void cut_links(struct vm *vm, bool only_channels)
-{
-    struct vm_link *link;
-    LIST_FOREACH(link, &vm->links, link) {
-        if (only_channels && !link->is_channel)
-            continue;
-        link->cut = true;
-        /* Unlike shutdown(), this resets: the agent must not take it for the end of its input. */
-        (void)!connect(link->fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
-                       sizeof(struct sockaddr));
-        shutdown(link->fd, SHUT_RDWR);
-    }
-}
-
 static void mark_ended(struct vm *vm)
 {
     vm->ended = true;
-    cut_links(vm, false);
+    vm_cut_links(vm);
 }
 
 static void explain_end(struct vm *vm)
@@ -194,11 +186,6 @@ static int start_watching(struct vm *vm, struct error *err)
     return 0;
 }
 
-static bool restores(const struct vm_plan *plan)
-{
-    return plan->snapshot_id && !plan->boot_disk;
-}
-
 struct slot_order {
     struct vm *vm;
     const struct binding *binding;
@@ -220,7 +207,7 @@ static int make_files(struct vm *vm, const struct vm_plan *plan, Store__VmFiles 
     request.vm_id = vm->identity.id;
     request.drive_count = vm_has_drives(vm) ? DRIVE_COUNT : 0;
     request.writable_mapping = vm->identity.driver->needs_writable_mapping;
-    if (restores(plan)) {
+    if (vm_plan_restores(plan)) {
         request.source_case = STORE__CREATE_VM_REQUEST__SOURCE_SNAPSHOT_ID;
         request.snapshot_id = (char *)plan->snapshot_id;
     } else {
@@ -310,7 +297,7 @@ int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struc
 {
     if (lease_check(err) < 0)
         return error_failure(err->code);
-    bool restore = restores(plan);
+    bool restore = vm_plan_restores(plan);
     int64_t start_us = clock_us();
     struct vm *vm = vm_new(wanted);
     uuid_generate(vm->identity.id);
@@ -388,12 +375,13 @@ void vm_abandon(struct vm *vm)
     if (!vm)
         return;
     mark_ended(vm);
+    group_stop(&vm->spares.makers);
     coro_stop(vm->watcher);
     coro_stop(vm->console_reader);
     close_fd(&vm->pid_fd);
     close_fd(&vm->console_fd);
     LIST_REMOVE(vm, table_link);
-    vm_unref(vm);
+    vm_let_go(vm);
 }
 
 void vm_kill(struct vm *vm)
@@ -451,58 +439,4 @@ void vm_release(struct vm *vm)
     vm_kill(vm);
     vm_abandon(vm);
     sweep_soon();
-}
-
-int vm_link_open(struct vm *vm, struct vm_link *link, int64_t deadline, struct error *err)
-{
-    size_t bulk_count = 0;
-    const struct vm_link *other;
-    LIST_FOREACH(other, &vm->links, link)
-        bulk_count += other->is_bulk;
-    link->is_bulk &= bulk_count < BULK_LINKS_MAX;
-    link->fd = -1;
-    link->vm = vm;
-    vm->references++;
-    LIST_INSERT_HEAD(&vm->links, link, link);
-
-    AUTO_CLOSE int fd = vm->ended ? -1 : helper_open(vm, HELPER_SLOT_SOCKET, err);
-    /* Only now is it certain that the slot was still this VM's when the socket was made. */
-    if (vm->ended || link->cut)
-        return error_set(err, ERR_UNAVAILABLE, "the VM has %s", vm->ended ? "ended" : "paused");
-    if (fd < 0)
-        return fd;
-    link->fd = take_fd(&fd);
-
-    /* A reset leaves no TIME_WAIT in the guest for a snapshot to carry along. A small buffer
-     * keeps little output in flight, so that a reader that drops finds it still in the agent. */
-    setsockopt(link->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-               sizeof(struct linger));
-    if (!link->is_bulk)
-        setsockopt(link->fd, SOL_SOCKET, SO_RCVBUF, &(int){KIB(192)}, sizeof(int));
-    struct sockaddr_in agent = {.sin_family = AF_INET, .sin_port = htons(LINK_CONTROL_PORT)};
-    inet_pton(AF_INET, LINK_CONTROL_GUEST_IP, &agent.sin_addr);
-    return io_connect_socket(link->fd, (struct sockaddr *)&agent, sizeof(agent), deadline, err);
-}
-
-void vm_link_close(struct vm_link *link)
-{
-    if (!link->vm)
-        return;
-    LIST_REMOVE(link, link);
-    close_fd(&link->fd);
-    vm_unref(take(&link->vm));
-}
-
-size_t vm_count_channels(const struct vm *vm)
-{
-    size_t count = 0;
-    const struct vm_link *link;
-    LIST_FOREACH(link, &vm->links, link)
-        count += link->is_channel;
-    return count;
-}
-
-void vm_cut_channels(struct vm *vm)
-{
-    cut_links(vm, true);
 }

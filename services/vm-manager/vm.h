@@ -23,20 +23,25 @@ struct vm_identity {
     bool tracks_dirty_pages;
 };
 
+/* The most connections to an agent that are opened ahead of their calls. */
+#define VM_SPARES_MAX 2
+
 /* A socket to the VM, which is shut down when the VM ends: a dead guest sends no reset. */
 struct vm_link {
     int fd;
     struct vm *vm;
     /* Set by the owner, before it is opened. */
     bool is_channel;
-    bool is_bulk; /* its receive buffer may grow; cleared if the VM has too many such */
-    bool cut;     /* shut down from here, so its end is not the agent's */
+    bool is_bulk;        /* its receive buffer may grow; cleared if the VM has too many such */
+    size_t spares_after; /* how many spares the VM is to have once this is closed */
+    bool cut;            /* shut down from here, so its end is not the agent's */
     LIST_ENTRY(vm_link) link;
 };
 
 struct vm {
     struct vm_identity identity;
-    bool paused; /* as far as is known */
+    bool paused;             /* as far as is known */
+    bool agent_keeps_spares; /* it has said so, since this vm-manager started */
 
     /* The VMM has ended, or is being ended. Its slot may be another VM's at any moment. */
     bool ended;
@@ -53,6 +58,11 @@ struct vm {
     struct console console;
     struct coro *watcher, *console_reader;
     LIST_HEAD(, vm_link) links;
+    struct {
+        int fds[VM_SPARES_MAX];
+        size_t count;
+        struct group makers;
+    } spares;
     LIST_ENTRY(vm) table_link;
 };
 
@@ -71,6 +81,11 @@ struct vm_plan {
     struct volumes volumes; /* those that the guest has mounted are put in its drives */
     int64_t timeout_ms;
 };
+
+static inline bool vm_plan_restores(const struct vm_plan *plan)
+{
+    return plan->snapshot_id && !plan->boot_disk;
+}
 
 /* Boots or restores a VM, and returns when its agent answers. `wanted` gives the driver, shape and
  * boot digest, the snapshot's epoch, and the VMM's version and the machine's revision unless they
@@ -123,6 +138,16 @@ void vm_link_close(struct vm_link *link);
 size_t vm_count_channels(const struct vm *vm);
 /* Shuts down the links that are channels. */
 void vm_cut_channels(struct vm *vm);
+
+/* Between vm.c and vm_link.c. */
+
+/* The struct stays valid from the first of these to the second, whatever becomes of the VM. */
+struct vm *vm_hold(struct vm *vm);
+void vm_let_go(struct vm *vm);
+/* Returns a new TCP socket in the VM's slot. Yields. */
+int vm_slot_socket(struct vm *vm, struct error *err);
+/* Shuts down all its links, and closes its spares. */
+void vm_cut_links(struct vm *vm);
 
 /* For drivers. Both yield. */
 

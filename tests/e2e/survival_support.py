@@ -10,9 +10,9 @@ from harness import eventually
 QUICK_MODES = ("garbage", "huge", "hangup", "half", "hollow", "wrong", "posing", "padded")
 
 FAKE_AGENT = r"""
-import ctypes, os, random, re, select, socket, struct, threading, time
+import contextlib, ctypes, os, random, re, select, socket, struct, threading, time
 
-def find_listener():
+def agents_sockets(listening):
     agent, libc = os.pidfd_open(1), ctypes.CDLL(None)
     for name in os.listdir("/proc/1/fd"):
         try:
@@ -20,8 +20,8 @@ def find_listener():
         except (OSError, ValueError):
             continue
         if held.family == socket.AF_INET and held.getsockname()[1] == 7000:
-            if held.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                return held
+            if held.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN) == listening:
+                yield held
         held.close()
 
 def field(number, body):
@@ -69,7 +69,7 @@ def serve(peer):
         except OSError:
             pass
 
-listener = find_listener()
+listener = next(agents_sockets(listening=True))
 if os.fork():
     raise SystemExit
 os.mkdir("/sys/fs/cgroup/trap")
@@ -78,6 +78,12 @@ while not os.path.exists("/run/go"):
 for name, text in (("cgroup.procs", "1"), ("cgroup.freeze", "1")):
     with open(f"/sys/fs/cgroup/trap/{name}", "w") as file:
         file.write(text)
+# The host's next call would otherwise come on a spare connection that the real agent has accepted.
+while "frozen 1" not in open("/sys/fs/cgroup/trap/cgroup.events").read():
+    time.sleep(0.05)
+for held in agents_sockets(listening=False):
+    with contextlib.suppress(OSError):
+        held.shutdown(socket.SHUT_RDWR)
 while True:
     select.select([listener], [], [])
     try:
