@@ -147,6 +147,7 @@ def test_a_sandbox_wakes_whole_from_s3_after_the_pool_is_wiped(new_stack, bucket
     eventually(lambda: not bucket.keys("chunks"), PATIENCE_S)
     assert not bucket.keys("snapshots") and not bucket.keys("uploads")
     assert bucket.server.secret not in stack.log("store")
+    eventually(lambda: not relay.is_in_use)
 
 
 @pytest.mark.slow

@@ -26,8 +26,8 @@ int objects_open_s3(const struct s3_config *config, struct objects **ret, struct
 
 /* Accepts NULL. */
 void objects_close(struct objects *objects);
-/* Removes what writes that were cut off an hour or more ago have left. Never call it as root: the
- * store's user owns the directory, and its symlinks are followed. */
+/* Closes idle connections, and removes what writes that were cut off an hour or more ago have left.
+ * Never call it as root: the store's user owns the directory, and its symlinks are followed. */
 void objects_sweep(struct objects *objects);
 
 enum objects_use {

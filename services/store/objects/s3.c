@@ -154,6 +154,11 @@ static int list(struct objects *objects, struct task *task, const char *prefix, 
     return error_set(err, ERR_PROTOCOL, "the listing has more than %d pages", PAGES_MAX);
 }
 
+static void sweep(struct objects *objects)
+{
+    s3_http_close_idle(((struct s3 *)objects)->http);
+}
+
 static void close_s3(struct objects *objects)
 {
     struct s3 *s3 = (struct s3 *)objects;
@@ -164,7 +169,7 @@ static void close_s3(struct objects *objects)
 
 int objects_open_s3(const struct s3_config *config, struct objects **ret, struct error *err)
 {
-    static const struct objects_ops ops = {put, get, has, remove_object, list, close_s3, NULL};
+    static const struct objects_ops ops = {put, get, has, remove_object, list, close_s3, sweep};
     const char *folder = config->prefix + strspn(config->prefix, "/");
     bool closed = !folder[0] || folder[strlen(folder) - 1] == '/';
     AUTO_FREE char *prefix = xasprintf("%s%s", folder, closed ? "" : "/");

@@ -86,10 +86,24 @@ int s3_http_new(const struct s3_config *config, struct s3_http **ret, struct err
     return 0;
 }
 
+static CURL *take_idle(struct s3_http *http)
+{
+    pthread_mutex_lock(&http->mutex);
+    CURL *curl = http->idle_count > 0 ? http->idle[--http->idle_count] : NULL;
+    pthread_mutex_unlock(&http->mutex);
+    return curl;
+}
+
+void s3_http_close_idle(struct s3_http *http)
+{
+    CURL *curl;
+    for (size_t i = 0; i < IDLE_MAX && (curl = take_idle(http)); i++)
+        curl_easy_cleanup(curl);
+}
+
 void s3_http_free(struct s3_http *http)
 {
-    while (http->idle_count > 0)
-        curl_easy_cleanup(http->idle[--http->idle_count]);
+    s3_http_close_idle(http);
     aws_source_close(http->keys);
     curl_global_cleanup();
     pthread_mutex_destroy(&http->mutex);
@@ -100,9 +114,7 @@ void s3_http_free(struct s3_http *http)
 
 static CURL *borrow_handle(struct s3_http *http)
 {
-    pthread_mutex_lock(&http->mutex);
-    CURL *curl = http->idle_count > 0 ? http->idle[--http->idle_count] : curl_easy_init();
-    pthread_mutex_unlock(&http->mutex);
+    CURL *curl = take_idle(http) ?: curl_easy_init();
     if (!curl)
         abort();
     return curl;

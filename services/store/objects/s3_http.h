@@ -8,6 +8,8 @@ struct s3_http;
 /* Checks the settings that it uses, and borrows them. */
 int s3_http_new(const struct s3_config *config, struct s3_http **ret, struct error *err);
 void s3_http_free(struct s3_http *http);
+/* Nothing else would notice that the server has closed them. */
+void s3_http_close_idle(struct s3_http *http);
 
 struct s3_request {
     const char *method;

@@ -199,6 +199,11 @@ class Relay:
         self._acceptor.join()
         self._cut(*self._sockets)
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether it has more than its listener."""
+        return len(self._sockets) > 1
+
     def _cut(self, *sockets: socket.socket) -> None:
         """Each is closed by the thread that reads it, lest that one read another's descriptor."""
         for each in sockets:
