@@ -4,8 +4,10 @@
 #include "base/text.h"
 
 #include <cpuid.h>
+#include <errno.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
@@ -37,6 +39,12 @@ bool host_process_private_mib(int pid_fd, uint64_t *ret)
         return false;
     *ret = (resident_kib + swapped_kib) / 1024;
     return true;
+}
+
+/* The call frees the memory of a process that is exiting, and refuses any other. */
+bool host_process_is_ending(int pid_fd)
+{
+    return syscall(SYS_process_mrelease, pid_fd, 0) == 0 || errno == ESRCH || errno == EAGAIN;
 }
 
 uint64_t host_available_mib(void)

@@ -21,3 +21,6 @@ uint64_t host_available_mib(void);
 
 /* A process's anonymous memory, resident or swapped. False if /proc does not show it. */
 bool host_process_private_mib(int pid_fd, uint64_t *ret);
+/* True from the moment that it is killed, which is milliseconds before `pid_fd` shows it. Always
+ * false before Linux 5.15. */
+bool host_process_is_ending(int pid_fd);

@@ -281,7 +281,7 @@ struct vm *pool_claim(const struct shape *shape)
     for (struct pool *pool; (pool = find_pool(shape)) && pool->count > 0 && !coro_is_canceled();) {
         struct error err;
         struct vm *vm = take_vm(pool, 0);
-        if (!vm->ended && vm_resume(vm, &err) == 0) {
+        if (!vm_is_ending(vm) && vm_resume(vm, &err) == 0) {
             metric_add(&claims, 1, "hit");
             return vm;
         }

@@ -105,6 +105,11 @@ int vm_save_dirty_pages(struct vm *vm, bool full, struct error *err)
     return privsep_call(node.helper, HELPER_SAVE_DIRTY_PAGES, &message, err);
 }
 
+bool vm_is_ending(const struct vm *vm)
+{
+    return vm->ended || host_process_is_ending(vm->pid_fd);
+}
+
 uint64_t vm_private_mib(const struct vm *vm)
 {
     uint64_t size_mib;

@@ -119,6 +119,9 @@ void vm_release(struct vm *vm);
 /* Leaves the VM running, for the next vm-manager to adopt. Accepts NULL. */
 void vm_abandon(struct vm *vm);
 
+/* Whether it has ended, or its VMM has been killed and is still exiting. */
+bool vm_is_ending(const struct vm *vm);
+
 /* The memory that the VMM shares with no file, which includes all that a capture of changed pages
  * can have to write. All of the guest's if that cannot be told. */
 uint64_t vm_private_mib(const struct vm *vm);
