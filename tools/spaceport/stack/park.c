@@ -215,7 +215,11 @@ void park_admit_requests(const struct stack *stack)
 /* Returns 1 once there is nothing more to wait for. */
 static int suspend_step(struct watch *watch, uint64_t *since, struct error *err)
 {
-    if (*since == UINT64_MAX && last_operation(watch->stack, since, err) < 0)
+    /* It waits for the claims under way, which the statement that calls it cannot see. */
+    uint64_t ignored;
+    if (*since == UINT64_MAX &&
+        (query_number(watch->stack, "SELECT going_down()::integer", &ignored, err) < 0 ||
+         last_operation(watch->stack, since, err) < 0))
         return error_failure(err->code);
     bool is_first = !watch->latest;
     AUTO_FREE char *sql = xasprintf(SUSPENDS_QUERY, *since, NAMED_MAX);
