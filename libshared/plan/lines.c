@@ -39,6 +39,12 @@ int lines_open(struct lines *lines, const char *text, struct error *err)
 {
     char *copy = xstrdup(text_after(text, "\xef\xbb\xbf") ?: text);
     *lines = (struct lines){.escape = '\\', .text = copy, .rest = copy};
+    /* Amid other lines a CR is a command's own business, as it is to Docker. */
+    const char *after_cr = copy + strcspn(copy, "\r\n");
+    after_cr += strspn(after_cr, "\r");
+    size_t length = strcspn(after_cr, "\n");
+    if (length > 0 && !after_cr[length + strspn(after_cr + length, "\r\n")])
+        return error_set(err, ERR_INVALID, "its lines end in a bare CR: save it with LF or CRLF");
     while (lines->rest) {
         const char *value = directive_value(lines->rest, "escape");
         if (!value && !directive_value(lines->rest, "syntax") &&

@@ -196,6 +196,8 @@ static void a_mistake_is_refused_with_its_line(UNUSED void **state)
         {"FROM --platform=linux/arm64 x", "line 1: the only platform"},
         {"FROM x AS a\nFROM y AS A", "line 2: there is a stage `a` already"},
         {"# escape=x\nFROM x", "line 1: the escape character"},
+        {"FROM x\rRUN a\r", "its lines end in a bare CR"},
+        {"# a\r\rFROM x\n", "its lines end in a bare CR"},
         {"FROM \xff", "it is not UTF-8"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
