@@ -7,7 +7,7 @@
 #pragma once
 
 #include "core/audit.h"
-#include "core/operation.h"
+#include "core/feed.h"
 
 #define BUILD_LOGINS_MAX 16
 #define BUILD_TAGS_MAX 32

@@ -1,7 +1,7 @@
 /* What the gateway has decided, as the broker recorded it, and the broker's interception CA. */
 #pragma once
 
-#include "core/operation.h"
+#include "core/feed.h"
 
 /* A feed of the sandbox's decisions, oldest first. Each row has `position` and `event`, which is
  * the JSON of a row of egress_events. Fails as feed_open_sandbox() does. */

@@ -2,19 +2,15 @@
 
 #include "base/text.h"
 #include "core/idle.h"
+#include "core/watch_call.h"
 #include "metrics/metrics.h"
 #include "queue/queue.h"
 #include "settings/settings.h"
 
-#include <string.h>
-
-/* The agent first walks the whole tree. */
-#define START_TIMEOUT_MS 120000
 #define RETRY_MS 200
 #define SLEEP_RECHECK_MS 10000
 /* Far above what an agent sends. */
 #define EVENTS_MAX 4096
-#define FILES_MAX 20000
 
 METRIC_GAUGE(open_watches, "space_api_file_watches", "Open file watches.");
 METRIC_COUNTER(file_events, "space_api_file_events_total", "Events that file watches have had.");
@@ -33,24 +29,6 @@ struct watch {
     char state[24], node_id[UUID_SIZE];
     int64_t generation;
 };
-
-static Guest__Request request_for(const Guest__WatchCall *call)
-{
-    Guest__Request request = GUEST__REQUEST__INIT;
-    request.call_case = GUEST__REQUEST__CALL_WATCH;
-    request.watch = (Guest__WatchCall *)call;
-    return request;
-}
-
-static bool is_of_kind(const Guest__Reply *reply, Guest__WatchReply__KindCase kind)
-{
-    return reply->result_case == GUEST__REPLY__RESULT_WATCH && reply->watch->kind_case == kind;
-}
-
-static int fail_for_nonsense(struct error *err)
-{
-    return error_set(err, ERR_PROTOCOL, "the sandbox's agent sent nonsense about its files");
-}
 
 /* If the database does not answer, what it last showed stands. */
 static void refresh(struct watch *watch)
@@ -85,9 +63,9 @@ static int receive(struct watch *watch, int64_t deadline, struct error *err)
     if (r == ERR_CLOSED || r == ERR_TIMEOUT)
         r = error_reason(err, ERR_UNAVAILABLE, REASON_NODE_AWAY,
                          "the sandbox's agent does not answer the watch");
-    if (r == 0 && (!is_of_kind(watch->reply, GUEST__WATCH_REPLY__KIND_EVENTS) ||
+    if (r == 0 && (!watch_reply_is(watch->reply, GUEST__WATCH_REPLY__KIND_EVENTS) ||
                    watch->reply->watch->events->n_events > EVENTS_MAX))
-        r = fail_for_nonsense(err);
+        r = watch_nonsense(err);
     if (r < 0)
         disconnect(watch);
     return r;
@@ -100,14 +78,14 @@ static int connect_by(typeof(channel_open) *open, struct watch *watch, struct er
     if (r < 0)
         return r;
     idle_hold_take(&watch->hold, grant->sandbox_id);
-    return receive(watch, deadline_in(START_TIMEOUT_MS), err);
+    return receive(watch, deadline_in(WATCH_START_TIMEOUT_MS), err);
 }
 
 int watch_open(const struct grant *grant, const Guest__WatchCall *call, struct watch **ret,
                struct error *err)
 {
     AUTO(watch_close) struct watch *watch = xmalloc(sizeof(*watch));
-    *watch = (struct watch){grant, request_for(call), .generation = grant->generation};
+    *watch = (struct watch){grant, watch_request(call), .generation = grant->generation};
     text_copy(watch->node_id, sizeof(watch->node_id), grant->node_id);
     metric_add(&open_watches, 1);
     int r = connect_by(channel_open, watch, err);
@@ -177,48 +155,4 @@ int watch_next(struct watch *watch, struct watch_news *ret, struct error *err)
     news.generation = watch->generation;
     *ret = news;
     return 0;
-}
-
-int changes_check(const Guest__Reply *reply, struct error *err)
-{
-    if (!is_of_kind(reply, GUEST__WATCH_REPLY__KIND_CHANGES))
-        return fail_for_nonsense(err);
-    const Guest__ChangeList *list = reply->watch->changes;
-    if (list->n_files > FILES_MAX)
-        return fail_for_nonsense(err);
-    /* Otherwise one long root, repeated for each file, would make a huge response. */
-    for (size_t i = 0; i < list->n_files; i++) {
-        const Guest__ChangedFile *file = list->files[i];
-        const ProtobufCBinaryData *root =
-            file->root < list->n_roots ? &list->roots[file->root] : NULL;
-        if (!root || root->len == 0 || root->len > file->path.len ||
-            memcmp(root->data, file->path.data, root->len) != 0)
-            return fail_for_nonsense(err);
-    }
-    return 0;
-}
-
-int changes_call(const char *org_id, const char *sandbox_id, const Guest__WatchCall *call,
-                 Guest__Reply **ret, struct error *err)
-{
-    Guest__Request request = request_for(call);
-    AUTO_MESSAGE Guest__Reply *reply = NULL;
-    int r = channel_call(org_id, sandbox_id, &request, &reply, deadline_in(START_TIMEOUT_MS), err);
-    if (r == ERR_TIMEOUT)
-        return error_reason(err, ERR_UNAVAILABLE, REASON_NODE_AWAY,
-                            "the sandbox's agent did not answer in time");
-    if (r < 0 || changes_check(reply, err) < 0)
-        return error_failure(err->code);
-    *ret = take(&reply);
-    return 0;
-}
-
-int changes_history(const char *org_id, const char *sandbox_id, int64_t *ret, struct error *err)
-{
-    AUTO_ROWS PGresult *rows = NULL;
-    int r = core_query_row(NULL, "SELECT history FROM sandboxes WHERE org_id = $1 AND id = $2",
-                           DB_ARGS(org_id, sandbox_id), "sandbox", &rows, err);
-    if (r == 0)
-        *ret = db_int(rows, 0, "history");
-    return r;
 }

@@ -1,5 +1,5 @@
-/* A file watch in a sandbox, and its change tracking (protos/guest_watches.proto). What the guest
- * answers has been checked, as far as these comments say. */
+/* A file watch in a sandbox (protos/guest_watches.proto). What the guest answers
+ * has been checked, as far as these comments say. */
 #pragma once
 
 #include "base/message.h"
@@ -31,13 +31,3 @@ struct watch_news {
 
 /* Waits for news, which is valid until the next call. An error is final. */
 int watch_next(struct watch *watch, struct watch_news *ret, struct error *err);
-
-/* Makes a call that is answered with a ChangeList, in which each file lies below its root. The
- * caller owns *ret. */
-int changes_call(const char *org_id, const char *sandbox_id, const Guest__WatchCall *call,
-                 Guest__Reply **ret, struct error *err);
-/* That check. Does not yield. */
-int changes_check(const Guest__Reply *reply, struct error *err);
-
-/* A number that each rollback of the sandbox changes. */
-int changes_history(const char *org_id, const char *sandbox_id, int64_t *ret, struct error *err);

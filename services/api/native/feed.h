@@ -1,7 +1,7 @@
-/* A feed (core/operation.h) as a response: a page of it, or server-sent events. */
+/* A feed (core/feed.h) as a response: a page of it, or server-sent events. */
 #pragma once
 
-#include "core/operation.h"
+#include "core/feed.h"
 #include "native/call.h"
 
 #define EVENT_TYPE_SIZE 32

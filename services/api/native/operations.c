@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "core/operation.h"
 #include "native/feed.h"
 #include "native/handlers.h"
 

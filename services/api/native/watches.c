@@ -1,6 +1,7 @@
 /* File-watch sessions, and change tracking. */
 #include "native/routes/watches.h"
 
+#include "core/changes.h"
 #include "core/watch.h"
 #include "native/attach.h"
 #include "native/file_name.h"

@@ -1,5 +1,5 @@
 /* The input is both a request's body and a guest's reply. */
-#include "core/watch.h"
+#include "core/changes.h"
 #include "native/watch_body.h"
 
 #include <assert.h>

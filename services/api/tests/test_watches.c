@@ -1,4 +1,4 @@
-#include "core/watch.h"
+#include "core/changes.h"
 #include "native/watch_body.h"
 
 #include <setjmp.h>
