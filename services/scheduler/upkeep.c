@@ -36,7 +36,8 @@ static int sync_one(struct error *err)
     AUTO_ROWS PGresult *row = NULL;
     int count = db_query(scheduler.db,
                          "UPDATE nodes SET sync_due_at = now() + interval '1 s' * ($1 -"
-                         "  (extract(epoch FROM now()) + abs(hashtext(id::text) / 1e3)) % $1) "
+                         "  (extract(epoch FROM now())::numeric + abs(hashtext(id::text) / 1e3))"
+                         "  % $1) "
                          "WHERE id = (SELECT id FROM nodes WHERE sync_due_at <= now()"
                          "  AND state IN ('starting', 'ready') ORDER BY sync_due_at LIMIT 1"
                          "  FOR NO KEY UPDATE SKIP LOCKED) RETURNING id, name",
