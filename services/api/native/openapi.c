@@ -79,7 +79,7 @@ static json_t *describe_route(const struct route *route)
     if (route->request_media_type)
         json_object_set_new(
             operation, "requestBody",
-            json_pack("{s:b, s:{s:{}}}", "required", true, "content", route->request_media_type));
+            json_pack("{s:b, s:{s:{}}}", "required", false, "content", route->request_media_type));
     if (route->request)
         json_object_set_new(
             operation, "requestBody",

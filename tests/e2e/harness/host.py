@@ -1,10 +1,12 @@
 """The host's side of a test run: a closed network, and what a stack has on the machine."""
 
+import contextlib
 import ctypes
 import fcntl
 import os
 import socket
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 
 CLONE_NEWNET = 0x40000000
@@ -19,6 +21,18 @@ def enter_closed_network() -> None:
         raise OSError(ctypes.get_errno(), "cannot make a network namespace")
     with socket.socket() as control:
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+
+
+@contextlib.contextmanager
+def closed_network() -> Iterator[None]:
+    """The same for a while, away from the tests' other stacks and origins."""
+    with open("/proc/thread-self/ns/net", "rb") as home:
+        enter_closed_network()
+        try:
+            yield
+        finally:
+            if ctypes.CDLL(None, use_errno=True).setns(home.fileno(), CLONE_NEWNET) != 0:
+                raise OSError(ctypes.get_errno(), "cannot return to the tests' network namespace")
 
 
 def _read(path: Path) -> str:
