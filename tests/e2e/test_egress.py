@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import textwrap
 import threading
+import types
 import uuid
 from pathlib import Path
 
@@ -36,7 +37,7 @@ from harness.waiting import SLOWNESS
 
 A, B = "a.example.test", "b.example.test"
 IPV6_PREFIX = "2001:db8::"
-NXDOMAIN, REFUSED = 3, 5
+FORMERR, NXDOMAIN, REFUSED = 1, 3, 5
 
 PRELUDE = f"""
 import socket, struct
@@ -637,3 +638,31 @@ def test_an_idle_sandbox_costs_the_gateway_under_256_kib():
         assert 0 < each < 256
         gateway.terminate()
         assert gateway.wait(60) == 0, gateway.stderr.read()
+
+
+@pytest.mark.slow
+def test_a_query_has_1232_bytes_and_silence_a_time_limit(guest, origins, monkeypatch):
+    guest.allow(ssh(A), ssh("deaf.example.test"), ssh("mute.example.test"))
+    assert guest.run("""
+        def padded(size):
+            room = size - len(message(A)) - 15
+            option = struct.pack("!xHHIHHH", 41, 1232, 0, room + 4, 12, room) + bytes(room)
+            return ask(message(A, extra=1, rest=option))[0]
+        show(*map(padded, (1232, 1233, 60000)))
+    """) == [0, FORMERR, FORMERR]
+
+    # A listener whose queue is full drops what else comes.
+    address = origins.add_host("deaf.example.test")
+    with origins.inside():
+        listener = socket.create_server((address, 22), backlog=0)
+    with listener, socket.create_connection((address, 22)):
+        assert guest.run("show(reaches('deaf.example.test'))") == [False]
+
+    over = threading.Event()
+    with monkeypatch.context() as patch:
+        records = types.SimpleNamespace(get=lambda *_: over.wait(120) and None)
+        patch.setattr(origins.resolver, "records", records)
+        try:
+            assert guest.run("show(reaches('mute.example.test'))") == [False]
+        finally:
+            over.set()

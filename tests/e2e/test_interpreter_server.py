@@ -387,3 +387,22 @@ def test_a_client_that_does_not_read_cannot_fill_the_server(server):
 def test_a_bad_request_is_told_why(server, path, body, words):
     status, text = server.request("POST", path, body)
     assert status == 400 and words in text
+
+
+@pytest.mark.slow
+def test_a_request_has_64_mib_and_a_result_a_million_values(server):
+    body = json.dumps({"code": "1"}).encode()
+    assert server.request("POST", "/execute", body.ljust((64 << 20) - 1))[0] == 200
+    status, text = server.request("POST", "/execute", body.ljust(256 << 20))
+    assert status == 413 and str(64 << 20) in text
+    assert len(server.run("[0] * 999_999").results[0]["json"]) == 999_999
+    for code in ("[0] * 1_000_000", "[0] * 20_000_000"):
+        assert "json" not in server.run(code).results[0]
+
+
+@pytest.mark.slow
+def test_a_sandbox_has_32_contexts(server, new_context):
+    for _ in range(32 - len(json.loads(server.request("GET", "/contexts")[1]))):
+        new_context(language="javascript")
+    for _ in range(100):
+        assert server.request("POST", "/contexts", {}) == (429, "a sandbox has at most 32 contexts")
