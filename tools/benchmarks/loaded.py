@@ -37,7 +37,7 @@ INSERT INTO sandboxes
 SELECT copy.* FROM sandboxes s JOIN original USING (id), copies c,
      jsonb_populate_record(s, jsonb_build_object('id', c.id, 'name', 'old-' || n)) copy;
 INSERT INTO operations (id, org_id, sandbox_id, verb, state, result_state, attempts, completed_at)
-SELECT (substr(c.id::text, 1, 24) || substr(md5(verb), 21))::uuid, org_id, c.id, verb, state,
+SELECT (substr(c.id::text, 1, 24) || substr(md5(o.id::text), 21))::uuid, org_id, c.id, verb, state,
        result_state, attempts, completed_at
 FROM operations o JOIN original ON original.id = o.sandbox_id, copies c;
 VACUUM ANALYZE;
