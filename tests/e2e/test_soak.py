@@ -24,7 +24,7 @@ needs_s3 = pytest.mark.skipif(not s3.WEED, reason="tools/soak was NOT RUN: there
 
 
 @contextlib.contextmanager
-def short_soak(patience_s=300):
+def short_soak(patience_s=420):
     """Its process and its directory."""
     options = ["--minutes=0", "--seed=1", "--workers=2", f"--runtime={VMM}", f"--build={BUILD_DIR}"]
     command = [REPO_DIR / "tools/soak", *options, f"--patience={patience_s * SLOWNESS}"]

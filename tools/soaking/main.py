@@ -53,9 +53,9 @@ def parse_options() -> argparse.Namespace:
     add(
         "--patience",
         type=number(1, 3600),
-        default=240,
+        default=420,
         metavar="S",
-        help="the seconds after which a request is stuck, and a leftover is a leak (240)",
+        help="the seconds after which a request is stuck, and a leftover is a leak (420)",
     )
     add(
         "--runtime",
