@@ -205,5 +205,15 @@ int placement_choose(const struct placement_need *need, char ret_node_id[UUID_SI
     const struct fleet_node *left = fleet_find(census_fleet(), need->leaves_node);
     if (left)
         wish.saved_on = left->platform;
-    return choose(&wish, need->needs_room, ret_node_id, err);
+    /* The census may not know yet that a node has been cordoned. */
+    for (int tries = 0; tries < TRIES_MAX; tries++) {
+        int result = choose(&wish, need->needs_room, ret_node_id, err)
+                         ?: db_query(scheduler.db, "SELECT FROM nodes WHERE id = $1 AND takes_work",
+                                     DB_ARGS(ret_node_id), NULL, err);
+        if (result != 0)
+            return MIN(result, 0);
+        if (census_take(0, err) < 0)
+            return error_failure(err->code);
+    }
+    return error_set(err, ERR_UNAVAILABLE, "waiting for a node");
 }

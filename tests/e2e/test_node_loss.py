@@ -157,6 +157,18 @@ def test_a_paused_sandbox_gets_no_deadline_from_a_move(cluster):
     cluster.api.delete(sandbox)
 
 
+def test_a_move_does_not_go_to_a_node_that_has_just_been_cordoned(cluster):
+    sandbox = recoverable(cluster)
+    cluster.open_for_all()
+    cluster.open_for_all("b")
+    cluster.open_only()
+    start_move(cluster, sandbox)
+    wait_until_settled(cluster, sandbox)
+    assert cluster.node_of(sandbox) == "a"
+    assert cluster.api.get(sandbox)["state"] == "running"
+    cluster.api.delete(sandbox)
+
+
 def test_an_upgrade_dates_the_rollbacks_from_before_it(cluster):
     script = (REPO_DIR / "libshared/db/migrations/0027_recovery.sql").read_text()
     dating = re.search(r"^UPDATE sandboxes s SET rewound_at[^;]*;", script, re.M)[0]
