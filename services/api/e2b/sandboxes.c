@@ -37,11 +37,11 @@ static int render_created(const struct e2b_call *call, const struct sandbox_spec
     if (!accepted->vcpus)
         return render_made(call, accepted->sandbox_id, ret, err);
     AUTO_FREE char *ingress = spec->ingress ? json_format(spec->ingress) : NULL;
-    *ret =
-        e2b_render_handle(call, &(struct sandbox){.id = accepted->sandbox_id,
-                                                  .template = spec->template,
-                                                  .size = {accepted->vcpus, accepted->memory_mib},
-                                                  .ingress = ingress});
+    *ret = e2b_render_handle(call, &(struct sandbox){.id = accepted->sandbox_id,
+                                                     .template = spec->template,
+                                                     .size = {.vcpus = accepted->vcpus,
+                                                              .memory_mib = accepted->memory_mib},
+                                                     .ingress = ingress});
     return 0;
 }
 
