@@ -169,6 +169,21 @@ def test_a_move_does_not_go_to_a_node_that_has_just_been_cordoned(cluster):
     cluster.api.delete(sandbox)
 
 
+def test_a_drain_waits_for_a_sandbox_that_has_yet_to_arrive(cluster):
+    sandbox, move = recoverable(cluster), uuid.uuid4()
+    left = (
+        f"SELECT count(*) FROM nodes n, left_on(n) s WHERE name = 'a' AND s.id = '{sandbox[-36:]}';"
+    )
+    counts = cluster.plane.sql(
+        f"""BEGIN; {half_a_move(sandbox, move)}
+        UPDATE sandboxes SET node_id = (SELECT id FROM nodes WHERE name = 'b')
+        WHERE id = '{sandbox[-36:]}';
+        {left} UPDATE operations SET completed_at = now() WHERE id = '{move}'; {left} ROLLBACK"""
+    )
+    assert counts == [["1"], ["0"]]
+    cluster.api.delete(sandbox)
+
+
 def test_an_upgrade_dates_the_rollbacks_from_before_it(cluster):
     script = (REPO_DIR / "libshared/db/migrations/0027_recovery.sql").read_text()
     dating = re.search(r"^UPDATE sandboxes s SET rewound_at[^;]*;", script, re.M)[0]
