@@ -17,7 +17,7 @@ from benchmarks.enclosure import Enclosure
 Container = Callable[[], tuple[bytes, float]]
 
 # Those that are measured if they are there: the programs of each, and their Debian package.
-OPTIONAL = {"runsc": (("runsc",), "runsc"), "docker": (("docker", "dockerd"), "docker.io")}
+OPTIONAL = {"runsc": (("runsc",), "runsc"), "docker": (("docker", "dockerd"), "Docker")}
 
 
 def _time(*argv: str, env: Mapping[str, str] | None = None) -> tuple[bytes, float]:
