@@ -16,8 +16,8 @@ from benchmarks.enclosure import Enclosure
 # Runs the command, and returns its output and the seconds taken.
 Container = Callable[[], tuple[bytes, float]]
 
-# Those that are measured if they are there: the programs of each, and their Debian package.
-OPTIONAL = {"runsc": (("runsc",), "runsc"), "docker": (("docker", "dockerd"), "Docker")}
+# Those that are measured if they are there: the programs of each.
+OPTIONAL = {"runsc": ("runsc",), "docker": ("docker", "dockerd")}
 
 
 def _time(*argv: str, env: Mapping[str, str] | None = None) -> tuple[bytes, float]:
@@ -65,11 +65,11 @@ def _docker(rootfs: Path, directory: Path, command: Sequence[str]) -> Iterator[C
 def left_out(skipped: Collection[str]) -> dict[str, str]:
     """Those of OPTIONAL that will not be measured, and why."""
     reasons = {}
-    for name, (programs, package) in OPTIONAL.items():
+    for name, programs in OPTIONAL.items():
         if name in skipped:
             reasons[name] = f"--skip {name}"
         elif not all(shutil.which(program) for program in programs):
-            reasons[name] = f"it is not installed: apt install {package}"
+            reasons[name] = "it is not installed; Debian has a package of it"
     return reasons
 
 
