@@ -172,15 +172,20 @@ int snapshots_delete(const struct pool *pool, const char *id, struct error *err)
     return sealed_remove(pool->fd, KIND, id, err);
 }
 
-/* A reply has 4 MiB at most, and a lineage alone may have over 1 KiB. */
 static void abridge(Store__Snapshot *snapshot)
 {
-    snapshots_drop_names(snapshot);
     if (snapshot->lineage != protobuf_c_empty_string)
         free(snapshot->lineage);
     snapshot->lineage = (char *)protobuf_c_empty_string;
     if (snapshot->info && !snapshot->info->is_base)
         message_free(take(&snapshot->info));
+}
+
+void snapshots_fit_list(Store__SnapshotList *list, size_t most_bytes)
+{
+    if (store__snapshot_list__get_packed_size(list) > most_bytes)
+        for (size_t i = 0; i < list->n_snapshots; i++)
+            abridge(list->snapshots[i]);
 }
 
 int snapshots_list(const struct pool *pool, Store__SnapshotList **ret, struct error *err)
@@ -195,12 +200,14 @@ int snapshots_list(const struct pool *pool, Store__SnapshotList **ret, struct er
     for (size_t i = 0; i < ids.count; i++) {
         int result = snapshots_get(pool, ids.names[i], &list->snapshots[list->n_snapshots], err);
         if (result == 0)
-            abridge(list->snapshots[list->n_snapshots++]);
+            snapshots_drop_names(list->snapshots[list->n_snapshots++]);
         else if (result == ERR_CAPACITY)
             return result;
         else if (result != ERR_NOT_FOUND)
             log_warn("leaving a snapshot out of the list", LOG_ERROR(err));
     }
+    /* The most that gRPC takes in a reply. */
+    snapshots_fit_list(list, MIB(4));
     *ret = take(&list);
     return 0;
 }

@@ -42,3 +42,7 @@ int snapshots_map(const struct pool *pool, const char *id, bool writable, struct
 
 /* Removes half-made and half-fetched snapshots, and files that belong to none. */
 int snapshots_sweep(const struct pool *pool, struct error *err);
+
+/* If the list is larger, drops each lineage, which may have over 1 KiB, and `info` but for bases.
+ */
+void snapshots_fit_list(Store__SnapshotList *list, size_t most_bytes);

@@ -334,7 +334,7 @@ static void old_drafts_go_at_a_sweep_and_never_at_the_opening(UNUSED void **stat
     objects_close(objects);
 }
 
-static void the_list_of_snapshots_is_short_however_long_their_lineages(UNUSED void **state)
+static void only_a_list_that_would_not_fit_loses_its_lineages(UNUSED void **state)
 {
     capture("base", BASE);
     capture("child", FULL);
@@ -342,6 +342,8 @@ static void the_list_of_snapshots_is_short_however_long_their_lineages(UNUSED vo
     AUTO_MESSAGE Store__SnapshotList *list = NULL;
     assert_ok(snapshots_list(&pool, &list, &err));
     assert_int_equal(list->n_snapshots, 3);
+    assert_true(list->snapshots[2]->info && list->snapshots[2]->lineage[0]);
+    snapshots_fit_list(list, store__snapshot_list__get_packed_size(list) - 1);
     assert_true(list->snapshots[0]->info->is_base && list->snapshots[0]->info->shape);
     assert_string_equal(list->snapshots[2]->snapshot_id, "grandchild");
     assert_in_range(store__snapshot__get_packed_size(list->snapshots[2]), 1,
@@ -436,7 +438,7 @@ int main(void)
         DURABLE_TEST(what_the_object_store_lost_is_not_relied_on),
         DURABLE_TEST(a_fetch_leaves_the_pools_reserve_alone),
         DURABLE_TEST(a_full_directory_refuses_chunks_but_takes_notes),
-        DURABLE_TEST(the_list_of_snapshots_is_short_however_long_their_lineages),
+        DURABLE_TEST(only_a_list_that_would_not_fit_loses_its_lineages),
         DURABLE_TEST(old_drafts_go_at_a_sweep_and_never_at_the_opening),
         DURABLE_TEST(a_disk_alone_is_kept_and_booted_but_not_restored),
         DURABLE_TEST(eviction_leaves_out_bases_and_ranks_ancestors_last),
