@@ -126,22 +126,35 @@ static struct wish wish_of(const struct operation *operation)
     return wish;
 }
 
-/* The commit has the last word on whether a node takes work. */
-static int place(struct operation *operation, struct error *err)
+/* The census may not know yet that a node has been cordoned, so the database has the last word on
+ * whether it takes work. Unless `to_place` is NULL, that is the commit which places it there. */
+static int choose_open(const struct wish *wish, bool needs_room, struct operation *to_place,
+                       char ret_node_id[UUID_SIZE], struct error *err)
 {
-    int64_t start_us = clock_us();
-    struct wish wish = wish_of(operation);
     for (int tries = 0; tries < TRIES_MAX; tries++) {
-        char node_id[UUID_SIZE];
-        int result = choose(&wish, false, node_id, err) ?: operation_place(operation, node_id, err);
-        if (result > 0)
-            metric_since(&place_seconds, start_us);
-        if (result != 0)
-            return MIN(result, 0);
+        if (choose(wish, needs_room, ret_node_id, err) < 0)
+            return error_failure(err->code);
+        int is_open = to_place
+                          ? operation_place(to_place, ret_node_id, err)
+                          : db_query(scheduler.db, "SELECT FROM nodes WHERE id = $1 AND takes_work",
+                                     DB_ARGS(ret_node_id), NULL, err);
+        if (is_open != 0)
+            return MIN(is_open, 0);
         if (census_take(0, err) < 0)
             return error_failure(err->code);
     }
     return error_set(err, ERR_UNAVAILABLE, "waiting for a node");
+}
+
+static int place(struct operation *operation, struct error *err)
+{
+    int64_t start_us = clock_us();
+    struct wish wish = wish_of(operation);
+    char node_id[UUID_SIZE];
+    int result = choose_open(&wish, false, operation, node_id, err);
+    if (result == 0)
+        metric_since(&place_seconds, start_us);
+    return result;
 }
 
 /* The create may have been accepted before any node had told of its images. */
@@ -205,15 +218,5 @@ int placement_choose(const struct placement_need *need, char ret_node_id[UUID_SI
     const struct fleet_node *left = fleet_find(census_fleet(), need->leaves_node);
     if (left)
         wish.saved_on = left->platform;
-    /* The census may not know yet that a node has been cordoned. */
-    for (int tries = 0; tries < TRIES_MAX; tries++) {
-        int result = choose(&wish, need->needs_room, ret_node_id, err)
-                         ?: db_query(scheduler.db, "SELECT FROM nodes WHERE id = $1 AND takes_work",
-                                     DB_ARGS(ret_node_id), NULL, err);
-        if (result != 0)
-            return MIN(result, 0);
-        if (census_take(0, err) < 0)
-            return error_failure(err->code);
-    }
-    return error_set(err, ERR_UNAVAILABLE, "waiting for a node");
+    return choose_open(&wish, need->needs_room, NULL, ret_node_id, err);
 }
