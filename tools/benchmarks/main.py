@@ -13,7 +13,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -40,7 +40,7 @@ from benchmarks import (
     volumes,
 )
 from benchmarks.host import BenchError, say
-from benchmarks.options import Options
+from benchmarks.options import Options, whole_number
 
 
 class Section(Protocol):
@@ -109,15 +109,6 @@ def check_host(names: Sequence[str], build: Path) -> None:
         cache = (build / "CMakeCache.txt").read_text()
         if re.search(r"^SPACE_(SANITIZE|FUZZ):BOOL=(ON|1|TRUE|YES)$", cache, re.M | re.I):
             raise BenchError(f"{build} is built with sanitizers, so its times would mean nothing")
-
-
-def whole_number(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not re.fullmatch(r"[0-9]{1,6}", text) or int(text) < least:
-            raise argparse.ArgumentTypeError(f"expected a whole number from {least} to 999999")
-        return int(text)
-
-    return parse
 
 
 def section_name(text: str) -> str:

@@ -12,8 +12,9 @@ import signal
 import subprocess
 import tempfile
 import traceback
-from collections.abc import Callable
 from pathlib import Path
+
+from benchmarks.options import whole_number
 
 from harness import REPO_DIR, host, s3
 from soaking import rig
@@ -21,38 +22,27 @@ from soaking.patience import Breach
 from soaking.run import Run, say
 
 
-def number(least: int, most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (
-            text.isascii() and text.isdigit() and len(text) < 20 and least <= int(text) <= most
-        ):
-            raise argparse.ArgumentTypeError(f"expected a whole number from {least} to {most}")
-        return int(text)
-
-    return parse
-
-
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/soak", description=__doc__)
     add = parser.add_argument
     add(
         "--minutes",
-        type=number(0, 14400),
+        type=whole_number(0, 14400),
         default=60,
         metavar="N",
         help="how long to work; with 0, until each fault has struck once (60)",
     )
     add(
         "--seed",
-        type=number(0, 2**63),
+        type=whole_number(0, 2**63),
         default=random.randrange(10**6),
         metavar="N",
         help="of the steps and the faults (a new one)",
     )
-    add("--workers", type=number(1, 32), default=3, metavar="N", help="users at once (3)")
+    add("--workers", type=whole_number(1, 32), default=3, metavar="N", help="users at once (3)")
     add(
         "--patience",
-        type=number(1, 3600),
+        type=whole_number(1, 3600),
         default=420,
         metavar="S",
         help="the seconds after which a request is stuck, and a leftover is a leak (420)",
