@@ -15,6 +15,7 @@
 #define RETRY_PAUSE_MAX_S 15
 #define SILENCE_MS 120000
 #define PURGE_TIMEOUT_MS 60000
+#define STRAGGLER_WAIT_S 5
 #define COUNT_PERIOD_MS 10000
 
 METRIC_COUNTER(upload_count, "space_capture_uploads_total",
@@ -233,14 +234,16 @@ static int call_near(const PGresult *rows, int row, const char *method, struct e
 
 /* A reference is only ever copied from a locked row that has it. So a statement that sees none can
  * be sure that none is on its way. The node's copies go here and now, since the purge may have to
- * wait for the object store. */
+ * wait for the object store. That also stops an upload, whose last write may still arrive there:
+ * a purge that came before it would leave it for ever. */
 static int condemn_unused(struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
     int count = db_query(scheduler.db,
                          "WITH released AS (DELETE FROM released_captures"
                          "  WHERE (SELECT may_purge()) RETURNING id) "
-                         "UPDATE captures c SET state = 'purging', held_until = NULL "
+                         "UPDATE captures c SET state = 'purging', held_until ="
+                         "  CASE WHEN durable_at IS NULL THEN now() + $1 * interval '1 s' END "
                          "WHERE id IN (SELECT id FROM released) AND state = 'ready'"
                          "  AND holders = 0"
                          "  AND NOT EXISTS (SELECT FROM sandboxes WHERE capture_id = c.id)"
@@ -249,7 +252,7 @@ static int condemn_unused(struct error *err)
                          "  AND NOT EXISTS (SELECT FROM operations WHERE capture_id = c.id"
                          "    AND completed_at IS NULL) "
                          "RETURNING id, node_id",
-                         DB_NO_ARGS, &rows, err);
+                         DB_ARGS(DB_INT(STRAGGLER_WAIT_S)), &rows, err);
     for (int i = 0; i < count; i++)
         if (call_near(rows, i, "DeleteSnapshot", err) < 0)
             return error_failure(err->code);

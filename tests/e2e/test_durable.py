@@ -6,6 +6,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -232,6 +233,26 @@ def test_transfers_are_shared_yield_the_cpu_and_survive_crashes(new_stack, bucke
     fetched = metric(stack, "store", "space_object_downloaded_bytes_total") - before
     assert 0 < fetched < 1.1 * sum(bucket.keys("chunks").values())
     work.wake()
+
+
+@pytest.mark.slow
+def test_a_write_that_arrives_after_its_upload_was_stopped_is_purged_too(new_stack, bucket, relay):
+    stack = new_stack({**bucket.settings(relay.port), "SPACE_OBJECT_GC_INTERVAL_S": 1})
+    work = Work(stack)
+    relay.bytes_per_s = 1 << 18
+    work.act("suspend")
+    capture = work.capture
+    [announcement] = eventually(
+        lambda: bucket.keys("chunks") and bucket.keys("uploads"), PATIENCE_S
+    )
+    manifest = bucket.read(announcement)
+
+    stack.api.delete(work.id)
+    eventually(lambda: not is_local(stack, capture))
+    relay.bytes_per_s = None
+    time.sleep(1)
+    bucket.write(announcement, manifest)
+    eventually(lambda: not (bucket.keys("uploads") or bucket.keys("chunks")), 60)
 
 
 @pytest.mark.slow

@@ -192,6 +192,11 @@ def of_database(stack: Stack) -> Level:
     return {f"rows of {name}": int(count) for name, count in stack.sql(counts)}
 
 
+def roots(bucket: Bucket) -> list[str]:
+    """The objects that keep chunks from being collected, or are needed for their own sake."""
+    return [key for folder in OBJECT_FOLDERS[1:] for key in bucket.keys(folder)]
+
+
 def of_bucket(bucket: Bucket) -> Level:
     return {
         "objects": sum(len(bucket.keys(folder)) for folder in OBJECT_FOLDERS),

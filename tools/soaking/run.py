@@ -285,4 +285,6 @@ class Run:
             ),
             {**levels.TOLERANCES, "collectors' notes": notes, "base snapshots": 1},
         )
+        if "objects after the ageing" in self.breaches:
+            say(f"left in the bucket, beside chunks: {', '.join(levels.roots(self._rig.bucket))}")
         self.faults.check_restarts()
