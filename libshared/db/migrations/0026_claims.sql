@@ -86,6 +86,27 @@ BEGIN
     RETURN admitted.answer;
 END $$;
 
+CREATE OR REPLACE FUNCTION accept_timed_create(org uuid, key text, request text, sandbox uuid,
+                                               operation uuid, default_quota jsonb, wanted jsonb,
+                                               snapshot uuid, viewer uuid)
+RETURNS acceptance LANGUAGE plpgsql AS $$
+DECLARE
+    answer acceptance;
+BEGIN
+    IF snapshot IS NULL THEN
+        snapshot := find_snapshot(org, viewer, (wanted->>'project_id')::uuid, wanted->>'snapshot_alias');
+    ELSIF NOT EXISTS (SELECT FROM snapshots WHERE id = snapshot AND org_id = org
+                      AND sees_project(viewer, project_id)) THEN
+        snapshot := NULL;
+    END IF;
+    answer := accept_create(org, key, request, sandbox, operation, default_quota, wanted, snapshot, viewer);
+    IF answer.outcome = 'accepted' AND snapshot IS NOT NULL THEN
+        UPDATE sandboxes s SET env = coalesce((SELECT env FROM snapshots WHERE id = snapshot), '{}') || s.env
+        WHERE id = sandbox;
+    END IF;
+    RETURN answer;
+END $$;
+
 -- Waits until each claim that has begun has been committed or rolled back.
 CREATE FUNCTION await_claims() RETURNS void LANGUAGE sql AS $$
     SELECT pg_advisory_xact_lock(hashtext('spaceport claims'))
