@@ -57,6 +57,7 @@ endforeach()
 foreach(subject files ports terminals watches)
     space_checks(agent ${subject}/tests LINK agent_under_test)
 endforeach()
+space_test(test_agent_skeleton SOURCES tests/test_skeleton.c skeleton.c LINK agent_under_test)
 space_test(test_agent_trust SOURCES tests/test_trust.c LINK agent_trust PkgConfig::libcrypto)
 space_fuzzer(fuzz_agent_certificates SOURCES tests/fuzz_certificates.c LINK agent_trust)
 

@@ -22,4 +22,6 @@ space_program(spaceport-drain SOURCES drain.c LINK space_service)
 
 space_test(test_vm_input SOURCES tests/test_vm_input.c LINK vm_manager_formats)
 space_test(test_jail SOURCES tests/test_jail.c helper/jail.c LINK space_settings)
+space_test(test_pace SOURCES tests/test_pace.c pace.c LINK vm_manager_formats space_crypto space_privsep
+           space_service)
 space_fuzzer(fuzz_vm_input SOURCES tests/fuzz_vm_input.c LINK vm_manager_formats)

@@ -137,6 +137,17 @@ static void no_change_to_a_token_changes_what_it_grants(UNUSED void **state)
     }
 }
 
+static void a_nodes_name_has_128_characters(UNUSED void **state)
+{
+    char name[4096] = "";
+    struct error problem;
+    for (size_t length = 1; length < sizeof(name); length++) {
+        name[length - 1] = length % 50 ? 'a' : '.';
+        if (length % 50)
+            assert_int_equal(peer_check_node_name(name, &problem), length <= 128 ? 0 : ERR_INVALID);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -145,6 +156,7 @@ int main(void)
         cmocka_unit_test(the_table_refuses_the_unlisted_the_anonymous_and_other_nodes),
         cmocka_unit_test(a_certificate_names_its_holder_under_its_own_ca_and_while_it_lasts),
         cmocka_unit_test(no_change_to_a_token_changes_what_it_grants),
+        cmocka_unit_test(a_nodes_name_has_128_characters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

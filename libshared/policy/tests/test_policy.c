@@ -154,6 +154,32 @@ static void a_name_resolves_only_if_a_port_is_left(UNUSED void **state)
     assert_false(resolves("x.a.test"));
 }
 
+static void a_lookup_tries_256_stretches_of_ports(UNUSED void **state)
+{
+    static const int counts[] = {250, 260, 9000};
+    for (size_t i = 0; i < ARRAY_LEN(counts); i++) {
+        AUTO_BUF struct buf denies = {0};
+        for (int port = 1; port <= counts[i]; port++)
+            buf_printf(&denies, "{'domain':'a.test','ports':[%d]},", port);
+        buf_puts(&denies, "{'domain':'a.test','ports':[443]}");
+        use("deny", "{'domain':'a.test','ports':['1-65535']}", denies.data);
+        assert_int_equal(resolves("a.test"), i == 0);
+    }
+}
+
+static void a_profiles_name_has_63_characters(UNUSED void **state)
+{
+    static const int lengths[] = {63, 64, 100000};
+    for (size_t i = 0; i < ARRAY_LEN(lengths); i++) {
+        AUTO_FREE char *text = xasprintf("{'%0*d':{'allow':[{'domain':'a.test'}]}}", lengths[i], 0);
+        struct platform *loaded = NULL;
+        int result = load_platform((struct operator_settings){.profiles = text}, &loaded, &err);
+        assert_int_equal(result, i == 0 ? 0 : ERR_INVALID);
+        assert_true(result == 0 || strstr(err.message, "63"));
+        platform_free(loaded);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +191,8 @@ int main(void)
         cmocka_unit_test(a_name_rule_gives_no_address_no_udp_and_only_listed_opaque_ports),
         cmocka_unit_test(an_exemption_stops_interception_and_grants_nothing),
         cmocka_unit_test(a_name_resolves_only_if_a_port_is_left),
+        cmocka_unit_test(a_lookup_tries_256_stretches_of_ports),
+        cmocka_unit_test(a_profiles_name_has_63_characters),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

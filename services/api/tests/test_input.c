@@ -160,12 +160,32 @@ static void false_receipts_are_refused_and_a_rollback_confirms_nothing(UNUSED vo
     input_free(&input);
 }
 
+static void an_input_holds_8_mib_and_512_kib_once_all_hold_256_mib(UNUSED void **state)
+{
+    struct input inputs[64] = {0};
+    AUTO_FREE char *piece = xcalloc(1, KIB(512));
+    for (size_t i = 0; i < ARRAY_LEN(inputs); i++)
+        while (input_has_room(&inputs[i]))
+            input_add(&inputs[i], piece, KIB(512));
+    /* Each takes one piece more than its limit. The budget runs out with the 31st. */
+    for (size_t i = 0; i < ARRAY_LEN(inputs); i++)
+        assert_int_equal(input_unconfirmed_bytes(&inputs[i]),
+                         (i < 30 ? MIB(8) : KIB(512)) + KIB(512));
+    for (size_t i = 1; i < 30; i++)
+        input_free(&inputs[i]);
+    assert_true(input_has_room(&inputs[30]));
+    input_free(&inputs[0]);
+    for (size_t i = 30; i < ARRAY_LEN(inputs); i++)
+        input_free(&inputs[i]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_arrives_once_however_connections_drop),
         cmocka_unit_test(a_signal_keeps_its_place_unless_the_window_is_full),
         cmocka_unit_test(false_receipts_are_refused_and_a_rollback_confirms_nothing),
+        cmocka_unit_test(an_input_holds_8_mib_and_512_kib_once_all_hold_256_mib),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

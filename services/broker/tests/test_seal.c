@@ -118,9 +118,10 @@ static void later_keys_of_a_file_still_open_what_they_sealed(void **state)
     assert_string_equal(secret.data, "secret");
 
     AUTO_BUF struct buf many = {0};
-    for (int i = 0; i <= KEYRING_MAX; i++)
+    for (int count = 1; count <= 50; count++) {
         buf_puts(&many, DIGITS_62 "00\n");
-    assert_int_equal(load_text(*state, many.data, &both), ERR_INVALID);
+        assert_int_equal(load_text(*state, many.data, &both), count <= 8 ? 0 : ERR_INVALID);
+    }
 }
 
 static void an_envelope_opens_only_in_its_row_and_survives_a_new_key(UNUSED void **state)
