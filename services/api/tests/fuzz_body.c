@@ -3,7 +3,7 @@
 #include "native/template_body.h"
 #include "native/tenancy_body.h"
 #include "native/volume_body.h"
-#include "settings/settings.h"
+#include "settings/tests/defaults.h"
 
 #include <assert.h>
 
@@ -20,9 +20,8 @@ static void check(int result, const struct error *err)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    use_default_settings();
     struct error err;
-    if (settings.max_vcpus == 0 && settings_load(0, &err) < 0)
-        abort();
     AUTO_JSON json_t *body = NULL;
     if (json_parse((const char *)data, size, &body, &err) < 0)
         return 0;

@@ -1,10 +1,12 @@
 /* Recipes too. */
 #include "native/build_body.h"
+#include "settings/tests/defaults.h"
 
 #include <assert.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    use_default_settings();
     struct error err;
     AUTO_JSON json_t *body = NULL;
     AUTO(build_spec_free) struct build_spec spec = {0};

@@ -2,14 +2,13 @@
 #include "e2b/build_body.h"
 #include "plan/plan.h"
 #include "plan/stage.h"
-#include "settings/settings.h"
+#include "settings/tests/defaults.h"
 
 #include <assert.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    settings.max_vcpus = 32;
-    settings.max_memory_mib = 8192;
+    use_default_settings();
     struct error err;
     AUTO_JSON json_t *body = NULL, *reservation = NULL, *logins = NULL;
     AUTO_FREE char *name = NULL;

@@ -1,12 +1,11 @@
 #include "e2b/sandbox_body.h"
-#include "settings/settings.h"
+#include "settings/tests/defaults.h"
 
 #include <assert.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    settings.max_vcpus = 32;
-    settings.max_memory_mib = 8192;
+    use_default_settings();
     struct error err;
     AUTO_JSON json_t *body = NULL;
     if (json_parse((const char *)data, size, &body, &err) < 0)

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "native/port_body.h"
 #include "native/preview_link.h"
+#include "settings/tests/defaults.h"
 
 #include <assert.h>
 #include <string.h>
@@ -21,6 +22,7 @@ static void try_bodies(const char *text)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    use_default_settings();
     AUTO_FREE char *text = xstrndup((const char *)data, size);
     struct preview_base base = {"http", "localhost", ""};
     struct error err;

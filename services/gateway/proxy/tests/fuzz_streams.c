@@ -123,12 +123,13 @@ static int check_field(UNUSED nghttp2_session *witness, UNUSED const nghttp2_fra
     return 0;
 }
 
-/* The witness is a server that reads what the origin would. */
+/* The witness is a server that reads what the origin would. It sent no settings, so it would take
+ * their acknowledgement for an error, and read no further. */
 static void drain(nghttp2_session *peer, nghttp2_session *witness)
 {
     const uint8_t *frame;
     for (ssize_t length; (length = nghttp2_session_mem_send(peer, &frame)) > 0;)
-        if (witness)
+        if (witness && !(frame[3] == NGHTTP2_SETTINGS && (frame[4] & NGHTTP2_FLAG_ACK)))
             feed(witness, frame, (size_t)length);
 }
 

@@ -138,7 +138,9 @@ static inline void set_scene(const char *scene, bool has_target)
  * nothing was harmed, and sets *result to the unpacker's. */
 static inline bool unpack_is_harmless(const uint8_t *input, size_t size, int *result)
 {
-    char root[] = "/tmp/spaceport-unpack-XXXXXX";
+    /* In memory if possible: on a disk, making the scene takes most of the time. */
+    AUTO_FREE char *root =
+        xasprintf("%s/spaceport-unpack-XXXXXX", access("/dev/shm", W_OK) ? "/tmp" : "/dev/shm");
     assert(size >= 2 && mkdtemp(root));
     AUTO_FREE char *scene = xasprintf("%s" SCENE, root);
     AUTO_FREE char *target = xasprintf("%s/parent/target", scene);
