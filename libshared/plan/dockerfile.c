@@ -1,11 +1,11 @@
 /* From a Dockerfile's instructions to a plan. All that does not depend on an image is settled here:
  * the arguments, FROM, and which stage a name means. */
+#include "base/lower.h"
 #include "base/text.h"
 #include "plan/lines.h"
 #include "plan/plan.h"
 #include "plan/word.h"
 
-#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -92,17 +92,9 @@ static const char *word_at(const json_t *words, size_t index)
     return json_string_value(json_array_get(words, index));
 }
 
-static char *lower_case(const char *text)
-{
-    char *copy = xstrdup(text);
-    for (char *at = copy; *at; at++)
-        *at = (char)tolower((unsigned char)*at);
-    return copy;
-}
-
 static json_t *find_stage(const struct compiler *c, const char *name)
 {
-    AUTO_FREE char *key = lower_case(name);
+    AUTO_FREE char *key = text_lower(xstrdup(name));
     return json_object_get(c->indexes, key);
 }
 
@@ -125,7 +117,7 @@ static int add_stage(struct compiler *c, const char *name, const json_t *earlier
 
 static int name_stage(struct compiler *c, const char *name)
 {
-    AUTO_FREE char *key = lower_case(name);
+    AUTO_FREE char *key = text_lower(xstrdup(name));
     if (!text_is_made_of(key, TEXT_LOWER TEXT_DIGITS "._-", STAGE_NAME_MAX_BYTES) ||
         !strchr(TEXT_LOWER, *key))
         return error_set(c->err, ERR_INVALID,

@@ -4,6 +4,7 @@
 #include "policy/credential.h"
 
 #include "base/id.h"
+#include "base/lower.h"
 #include "base/text.h"
 #include "policy/rule.h"
 
@@ -94,9 +95,7 @@ static int read_header_name(const json_t *input, json_t *canonical,
     const char *given = json_get_text(input, "header_name");
     if (!given || !text_is_made_of(given, WORD "!#$%&'*+-.^`|~", TEXT_MAX))
         return error_set(err, ERR_INVALID, "header_name: expected a name such as authorization");
-    AUTO_FREE char *name = xstrdup(given);
-    for (char *at = name; *at; at++)
-        *at = (char)tolower(*at);
+    AUTO_FREE char *name = text_lower(xstrdup(given));
     if (is_reserved(name))
         return error_set(err, ERR_INVALID, "header_name: %s cannot carry a secret", name);
     header->name = keep(canonical, "header_name", name);
@@ -115,9 +114,7 @@ static int read_secret(const json_t *input, json_t *canonical, struct credential
                              ? WORD ":-"
                              : WORD ".-",
                          "letters, digits, '.', '_' and '-'", canonical, &header->secret_name, err);
-    AUTO_FREE char *id = xstrdup(json_get_text(input, "credential_reference_id") ?: "");
-    for (char *at = id; *at; at++)
-        *at = (char)tolower((unsigned char)*at);
+    AUTO_FREE char *id = text_lower(xstrdup(json_get_text(input, "credential_reference_id") ?: ""));
     if (!uuid_is_valid(id))
         return error_set(err, ERR_INVALID, "credential_reference_id: expected a UUID");
     header->reference_id = keep(canonical, "credential_reference_id", id);

@@ -1,6 +1,7 @@
 /* What the holder of a join token can do. The broker is checked against the token's roots before it
  * sees the token, and gets only the public halves of the keys. */
 #include "base/fs.h"
+#include "base/lower.h"
 #include "base/secret.h"
 #include "base/text.h"
 #include "cluster/ca.h"
@@ -12,7 +13,6 @@
 #include "settings/settings.h"
 #include "verbs/print.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -107,8 +107,7 @@ static int choose_name(const struct request *request, const struct token *token,
     char host[256] = "";
     if (gethostname(host, sizeof(host) - 1) < 0)
         return error_errno(err, errno, "read the host's name");
-    for (char *letter = host; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
+    text_lower(host);
     const char *name = request->name;
     if (!*name)
         name = token->claims && *token->claims->node ? token->claims->node : host;

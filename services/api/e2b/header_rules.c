@@ -1,23 +1,15 @@
 #include "e2b/header_rules.h"
 
+#include "base/lower.h"
 #include "base/text.h"
 #include "crypto/sha256.h"
 #include "dialect/shape.h"
 #include "policy/credential.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #define BINDINGS "credential_header_bindings"
 #define SHOWN_SIZE 80
-
-static char *lowered(const char *text)
-{
-    char *copy = xstrdup(text);
-    for (char *at = copy; *at; at++)
-        *at = (char)tolower((unsigned char)*at);
-    return copy;
-}
 
 static json_t *text_unless_empty(const char *text, size_t length)
 {
@@ -107,7 +99,7 @@ static int merge_headers(const json_t *list, json_t *headers, struct error *err)
         const char *name;
         json_t *value;
         json_object_foreach(given, name, value) {
-            AUTO_FREE char *lower = lowered(name);
+            AUTO_FREE char *lower = text_lower(xstrdup(name));
             json_object_set(headers, lower, value);
         }
     }

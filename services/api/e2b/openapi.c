@@ -2,6 +2,7 @@
  * E2B's to define. */
 #include "e2b/routes/sandboxes.h"
 
+#include "base/lower.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -86,9 +87,7 @@ int e2b_get_openapi(struct e2b_call *call, UNUSED struct error *err)
 {
     json_t *paths = json_object();
     for (const struct e2b_route *route = e2b_routes; route->path; route++) {
-        AUTO_FREE char *method = xstrdup(route->method);
-        for (char *c = method; *c; c++)
-            *c = (char)tolower((unsigned char)*c);
+        AUTO_FREE char *method = text_lower(xstrdup(route->method));
         if (!json_object_get(paths, route->path))
             json_object_set_new(paths, route->path, json_object());
         json_object_set_new(json_object_get(paths, route->path), method, describe(route));

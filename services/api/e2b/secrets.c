@@ -1,11 +1,11 @@
 /* E2B's secrets are the broker's. They list no hosts, so each may go wherever a rule sends it. */
 #include "e2b/routes/secrets.h"
+#include "base/lower.h"
 #include "base/text.h"
 #include "core/credential.h"
 #include "dialect/shape.h"
 #include "e2b/header_rules.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #define ID_PREFIX "sec_"
@@ -86,9 +86,7 @@ int e2b_create_secret(struct e2b_call *call, struct error *err)
                      err) < 0 ||
         check_metadata(metadata, err) < 0)
         return ERR_INVALID;
-    AUTO_FREE char *name = xstrdup(json_string_value(given));
-    for (char *at = name; *at; at++)
-        *at = (char)tolower((unsigned char)*at);
+    AUTO_FREE char *name = text_lower(xstrdup(json_string_value(given)));
     if (!credential_name_is_valid(name) || text_after(name, ID_PREFIX) ||
         text_after(name, RANDOMIZED_PREFIX))
         return error_set(

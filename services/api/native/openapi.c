@@ -1,8 +1,8 @@
 #include "native/openapi.h"
 
+#include "base/lower.h"
 #include "base/text.h"
 
-#include <ctype.h>
 #include <string.h>
 
 /* From embedded.S; each ends with a NUL. */
@@ -98,9 +98,8 @@ static json_t *describe_route(const struct route *route)
 static void add_operations(json_t *item, const struct route *route, bool has_rest)
 {
     bool is_any = text_equal(route->method, METHOD_ANY);
-    AUTO_FREE char *methods = xstrdup(is_any ? "GET POST PUT PATCH DELETE" : route->method);
-    for (char *c = methods; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
+    AUTO_FREE char *methods =
+        text_lower(xstrdup(is_any ? "GET POST PUT PATCH DELETE" : route->method));
     for (char *rest = methods, *method; (method = strsep(&rest, " "));) {
         json_t *operation = describe_route(route);
         if (is_any && !text_equal(method, "get"))

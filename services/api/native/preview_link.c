@@ -1,9 +1,9 @@
 #include "native/preview_link.h"
 
 #include "base/address.h"
+#include "base/lower.h"
 #include "base/text.h"
 
-#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -24,9 +24,7 @@ int preview_base_parse(const char *url, const char *data_plane_address, struct p
     if (!*url && address_parse(data_plane_address, &address, err) == 0 && !*address.path)
         port = address.port;
     if (*url) {
-        AUTO_FREE char *copy = xstrdup(url);
-        for (char *c = copy; *c; c++)
-            *c = (char)tolower((unsigned char)*c);
+        AUTO_FREE char *copy = text_lower(xstrdup(url));
         char *text = text_trim(copy);
         if (*text && text[strlen(text) - 1] == '/')
             text[strlen(text) - 1] = '\0';
@@ -63,9 +61,8 @@ bool preview_link_label(const struct preview_base *base, const char *host,
     rest += strlen(base->domain);
     if (*rest && (*rest != ':' || !text_is_made_of(rest + 1, TEXT_DIGITS, 5)))
         return false;
-    for (size_t i = 0; i < PREVIEW_LABEL_LENGTH; i++)
-        label[i] = (char)tolower((unsigned char)host[i]);
-    label[PREVIEW_LABEL_LENGTH] = '\0';
+    text_format(label, PREVIEW_LABEL_LENGTH + 1, "%.*s", PREVIEW_LABEL_LENGTH, host);
+    text_lower(label);
     return true;
 }
 

@@ -1,6 +1,7 @@
 #include "import/reference.h"
 
 #include "base/buf.h"
+#include "base/lower.h"
 #include "base/text.h"
 #include "policy/host.h"
 
@@ -106,8 +107,8 @@ int reference_parse(const char *text, const char *fallback, struct reference *re
                          repository, repository);
     if (!registry_is_valid(registry))
         return refuse(text, "a registry is HOST or HOST:PORT", err);
-    for (size_t i = 0; registry[i]; i++)
-        reference.registry[i] = (char)tolower((unsigned char)registry[i]);
+    text_copy(reference.registry, sizeof(reference.registry), registry);
+    text_lower(reference.registry);
     *ret = reference;
     return 0;
 }

@@ -1,6 +1,7 @@
 /* GET and POST /files: bodies of any size, a piece at a time. */
 #include "e2b/routes/files.h"
 
+#include "base/lower.h"
 #include "base/text.h"
 #include "core/node.h"
 #include "e2b/envd/entry.h"
@@ -9,7 +10,6 @@
 #include "e2b/envd/names.h"
 #include "loop/loop.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #define LABEL_NAME_MAX_BYTES 246 /* with its prefix, the longest name of an extended attribute */
@@ -98,9 +98,7 @@ static int read_labels(struct upload *upload, struct error *err)
         upload->label_pointers[upload->write.n_labels++] = label;
         guest__file_label__init(label);
         label->value = (char *)field->value;
-        label->name = xstrdup(name);
-        for (char *at = label->name; *at; at++)
-            *at = (char)tolower((unsigned char)*at);
+        label->name = text_lower(xstrdup(name));
     }
     return 0;
 }
