@@ -1,5 +1,6 @@
 /* From a recipe to a plan of one stage. A recipe's text means itself: nothing in it is expanded. */
 #include "base/id.h"
+#include "base/shell.h"
 #include "base/text.h"
 #include "crypto/base64.h"
 #include "plan/plan.h"
@@ -54,14 +55,8 @@ static int check_strings(const json_t *list, const char *name, bool may_be_empty
 
 static void add_quoted(struct buf *command, const char *text)
 {
-    if (text_is_made_of(text, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "._-+/:@", SIZE_MAX)) {
-        buf_printf(command, " %s", text);
-        return;
-    }
-    buf_puts(command, " '");
-    for (; *text; text++)
-        buf_append(command, *text == '\'' ? "'\\''" : text, *text == '\'' ? 4 : 1);
-    buf_puts(command, "'");
+    buf_puts(command, " ");
+    shell_quote(text, command);
 }
 
 static void add_all_quoted(struct buf *command, const json_t *list)

@@ -1,5 +1,6 @@
 /* `spaceport env`. The variables that name trusted roots take one file each, so ours is added to
  * what they named before: the user's other HTTPS traffic must go on as it did. */
+#include "base/shell.h"
 #include "base/text.h"
 #include "crypto/sha256.h"
 #include "local_tls.h"
@@ -13,8 +14,7 @@
 
 static void add_export(const char *name, const char *value, struct buf *out)
 {
-    buf_printf(out, "export %s=", name);
-    shell_quote(value, out);
+    shell_export(name, value, out);
     buf_puts(out, "\n");
 }
 

@@ -1,6 +1,7 @@
 #include "options.h"
 
 #include "base/fs.h"
+#include "base/shell.h"
 #include "base/text.h"
 #include "settings/settings.h"
 
@@ -230,22 +231,6 @@ void say(const char *format, ...)
     va_end(args);
     text_sanitize(line);
     (void)fprintf(stderr, "%s\n", line);
-}
-
-void shell_quote(const char *text, struct buf *out)
-{
-    if (text_is_made_of(text, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "/:._-", SIZE_MAX)) {
-        buf_puts(out, text);
-        return;
-    }
-    buf_puts(out, "'");
-    for (; *text; text++) {
-        if (*text == '\'')
-            buf_puts(out, "'\\''");
-        else
-            buf_append(out, text, 1);
-    }
-    buf_puts(out, "'");
 }
 
 char *dir_option(const char *dir)

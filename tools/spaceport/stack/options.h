@@ -57,8 +57,5 @@ int need_root(struct error *err);
 /* A line of progress or a warning, on standard error. Control characters are replaced. */
 void say(const char *format, ...) PRINTF_LIKE(1);
 
-/* Appends the text as one word of a POSIX shell. */
-void shell_quote(const char *text, struct buf *out);
-
 /* " --dir DIR" for a command that a message suggests, or "" for SPACE_DIR. The caller frees it. */
 char *dir_option(const char *dir);

@@ -1,3 +1,4 @@
+#include "base/shell.h"
 #include "base/text.h"
 #include "client/reply.h"
 #include "settings/settings.h"
@@ -10,14 +11,7 @@
 static void print_export(const char *name, const char *value)
 {
     AUTO_BUF struct buf line = {0};
-    buf_printf(&line, "export %s='", name);
-    for (; *value; value++) {
-        if (*value == '\'')
-            buf_puts(&line, "'\\''");
-        else
-            buf_append(&line, value, 1);
-    }
-    buf_puts(&line, "'");
+    shell_export(name, value, &line);
     print_line(buf_text(&line));
 }
 

@@ -1,3 +1,4 @@
+#include "base/shell.h"
 #include "options.h"
 #include "process.h"
 
