@@ -14,6 +14,7 @@
 #include "site.h"
 #include "stack/owners.h"
 #include "stack/rekey.h"
+#include "stack/say.h"
 
 #include <errno.h>
 #include <libgen.h>

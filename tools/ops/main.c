@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "settings/settings.h"
+#include "stack/say.h"
 
 static const struct verb backup = {
     "Writes the database, the keys and the saved states of a running stack to the new directory\n"

@@ -16,6 +16,7 @@
 #include "stack/postgres.h"
 #include "stack/provision.h"
 #include "stack/rundir.h"
+#include "stack/say.h"
 #include "stack/state.h"
 
 #include <errno.h>

@@ -1,12 +1,15 @@
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
+space_library(space_flags SOURCES flags.c LINK space_base)
+
 space_sources(client client/*.c)
 space_library(space_client SOURCES ${client}
               LINK space_base space_json space_ws_codec PkgConfig::libcurl)
 
 space_sources(verbs verbs/*.c)
 space_library(space_verbs SOURCES ${verbs}
-              LINK space_client space_crypto space_plan space_settings space_stack PkgConfig::libarchive)
+              LINK space_client space_crypto space_flags space_plan space_settings space_stack
+                   PkgConfig::libarchive)
 
 add_subdirectory(stack)
 space_program(spaceport SOURCES main.c LINK space_verbs)

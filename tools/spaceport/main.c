@@ -1,5 +1,6 @@
 /* The spaceport command: finding the verb, its help, and what all verbs share. */
 #include "base/text.h"
+#include "flags.h"
 #include "settings/settings.h"
 #include "verbs/endpoint.h"
 #include "verbs/print.h"
@@ -94,7 +95,7 @@ static const char *suggest_verb(const char *word)
         if (text_equal(word, habits[i][0]))
             return habits[i][1];
     for (size_t i = 0; verbs[i].name; i++)
-        if (args_is_typo(word, verbs[i].name))
+        if (flags_is_typo(word, verbs[i].name))
             return verbs[i].name;
     return NULL;
 }

@@ -6,8 +6,9 @@ space_library(space_stack_core
 space_library(space_stack
               SOURCES checks.c checks_data.c checks_kernel.c checks_production.c checks_runtime.c
                       doctor.c down.c elf_file.c env.c host.c local_tls.c objects.c ops.c options.c
-                      park.c pool.c provision.c ready.c rekey.c rundir.c status.c unit_metric.c up.c
-              LINK space_stack_core space_client space_crypto space_policy)
+                      park.c pool.c provision.c ready.c rekey.c rundir.c say.c status.c unit_metric.c
+                      up.c
+              LINK space_stack_core space_client space_crypto space_flags space_policy)
 
 space_program(spaceport-supervisor SOURCES supervisor.c LINK space_stack_core)
 

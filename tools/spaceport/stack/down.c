@@ -7,6 +7,7 @@
 #include "postgres.h"
 #include "roster.h"
 #include "rundir.h"
+#include "say.h"
 #include "stack.h"
 #include "state.h"
 

@@ -6,6 +6,7 @@
 #include "local_tls.h"
 #include "options.h"
 #include "policy/host.h"
+#include "say.h"
 #include "stack.h"
 #include "state.h"
 

@@ -1,7 +1,7 @@
 #include "stack.h"
 
 #include "base/fs.h"
-#include "options.h"
+#include "say.h"
 
 #include <errno.h>
 #include <string.h>

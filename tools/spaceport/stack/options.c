@@ -1,45 +1,42 @@
 #include "options.h"
 
-#include "base/fs.h"
-#include "base/shell.h"
 #include "base/text.h"
-#include "settings/settings.h"
+#include "flags.h"
+#include "say.h"
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
-static const struct flag {
-    unsigned id;
-    const char *name, *value, *help;
-} flags[] = {
-    {OPTION_DIR, "--dir", "DIR",
+static const struct flag flags[] = {
+    {OPTION_DIR, "dir", 0, "DIR",
      "The stack's directory. Default: SPACE_DIR, or /var/lib/spaceport"},
-    {OPTION_JSON, "--json", NULL, "Print JSON"},
-    {OPTION_DETACH, "--detach", NULL, "Return once the stack is ready, and leave it running (-d)"},
-    {OPTION_PORT, "--port", "N", "The management API's port. Default: the last one, or 8080"},
-    {OPTION_DATA_PORT, "--data-port", "N", "The data plane's port. Default: the last one, or 8090"},
-    {OPTION_TLS_PORT, "--tls-port", "N",
+    {OPTION_JSON, "json", 0, NULL, "Print JSON"},
+    {OPTION_DETACH, "detach", 'd', NULL,
+     "Return once the stack is ready, and leave it running (-d)"},
+    {OPTION_PORT, "port", 0, "N", "The management API's port. Default: the last one, or 8080"},
+    {OPTION_DATA_PORT, "data-port", 0, "N",
+     "The data plane's port. Default: the last one, or 8090"},
+    {OPTION_TLS_PORT, "tls-port", 0, "N",
      "The API's port for TLS. Default: the last one, 8443 or a free one"},
-    {OPTION_POOL_SIZE, "--pool-size", "SIZE",
+    {OPTION_POOL_SIZE, "pool-size", 0, "SIZE",
      "Room for disks and snapshots, such as 50G. Default: 80% of the free space"},
-    {OPTION_MOVED, "--objects-moved", NULL,
+    {OPTION_MOVED, "objects-moved", 0, NULL,
      "Accept another object store than the one that has the snapshots"},
-    {OPTION_REPLACE, "--replace", NULL,
+    {OPTION_REPLACE, "replace", 0, NULL,
      "If it is up, start its services anew while the sandboxes run on"},
-    {OPTION_FORCE, "--force", NULL, "Go on if sandboxes cannot be suspended, and end those"},
-    {OPTION_DISCARD, "--discard", NULL, "End the running sandboxes without saving them"},
-    {OPTION_TIMEOUT, "--timeout", "SECONDS",
+    {OPTION_FORCE, "force", 0, NULL, "Go on if sandboxes cannot be suspended, and end those"},
+    {OPTION_DISCARD, "discard", 0, NULL, "End the running sandboxes without saving them"},
+    {OPTION_TIMEOUT, "timeout", 0, "SECONDS",
      "How long suspends, or uploads, may make no progress. Default: 300"},
-    {OPTION_UPGRADE, "--upgrade", NULL, "Also say what this release would do to the running stack"},
-    {OPTION_CLUSTER, "--cluster", NULL,
+    {OPTION_UPGRADE, "upgrade", 0, NULL,
+     "Also say what this release would do to the running stack"},
+    {OPTION_CLUSTER, "cluster", 0, NULL,
      "In place of a stack, use SPACE_DATABASE_URL and the store's settings"},
-    {OPTION_PASSPHRASE, "--passphrase-file", "FILE", "The keys are sealed with its first line"},
-    {OPTION_CHECK, "--check", NULL, "Only check that the backup is whole"},
-    {OPTION_REUSE, "--reuse-objects", NULL,
+    {OPTION_PASSPHRASE, "passphrase-file", 0, "FILE", "The keys are sealed with its first line"},
+    {OPTION_CHECK, "check", 0, NULL, "Only check that the backup is whole"},
+    {OPTION_REUSE, "reuse-objects", 0, NULL,
      "Accept an object store that has snapshots, since their owner is gone"},
 };
 
@@ -47,7 +44,7 @@ static int parse_port(const char *name, const char *text, uint16_t *ret, struct 
 {
     uint64_t port;
     if (!text_to_u64(text, UINT16_MAX, &port) || port == 0)
-        return error_set(err, ERR_INVALID, "%s must be from 1 to 65535, not '%s'", name, text);
+        return error_set(err, ERR_INVALID, "--%s must be from 1 to 65535, not '%s'", name, text);
     *ret = (uint16_t)port;
     return 0;
 }
@@ -86,7 +83,12 @@ static int parse_pool_size(const char *text, uint64_t *ret, struct error *err)
 static int set_option(const struct flag *flag, const char *value, struct options *options,
                       struct error *err)
 {
+    if (flag->value && !*value)
+        return error_set(err, ERR_INVALID, "--%s needs a value", flag->name);
     switch (flag->id) {
+    case OPTION_HELP:
+        options->help = true;
+        return 0;
     case OPTION_DIR:
         options->dir = value;
         return 0;
@@ -136,45 +138,33 @@ static int set_option(const struct flag *flag, const char *value, struct options
     }
 }
 
-static const struct flag *find_flag(const char *word, unsigned allowed)
+static int set_operand(const char *word, unsigned allowed, struct options *options,
+                       struct error *err)
 {
-    for (size_t i = 0; i < ARRAY_LEN(flags); i++) {
-        const char *rest = text_after(word, flags[i].name);
-        if ((flags[i].id & allowed) && rest && (!*rest || (*rest == '=' && flags[i].value)))
-            return &flags[i];
-    }
-    return NULL;
+    if (!(allowed & OPTION_BACKUP) || options->backup || !*word)
+        return error_set(err, ERR_INVALID, "unexpected argument '%s'", word);
+    options->backup = word;
+    return 0;
 }
 
 int options_parse(int argc, char **argv, unsigned allowed, struct options *ret, struct error *err)
 {
+    struct flag taken[ARRAY_LEN(flags) + 1] = {{OPTION_HELP, "help", .letter = 'h'}};
+    struct flags_reader reader = {taken, 1, .argc = argc, .argv = argv};
+    for (size_t i = 0; i < ARRAY_LEN(flags); i++)
+        if (flags[i].id & allowed)
+            taken[reader.count++] = flags[i];
+
     struct options options = {0};
-    for (int i = 1; i < argc; i++) {
-        const char *word =
-            text_equal(argv[i], "-d") && (allowed & OPTION_DETACH) ? "--detach" : argv[i];
-        if (text_equal(word, "--help") || text_equal(word, "-h")) {
-            options.help = true;
-            break;
-        }
-        if ((allowed & OPTION_BACKUP) && !options.backup && *word && *word != '-') {
-            options.backup = word;
-            continue;
-        }
-        const struct flag *flag = find_flag(word, allowed);
-        if (!flag)
-            return error_set(err, ERR_INVALID, "%s '%s'",
-                             *word == '-' ? "unknown option" : "unexpected argument", word);
-        const char *value = "";
-        if (flag->value) {
-            const char *equals = strchr(word, '=');
-            if (equals || i + 1 < argc)
-                value = equals ? equals + 1 : argv[++i];
-            if (!*value)
-                return error_set(err, ERR_INVALID, "%s needs a value", flag->name);
-        }
-        if (set_option(flag, value, &options, err) < 0)
+    const struct flag *flag;
+    const char *value;
+    for (int more; !options.help && (more = flags_next(&reader, &flag, &value, err)) != 0;)
+        if (more < 0 || (flag ? set_option(flag, value, &options, err)
+                              : set_operand(value, allowed, &options, err)) < 0)
             return ERR_INVALID;
-    }
+    for (int i = reader.next; i < argc && !options.help; i++)
+        if (set_operand(argv[i], allowed, &options, err) < 0)
+            return ERR_INVALID;
     if ((allowed & OPTION_BACKUP) && !options.backup && !options.help)
         return error_set(err, ERR_INVALID, "the backup's directory is missing");
     *ret = options;
@@ -186,7 +176,7 @@ static void print_help(const struct verb *verb, const char *name)
     printf("Usage: spaceport %s [OPTION...]%s\n\n%s\n\nOptions:\n", name,
            verb->options & OPTION_BACKUP ? " BACKUP" : "", verb->description);
     for (size_t i = 0; i < ARRAY_LEN(flags); i++) {
-        AUTO_FREE char *usage = xasprintf("%s %s", flags[i].name, flags[i].value ?: "");
+        AUTO_FREE char *usage = xasprintf("--%s %s", flags[i].name, flags[i].value ?: "");
         if (flags[i].id & verb->options)
             printf("  %-24s%s\n", usage, flags[i].help);
     }
@@ -211,34 +201,4 @@ int verb_main(const struct verb *verb, int argc, char **argv)
     if (code < 0)
         say("spaceport %s: %s", argv[0], err.message);
     return code < 0 ? 1 : code;
-}
-
-int need_root(struct error *err)
-{
-    if (geteuid() == 0)
-        return 0;
-    /* sudo has a PATH of its own, which a checkout's programs are not on. */
-    AUTO_FREE char *program = fs_beside_program("spaceport");
-    return error_set(err, ERR_FORBIDDEN, "this needs root; use sudo, with the path %s", program);
-}
-
-void say(const char *format, ...)
-{
-    char line[8192];
-    va_list args;
-    va_start(args, format);
-    (void)vsnprintf(line, sizeof(line), format, args);
-    va_end(args);
-    text_sanitize(line);
-    (void)fprintf(stderr, "%s\n", line);
-}
-
-char *dir_option(const char *dir)
-{
-    struct buf out = {0};
-    if (!text_equal(dir, settings.dir) || getenv("SPACE_DIR")) {
-        buf_puts(&out, " --dir ");
-        shell_quote(dir, &out);
-    }
-    return buf_take(&out);
 }

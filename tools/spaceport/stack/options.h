@@ -1,4 +1,4 @@
-/* The command lines of the stack's verbs, and what they print. */
+/* The command lines of the stack's verbs. */
 #pragma once
 
 #include "base/buf.h"
@@ -26,6 +26,7 @@ enum {
     OPTION_CHECK = 1 << 15,
     OPTION_REUSE = 1 << 16,
     OPTION_BACKUP = 1 << 17, /* the one operand, which must be given */
+    OPTION_HELP = 1 << 18,   /* always allowed */
 };
 
 /* NULL or 0 where not given. */
@@ -50,12 +51,3 @@ struct verb {
 
 /* All of a verb: its options, --help and errors. Returns the exit code. */
 int verb_main(const struct verb *verb, int argc, char **argv);
-
-/* Fails unless we are root. */
-int need_root(struct error *err);
-
-/* A line of progress or a warning, on standard error. Control characters are replaced. */
-void say(const char *format, ...) PRINTF_LIKE(1);
-
-/* " --dir DIR" for a command that a message suggests, or "" for SPACE_DIR. The caller frees it. */
-char *dir_option(const char *dir);

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "cgroup.h"
-#include "options.h"
 #include "postgres.h"
 #include "roster.h"
+#include "say.h"
 #include "state.h"
 #include "unit_metric.h"
 

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "options.h"
 #include "process.h"
+#include "say.h"
 
 #include <errno.h>
 #include <glob.h>

@@ -2,11 +2,11 @@
 
 #include "base/text.h"
 #include "objects.h"
-#include "options.h"
 #include "owners.h"
 #include "pool.h"
 #include "postgres.h"
 #include "rundir.h"
+#include "say.h"
 #include "state.h"
 
 #include <errno.h>

@@ -5,8 +5,8 @@
 #include "client/client.h"
 #include "client/reply.h"
 #include "logs.h"
-#include "options.h"
 #include "postgres.h"
+#include "say.h"
 #include "settings/settings.h"
 #include "state.h"
 

@@ -12,6 +12,7 @@
 #include "postgres.h"
 #include "rekey.h"
 #include "roster.h"
+#include "say.h"
 #include "state.h"
 
 #include <errno.h>

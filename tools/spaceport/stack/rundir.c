@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
-#include "options.h"
 #include "owners.h"
+#include "say.h"
 #include "units.h"
 
 #include <errno.h>

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "options.h"
 #include "roster.h"
+#include "say.h"
 #include "stack.h"
 #include "state.h"
 

@@ -19,6 +19,7 @@
 #include "provision.h"
 #include "ready.h"
 #include "rundir.h"
+#include "say.h"
 #include "settings/settings.h"
 #include "stack.h"
 #include "state.h"

@@ -127,6 +127,3 @@ int args_exclude(const struct args *args, enum option_id one, enum option_id oth
                  struct error *err);
 
 void args_help(const struct syntax *syntax, struct buf *out);
-
-/* Whether `typed` is one slip of the finger away from `wanted`. */
-bool args_is_typo(const char *typed, const char *wanted);

@@ -42,8 +42,10 @@ static void an_error_names_what_is_wrong(UNUSED void **state)
         {"--timeout", "0", "from 1 to 86400 seconds"},
         {"--dir", NULL, "--dir needs a value"},
         {"--dir=", NULL, "--dir needs a value"},
-        {"--directory", "x", "unknown option '--directory'"},
-        {"--json", NULL, "unknown option '--json'"},
+        {"--directory", "x", "unknown option --directory"},
+        {"--prot", "1", "did you mean --port?"},
+        {"--", "stray", "unexpected argument 'stray'"},
+        {"--json", NULL, "unknown option --json"},
         {"stray", NULL, "unexpected argument 'stray'"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
@@ -52,6 +54,24 @@ static void an_error_names_what_is_wrong(UNUSED void **state)
         assert_int_equal(parse(cases[i][0], cases[i][1], &options, &err), ERR_INVALID);
         assert_non_null(strstr(err.message, cases[i][2]));
     }
+}
+
+static void one_operand_stands_anywhere_and_help_excuses_it(UNUSED void **state)
+{
+    const unsigned allowed = OPTION_BACKUP | OPTION_DETACH | OPTION_DIR;
+    struct error err;
+    struct options options = {0};
+    char *argv[] = {"restore", "-d", "one", "--dir=a", "two"};
+    assert_int_equal(options_parse(4, argv, allowed, &options, &err), 0);
+    assert_true(options.detach);
+    assert_string_equal(options.backup, "one");
+    assert_string_equal(options.dir, "a");
+    assert_int_equal(options_parse(5, argv, allowed, &options, &err), ERR_INVALID);
+    assert_int_equal(options_parse(2, argv, allowed, &options, &err), ERR_INVALID);
+
+    char *help[] = {"restore", "-h", "--unknown"};
+    assert_int_equal(options_parse(3, help, allowed, &options, &err), 0);
+    assert_true(options.help);
 }
 
 static void a_shell_reads_back_any_quoted_text(UNUSED void **state)
@@ -82,6 +102,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sizes_are_powers_of_1024),
         cmocka_unit_test(an_error_names_what_is_wrong),
+        cmocka_unit_test(one_operand_stands_anywhere_and_help_excuses_it),
         cmocka_unit_test(a_shell_reads_back_any_quoted_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
