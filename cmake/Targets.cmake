@@ -66,13 +66,14 @@ function(space_program name)
     add_dependencies(programs ${name})
 endfunction()
 
-# space_test(NAME SOURCES ... LINK ...): a cmocka program in tests/, run by ctest.
+# space_test(NAME SOURCES ... LINK ...): a cmocka program in tests/, run by ctest. One that
+# cannot run on this machine says why, and exits with 77.
 function(space_test name)
     if(SPACE_TESTS)
         space_executable(${name} tests ${ARGN})
         target_link_libraries(${name} PRIVATE PkgConfig::cmocka)
         add_test(NAME ${name} COMMAND ${name})
-        set_tests_properties(${name} PROPERTIES TIMEOUT 120)
+        set_tests_properties(${name} PROPERTIES TIMEOUT 120 SKIP_RETURN_CODE 77)
     endif()
 endfunction()
 

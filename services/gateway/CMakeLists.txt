@@ -25,10 +25,6 @@ space_test(test_gateway_flows
            SOURCES tests/test_flows.c dial.c dns/lookups.c dns/message.c dns/names.c dns/server.c
                    flows.c udp.c
            LINK space_loop space_metrics space_policy space_protos space_settings)
-if(SPACE_TESTS)
-    set_tests_properties(test_gateway_flows test_gateway_namespace test_gateway_resolver
-                         PROPERTIES SKIP_RETURN_CODE 77)
-endif()
 space_fuzzer(fuzz_slot_note SOURCES tests/fuzz_note.c notes.c LINK space_base)
 
 space_test(test_gateway_dns SOURCES tests/test_dns.c dns/message.c dns/names.c LINK space_policy)

@@ -1,4 +1,5 @@
 #include "base/fs.h"
+#include "base/tests/scratch.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -7,18 +8,7 @@
 
 #include <cmocka.h>
 
-static char dir[] = "/tmp/spaceport-fs-XXXXXX";
 static struct error err;
-
-static int enter_scratch(UNUSED void **state)
-{
-    return mkdtemp(dir) ? chdir(dir) : -1;
-}
-
-static int remove_scratch(UNUSED void **state)
-{
-    return fs_remove_tree(AT_FDCWD, dir, &err);
-}
 
 static void a_replaced_file_reads_back_within_its_limit(UNUSED void **state)
 {
@@ -48,7 +38,7 @@ static void symlinks_lead_nowhere(UNUSED void **state)
     assert_true(inner_fd >= 0);
     assert_true(fs_open_beneath(tree_fd, "a/link/kept", O_RDONLY, 0, &err) < 0);
     assert_true(fs_open_beneath(tree_fd, "../outside", O_RDONLY, 0, &err) < 0);
-    assert_true(fs_open_beneath(tree_fd, dir, O_RDONLY, 0, &err) < 0);
+    assert_true(fs_open_beneath(tree_fd, scratch, O_RDONLY, 0, &err) < 0);
 
     assert_int_equal(fs_remove_tree(AT_FDCWD, "tree", &err), 0);
     assert_int_equal(fs_remove_tree(AT_FDCWD, "tree/a", &err), 0);
@@ -84,5 +74,5 @@ int main(void)
         cmocka_unit_test(no_tree_is_too_deep_to_remove),
         cmocka_unit_test(a_lock_has_one_holder),
     };
-    return cmocka_run_group_tests(tests, enter_scratch, remove_scratch);
+    return cmocka_run_group_tests(tests, scratch_enter, scratch_remove);
 }

@@ -3,6 +3,7 @@
 #include "plan/plan.h"
 #include "plan/stage.h"
 #include "plan/word.h"
+#include "json/tests/quoted.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -11,18 +12,6 @@
 #include <cmocka.h>
 
 static struct error err;
-
-/* JSON in which ' stands for ". */
-static json_t *parse(const char *text)
-{
-    AUTO_FREE char *copy = xstrdup(text);
-    for (char *at = copy; (at = strchr(at, '\''));)
-        *at = '"';
-    json_t *value = NULL;
-    if (json_parse(copy, strlen(copy), &value, &err) < 0)
-        fail_msg("%s: %s", copy, err.message);
-    return value;
-}
 
 /* Objects may have more members than are wanted. */
 static bool holds(const json_t *found, json_t *wanted)
@@ -40,7 +29,7 @@ static bool holds(const json_t *found, json_t *wanted)
 
 static void assert_holds(const json_t *found, const char *wanted_text)
 {
-    AUTO_JSON json_t *wanted = parse(wanted_text);
+    AUTO_JSON json_t *wanted = quoted_json(wanted_text);
     AUTO_FREE char *shown = json_format(found);
     if (!holds(found, wanted))
         fail_msg("%s\nlacks\n%s", shown, wanted_text);
@@ -53,7 +42,7 @@ static json_t *follow(const json_t *plan)
     size_t last = (size_t)json_integer_value(json_array_get(order, json_array_size(order) - 1));
     const json_t *steps =
         json_object_get(json_array_get(json_object_get(plan, "stages"), last), "steps");
-    AUTO_JSON json_t *origin = parse("{'env': {'BASE': 'b'}, 'cmd': ['sh']}"),
+    AUTO_JSON json_t *origin = quoted_json("{'env': {'BASE': 'b'}, 'cmd': ['sh']}"),
                      *actions = json_array();
     AUTO(stage_free) struct stage stage = stage_begin(plan, origin, NULL);
     for (size_t i = 0; i < json_array_size(steps); i++) {
@@ -69,7 +58,7 @@ static json_t *follow(const json_t *plan)
 
 static json_t *plan_of(const char *text, const char *target)
 {
-    AUTO_JSON json_t *arguments = parse("{'GIVEN': 'g $x'}");
+    AUTO_JSON json_t *arguments = quoted_json("{'GIVEN': 'g $x'}");
     json_t *plan = NULL;
     if (plan_from_dockerfile(text, arguments, target, &plan, &err) < 0)
         fail_msg("%s: %s", text, err.message);
@@ -242,7 +231,7 @@ static void a_literal_word_means_its_text(UNUSED void **state)
 
 static int plan_recipe(const char *origin_text, const char *steps_text, json_t **ret)
 {
-    AUTO_JSON json_t *origin = parse(origin_text), *steps = parse(steps_text);
+    AUTO_JSON json_t *origin = quoted_json(origin_text), *steps = quoted_json(steps_text);
     return plan_from_recipe(origin, steps, ret, &err);
 }
 
@@ -274,7 +263,7 @@ static void a_recipe_becomes_the_same_kind_of_plan(UNUSED void **state)
 
 static void a_package_name_is_never_shell_syntax(UNUSED void **state)
 {
-    AUTO_JSON json_t *origin = parse("{'from_scratch': {}}"), *plan = NULL;
+    AUTO_JSON json_t *origin = quoted_json("{'from_scratch': {}}"), *plan = NULL;
     AUTO_JSON json_t *steps = json_pack("[{s:{s:s, s:[s]}}]", "package_install", "manager", "npm",
                                         "packages", "a>=1'; b");
     assert_int_equal(plan_from_recipe(origin, steps, &plan, &err), 0);
@@ -309,7 +298,7 @@ static void a_recipe_mistake_names_its_field(UNUSED void **state)
 
 static int plan_e2b(const char *steps_text, json_t **ret)
 {
-    AUTO_JSON json_t *steps = parse(steps_text);
+    AUTO_JSON json_t *steps = quoted_json(steps_text);
     return plan_from_e2b(NULL, "base", steps, ret, &err);
 }
 

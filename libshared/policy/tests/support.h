@@ -1,22 +1,15 @@
-/* JSON in these tests is written with ' for ". */
+/* A platform from an operator's settings, whose JSON is written with ' for ". */
 #pragma once
 
 #include "policy/policy.h"
 #include "settings/settings.h"
+#include "json/tests/quoted.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
 #include <string.h>
 
 #include <cmocka.h>
-
-static inline char *requote(const char *text)
-{
-    char *copy = xstrdup(text);
-    for (char *quote = copy; (quote = strchr(quote, '\''));)
-        *quote = '"';
-    return copy;
-}
 
 /* A NULL setting is an empty one. */
 struct operator_settings {

@@ -13,23 +13,15 @@
 #define BINDING(text) POLICY(RULE("r", HOST, text, ""), "")
 #define PLAIN RULE("r", HOST, HEADER("a", ""), "")
 
-static json_t *parse(const char *text)
-{
-    AUTO_FREE char *quoted = requote(text);
-    json_t *value = json_loads(quoted, 0, NULL);
-    assert_non_null(value);
-    return value;
-}
-
 static void the_canonical_form_is_stable(UNUSED void **state)
 {
-    AUTO_JSON json_t *written = parse(POLICY(
+    AUTO_JSON json_t *written = quoted_json(POLICY(
         RULE("r", "'exact_host':'A.Test.'",
              "{'header_name':'X-Key','format':'raw','credential_reference_id':'" ID "'}", ""),
         ",'credential_rate_limit':{'requests':5,'period':'2m'}"));
     AUTO_JSON json_t *wanted =
-        parse("[" RULE("r", HOST ",'port':443",
-                       "{'header_name':'x-key','credential_reference_id':'" ID "'}", "") "]");
+        quoted_json("[" RULE("r", HOST ",'port':443",
+                             "{'header_name':'x-key','credential_reference_id':'" ID "'}", "") "]");
     AUTO_JSON json_t *once = NULL, *twice = NULL;
     AUTO(credentials_release) struct credentials *credentials = NULL;
     struct error err;
@@ -74,7 +66,7 @@ static void an_error_names_its_place(UNUSED void **state)
         {POLICY("", ",'credential_rate_limit':{'requests':1,'period':'25h'}"), ".period: "},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        AUTO_JSON json_t *input = parse(cases[i][0]), *output = NULL;
+        AUTO_JSON json_t *input = quoted_json(cases[i][0]), *output = NULL;
         struct error err = {0};
         if (policy_normalize(input, &output, &err) != ERR_INVALID ||
             !strstr(err.message, cases[i][1]))
@@ -84,10 +76,11 @@ static void an_error_names_its_place(UNUSED void **state)
 
 static void a_host_gets_a_bounded_number_of_headers(UNUSED void **state)
 {
-    AUTO_JSON json_t *policy = parse(POLICY("", ""));
+    AUTO_JSON json_t *policy = quoted_json(POLICY("", ""));
     for (int i = 0; i <= CREDENTIAL_HEADERS_MAX; i++) {
         AUTO_FREE char *rule = xasprintf(RULE("r%d", HOST, HEADER("h%d", ""), ""), i, i);
-        json_array_append_new(json_object_get(policy, "network_credential_rules"), parse(rule));
+        json_array_append_new(json_object_get(policy, "network_credential_rules"),
+                              quoted_json(rule));
         AUTO(credentials_release) struct credentials *credentials = NULL;
         struct error err;
         assert_int_equal(credentials_read(policy, &credentials, &err),
@@ -97,7 +90,7 @@ static void a_host_gets_a_bounded_number_of_headers(UNUSED void **state)
 
 static void each_header_comes_from_the_first_rule_that_matches(UNUSED void **state)
 {
-    AUTO_JSON json_t *policy = parse(POLICY(
+    AUTO_JSON json_t *policy = quoted_json(POLICY(
         RULE("narrow", HOST ",'path_prefix':'/p'", HEADER("a", ""),
              ",'supported_http_methods':['GET']") "," RULE("wide", HOST,
                                                            HEADER("a", "") "," HEADER("b", ""), ""),

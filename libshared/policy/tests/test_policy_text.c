@@ -5,14 +5,6 @@
 
 static struct error err;
 
-static json_t *parse(const char *text)
-{
-    AUTO_FREE char *real = requote(text);
-    json_t *value = NULL;
-    assert_int_equal(json_parse(real, strlen(real), &value, &err), 0);
-    return value;
-}
-
 static void expect_json(const json_t *value, const char *expected)
 {
     AUTO_FREE char *got = json_format(value), *real = requote(expected);
@@ -40,7 +32,7 @@ static void a_policy_gets_its_canonical_form(UNUSED void **state)
          "}"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        AUTO_JSON json_t *input = parse(cases[i][0]), *output = NULL;
+        AUTO_JSON json_t *input = quoted_json(cases[i][0]), *output = NULL;
         assert_int_equal(policy_normalize(input, &output, &err), 0);
         expect_json(output, cases[i][1]);
     }
@@ -59,7 +51,7 @@ static void rules_get_their_canonical_form(UNUSED void **state)
          "[{'ip':'192.0.2.1','protocol':'udp','ports':[22,'80-99',443]}]"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        AUTO_JSON json_t *input = parse(cases[i][0]), *output = NULL;
+        AUTO_JSON json_t *input = quoted_json(cases[i][0]), *output = NULL;
         assert_int_equal(policy_normalize_rules(input, &output, &err), 0);
         expect_json(output, cases[i][1]);
     }
@@ -105,7 +97,7 @@ static void a_bad_rule_names_its_place(UNUSED void **state)
         AUTO_FREE char *text = xasprintf(
             "{'egress':{'default_action':'deny','allow':[{'domain':'a.test'},%s]}}", cases[i][0]);
         AUTO_FREE char *start = xasprintf("egress.allow[1]%s", cases[i][1]);
-        AUTO_JSON json_t *input = parse(text), *output = NULL;
+        AUTO_JSON json_t *input = quoted_json(text), *output = NULL;
         expect_error(policy_normalize(input, &output, &err), cases[i][0], start);
     }
 }
@@ -135,14 +127,15 @@ static void a_bad_policy_names_its_place(UNUSED void **state)
         {CLOSED "'network_credential_rules':[{}]}", "network_credential_rules[0].rule_id: "},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        AUTO_JSON json_t *input = parse(cases[i][0]), *output = NULL;
+        AUTO_JSON json_t *input = quoted_json(cases[i][0]), *output = NULL;
         expect_error(policy_normalize(input, &output, &err), cases[i][0], cases[i][1]);
     }
 }
 
 static void a_list_has_its_limit(UNUSED void **state)
 {
-    AUTO_JSON json_t *rule = parse("{'domain':'a.test'}"), *rules = json_array(), *output = NULL;
+    AUTO_JSON json_t *rule = quoted_json("{'domain':'a.test'}"), *rules = json_array(),
+                     *output = NULL;
     for (int i = 0; i < POLICY_RULES_MAX; i++)
         json_array_append(rules, rule);
     assert_int_equal(policy_normalize_rules(rules, &output, &err), 0);

@@ -1,6 +1,7 @@
 #include "trust_stores.h"
 
 #include "base/fs.h"
+#include "base/tests/scratch.h"
 #include "base/text.h"
 
 #include <openssl/pem.h>
@@ -18,7 +19,6 @@
 #define BUNDLE "etc/ssl/certs/ca-certificates.crt"
 #define ANCHOR(n) "usr/local/share/ca-certificates/spaceport-" #n ".crt"
 
-static char root[32];
 static char *public_ca, *old_ca, *new_ca;
 static struct error err;
 
@@ -39,17 +39,6 @@ static char *make_pem(void)
     X509_free(certificate);
     EVP_PKEY_free(key);
     return pem;
-}
-
-static int enter_root(UNUSED void **state)
-{
-    text_copy(root, sizeof(root), "/tmp/test-trust-XXXXXX");
-    return mkdtemp(root) ? chdir(root) : -1;
-}
-
-static int remove_root(UNUSED void **state)
-{
-    return chdir("/") ?: fs_remove_tree(AT_FDCWD, root, &err);
 }
 
 static void write_file(const char *dir, const char *name, const char *text)
@@ -163,7 +152,7 @@ static void a_templates_own_bundle_follows_a_rotation(UNUSED void **state)
 
 int main(void)
 {
-#define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, enter_root, remove_root)
+#define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, scratch_enter, scratch_remove)
     const struct CMUnitTest tests[] = {
         IN_ROOT(an_empty_root_gets_every_file_that_a_variable_names),
         IN_ROOT(a_rotation_replaces_ours_and_keeps_the_rest),

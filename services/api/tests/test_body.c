@@ -1,7 +1,7 @@
 #include "native/body.h"
 #include "native/fault.h"
 #include "settings/settings.h"
-#include "tests/quoted.h"
+#include "json/tests/quoted.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -4,7 +4,7 @@
 #include "e2b/sandbox_body.h"
 #include "e2b/signature.h"
 #include "settings/settings.h"
-#include "tests/quoted.h"
+#include "json/tests/quoted.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

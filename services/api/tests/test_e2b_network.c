@@ -5,8 +5,8 @@
 #include "e2b/network_options.h"
 #include "e2b/port_host.h"
 #include "policy/tests/support.h"
-#include "tests/quoted.h"
 #include "tests/random.h"
+#include "json/tests/quoted.h"
 
 #define ROUNDS 1500
 #define ENTRIES_MAX 5

@@ -1,8 +1,8 @@
 #include "base/text.h"
 #include "core/explain.h"
 #include "settings/settings.h"
-#include "tests/quoted.h"
 #include "tests/random.h"
+#include "json/tests/quoted.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,6 +1,6 @@
 #include "native/lifecycle.h"
-#include "tests/quoted.h"
 #include "tests/random.h"
+#include "json/tests/quoted.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,5 +1,6 @@
 /* The helper's checks on the files that it is asked to put in a jail, in a scratch pool. */
 #include "base/fs.h"
+#include "base/tests/scratch.h"
 #include "base/text.h"
 #include "helper/jail.h"
 #include "settings/settings.h"
@@ -12,9 +13,9 @@
 
 #include <cmocka.h>
 
+#define SKIPPED 77
 #define STORE_UID 70001
 
-static char pool[] = "/tmp/spaceport-jail-XXXXXX";
 static struct error err;
 
 static void make_file(const char *path, uid_t owner)
@@ -23,19 +24,14 @@ static void make_file(const char *path, uid_t owner)
     assert_int_equal(chown(path, owner, owner), 0);
 }
 
-static int make_pool(UNUSED void **state)
+static int make_pool(void **state)
 {
-    if (!mkdtemp(pool) || chdir(pool) < 0 || settings_load(0, &err) < 0 ||
+    if (scratch_enter(state) < 0 || settings_load(0, &err) < 0 ||
         fs_make_dirs(AT_FDCWD, "store/vms", 0700, &err) < 0 ||
         chown("store", STORE_UID, STORE_UID) < 0)
         return -1;
-    settings.pool_dir = pool;
+    settings.pool_dir = scratch;
     return jail_init(&err);
-}
-
-static int remove_pool(UNUSED void **state)
-{
-    return fs_remove_tree(AT_FDCWD, pool, &err);
 }
 
 static int jail_with(enum jail_file file, const char *path)
@@ -77,7 +73,7 @@ static void nothing_comes_from_outside_the_store(UNUSED void **state)
     make_file("outside", STORE_UID);
     make_file("store/vms/roots", 0);
     assert_int_equal(symlink("../../outside", "store/vms/link"), 0);
-    AUTO_FREE char *absolute = xasprintf("%s/outside", pool);
+    AUTO_FREE char *absolute = xasprintf("%s/outside", scratch);
     const char *paths[] = {"vms/../../outside", absolute, "vms/link", "vms/roots", "vms"};
     for (size_t i = 0; i < ARRAY_LEN(paths); i++) {
         assert_true(jail_with(JAIL_DISK, paths[i]) < 0);
@@ -90,12 +86,12 @@ int main(void)
 {
     if (geteuid() != 0) {
         puts("SKIPPED: the jail tests change files' owners, which needs root");
-        return 0;
+        return SKIPPED;
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_vms_file_is_given_away_once),
         cmocka_unit_test(a_shared_file_is_never_given_away),
         cmocka_unit_test(nothing_comes_from_outside_the_store),
     };
-    return cmocka_run_group_tests(tests, make_pool, remove_pool);
+    return cmocka_run_group_tests(tests, make_pool, scratch_remove);
 }

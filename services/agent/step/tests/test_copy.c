@@ -2,6 +2,7 @@
 #include "step/action.h"
 
 #include "base/fs.h"
+#include "base/tests/scratch.h"
 #include "base/text.h"
 
 #include <setjmp.h>
@@ -13,19 +14,12 @@
 
 #include <cmocka.h>
 
-static char top[64];
 static struct error err;
 
-static int enter(UNUSED void **state)
+static int enter(void **state)
 {
-    text_copy(top, sizeof(top), "/tmp/spaceport-step-XXXXXX");
     umask(022);
-    return !mkdtemp(top) || chdir(top) < 0 || mkdir("from", 0755) < 0 || mkdir("to", 0755) < 0;
-}
-
-static int leave(UNUSED void **state)
-{
-    return chdir("/") < 0 || fs_remove_tree(AT_FDCWD, top, &err) < 0;
+    return scratch_enter(state) < 0 || mkdir("from", 0755) < 0 || mkdir("to", 0755) < 0;
 }
 
 /* NOLINTBEGIN(cert-env33-c): the commands are these tests' own. */
@@ -43,7 +37,7 @@ static void shell(const char *command)
 static int copy(const char *input, const char *action_text)
 {
     AUTO_JSON json_t *action = json_loads(action_text, 0, NULL);
-    AUTO_FREE char *root = xasprintf("%s/to", top);
+    AUTO_FREE char *root = xasprintf("%s/to", scratch);
     AUTO_CLOSE int fd = open(input, O_RDONLY | O_CLOEXEC);
     assert_non_null(action);
     shell("rm -rf to/.spaceport-step");
@@ -76,7 +70,7 @@ static void another_stage_keeps_its_owners_and_hard_links(UNUSED void **state)
           "from/d/b &&"
           "ln -s d/b from/name && truncate -s 3M from/d/hole && echo end >>from/d/hole");
     AUTO_JSON json_t *pack = json_pack("{s:[s, s]}", "sources", "/d/.", "na?e");
-    AUTO_FREE char *root = xasprintf("%s/from", top);
+    AUTO_FREE char *root = xasprintf("%s/from", scratch);
     AUTO_CLOSE int fd = open("p.tar", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     assert_int_equal(action_pack(root, pack, fd, &err), 0);
     assert_int_equal(copy("p.tar", "{\"sources\": [\"x\"], \"packed\": true, \"dest\": \"/n\"}"),
@@ -124,7 +118,7 @@ static void what_cannot_be_copied_is_named(UNUSED void **state)
             fail_msg("%s: %s", cases[i][1], err.message);
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, enter, leave)
+#define TEST(name) cmocka_unit_test_setup_teardown(name, enter, scratch_remove)
 
 int main(void)
 {

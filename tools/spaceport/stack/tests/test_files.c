@@ -1,3 +1,4 @@
+#include "base/tests/scratch.h"
 #include "base/text.h"
 #include "logs.h"
 #include "state.h"
@@ -9,20 +10,6 @@
 #include <unistd.h>
 
 #include <cmocka.h>
-
-static char scratch[32];
-
-static int enter_scratch(UNUSED void **state)
-{
-    text_copy(scratch, sizeof(scratch), "/tmp/spaceport-stack-XXXXXX");
-    return mkdtemp(scratch) ? chdir(scratch) : -1;
-}
-
-static int remove_scratch(UNUSED void **state)
-{
-    struct error err;
-    return chdir("/") < 0 ? -1 : fs_remove_tree(AT_FDCWD, scratch, &err);
-}
 
 static int locate_with_config(const char *text, struct stack *stack, struct error *err)
 {
@@ -99,7 +86,7 @@ static void a_full_log_is_moved_aside_under_its_writer(UNUSED void **state)
     assert_string_equal(buf_text(&tail), "    new?\n");
 }
 
-#define IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, enter_scratch, remove_scratch)
+#define IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, scratch_enter, scratch_remove)
 
 int main(void)
 {

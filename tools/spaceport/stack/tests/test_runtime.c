@@ -1,5 +1,6 @@
 /* `doctor` on made-up hosts. Each test starts with one that has nothing wrong. */
 #include "base/fs.h"
+#include "base/tests/scratch.h"
 #include "base/text.h"
 #include "checks.h"
 #include "settings/settings.h"
@@ -15,7 +16,6 @@
 #define FLAWS "sys/devices/system/cpu/vulnerabilities/"
 #define NOBODY 65534
 
-static char scratch[32];
 static struct findings findings;
 
 static void put(const char *path, const char *text)
@@ -46,11 +46,10 @@ static void use_program(const char *variable, const char *name)
     setenv(variable, path, 1);
 }
 
-static int make_host(UNUSED void **state)
+static int make_host(void **state)
 {
     umask(022);
-    text_copy(scratch, sizeof(scratch), "/tmp/spaceport-host-XXXXXX");
-    if (!mkdtemp(scratch) || chmod(scratch, 0755) < 0 || chdir(scratch) < 0)
+    if (scratch_enter(state) < 0 || chmod(scratch, 0755) < 0)
         return -1;
     put("dev/kvm", "");
     put("proc/cpuinfo", "processor\t: 0\nflags\t\t: fpu svm sse2\n");
@@ -77,11 +76,10 @@ static int make_host(UNUSED void **state)
     return 0;
 }
 
-static int remove_host(UNUSED void **state)
+static int remove_host(void **state)
 {
-    struct error err;
     findings_free(&findings);
-    return chdir("/") < 0 ? -1 : fs_remove_tree(AT_FDCWD, scratch, &err);
+    return scratch_remove(state);
 }
 
 static void examine(void)
