@@ -20,6 +20,6 @@ space_checks(cli verbs/tests LINK space_verbs)
 # `spaceport template install` finds these from its own place.
 file(GLOB_RECURSE recipes CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${PROJECT_SOURCE_DIR}/deploy/templates/*)
-foreach(file IN LISTS recipes ITEMS deploy/guest/customize-seed)
+foreach(file IN LISTS recipes ITEMS deploy/guest/customize-seed deploy/guest/debian.sh)
     configure_file(${PROJECT_SOURCE_DIR}/${file} ${PROJECT_BINARY_DIR}/${file} COPYONLY)
 endforeach()
