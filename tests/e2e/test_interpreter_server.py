@@ -160,6 +160,13 @@ def test_a_calls_variables_lie_over_the_sandboxes_for_that_call(server, language
     assert server.run(code, language, sandbox).stdout == "box -\n"
 
 
+def test_a_variable_that_comes_with_a_cell_that_does_not_compile_is_kept(server):
+    code = "console.log(process.env.LATE)"
+    assert server.run(code, "typescript", {"LATE": "1"}).stdout == "1\n"
+    assert server.run("let = = 1", "typescript", {"LATE": "2"}).error["name"] == "SyntaxError"
+    assert server.run(code, "typescript", {"LATE": "2"}).stdout == "2\n"
+
+
 @pytest.mark.parametrize(
     ("language", "code"),
     [

@@ -102,11 +102,12 @@ class ShellKernel(Kernel):
         return self._shell
 
     def _run(self, code: str) -> None:
-        changed, call_env = self._follower.follow(self.get_parent())
         if self._language == "typescript" or (
             self._language == "javascript" and MODULE_SYNTAX.search(code)
         ):
             code = self._compiler.compile(code, self._language)
+        # Only now, since each change is told once and must reach the shell.
+        changed, call_env = self._follower.follow(self.get_parent())
         shell = self._started_shell()
         shell.submit("" if self._is_interrupted else code, changed, call_env)
         self._busy_shell = shell
