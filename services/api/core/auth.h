@@ -15,7 +15,7 @@ enum role {
 enum platform_role {
     PLATFORM_NONE,
     PLATFORM_OBSERVER, /* reads the nodes */
-    PLATFORM_OPERATOR, /* manages every organization, quotas, the CA and the master key */
+    PLATFORM_OPERATOR, /* manages every organization, quotas and the CA */
 };
 
 struct principal {

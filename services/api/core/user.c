@@ -1,16 +1,13 @@
 #include "core/user.h"
 
+#include "base/lower.h"
 #include "base/text.h"
 #include "core/login.h"
-
-#include <ctype.h>
 
 char *user_normal_email(const char *typed)
 {
     AUTO_FREE char *lower = xstrdup(typed);
-    for (char *c = lower; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
-    return xstrdup(text_trim(lower));
+    return xstrdup(text_trim(text_lower(lower)));
 }
 
 static bool is_operator(const struct principal *principal)
