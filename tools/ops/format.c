@@ -150,8 +150,7 @@ static char *name_in(const char *line)
                                                 : NULL;
 }
 
-/* Nothing that is listed is ever opened: the list is only compared with what is there. */
-static int compare_sums(const struct buf *listed, const struct buf *found, struct error *err)
+int backup_compare_sums(const struct buf *listed, const struct buf *found, struct error *err)
 {
     size_t at = 0, line = 0;
     for (; at < MIN(listed->length, found->length) && listed->data[at] == found->data[at]; at++)
@@ -183,7 +182,7 @@ int backup_verify(int dir_fd, struct backup *ret, struct error *err)
                          "it has no " BACKUP_DESCRIPTION ", so it is not a finished backup");
     if (rc < 0 || backup_decode(buf_text(&description), description.length, &backup, err) < 0 ||
         fs_read(dir_fd, BACKUP_SUMS, SUMS_MAX_BYTES, &listed, err) < 0 ||
-        compute_sums(dir_fd, &found, err) < 0 || compare_sums(&listed, &found, err) < 0)
+        compute_sums(dir_fd, &found, err) < 0 || backup_compare_sums(&listed, &found, err) < 0)
         return error_failure(err->code);
     *ret = backup;
     return 0;

@@ -33,6 +33,10 @@ void backup_encode(const struct backup *backup, struct buf *out);
 /* Fails with ERR_UNSUPPORTED for a later version, and otherwise with ERR_PROTOCOL. */
 int backup_decode(const char *text, size_t length, struct backup *ret, struct error *err);
 
+/* Fails, and names the first file that differs, unless the two lists of checksums are the same.
+ * Nothing that is listed is ever opened. */
+int backup_compare_sums(const struct buf *listed, const struct buf *found, struct error *err);
+
 /* These read every byte, and can be interrupted (child.h). */
 
 /* Writes the description and the checksums, and flushes all to the disk. */

@@ -16,28 +16,37 @@
 #define KEY_BYTES 32
 #define GENERATED_BYTES 16
 
-/* Takes "scrypt$N$r$p$salt", and ignores what follows. */
-static bool derive(const char *password, const char *scheme, char out[PASSWORD_HASH_SIZE])
+bool password_parse_scheme(const char *text, struct password_scheme *ret)
 {
     char copy[PASSWORD_HASH_SIZE];
     char *rest = copy;
-    if (!text_copy(copy, sizeof(copy), scheme) || !text_equal(strsep(&rest, "$"), "scrypt"))
+    if (!text_copy(copy, sizeof(copy), text) || !text_equal(strsep(&rest, "$"), "scrypt"))
         return false;
-    uint64_t cost[3];
-    for (size_t i = 0; i < ARRAY_LEN(cost); i++)
-        if (!rest || !text_to_u64(strsep(&rest, "$"), UINT32_MAX, &cost[i]))
+    for (size_t i = 0; i < ARRAY_LEN(ret->cost); i++)
+        if (!rest || !text_to_u64(strsep(&rest, "$"), UINT32_MAX, &ret->cost[i]))
             return false;
-    const char *salt = strsep(&rest, "$");
+    if (!rest)
+        return false;
+    ret->salt_offset = (size_t)(rest - copy);
+    ret->salt_length = strcspn(rest, "$");
+    return true;
+}
+
+static bool derive(const char *password, const char *text, char out[PASSWORD_HASH_SIZE])
+{
+    struct password_scheme scheme;
     unsigned char key[KEY_BYTES];
-    if (!salt ||
-        !EVP_PBE_scrypt(password, strlen(password), (const unsigned char *)salt, strlen(salt),
-                        cost[0], cost[1], cost[2], SCRYPT_MEMORY_MAX, key, sizeof(key)))
+    if (!password_parse_scheme(text, &scheme) ||
+        !EVP_PBE_scrypt(password, strlen(password),
+                        (const unsigned char *)text + scheme.salt_offset, scheme.salt_length,
+                        scheme.cost[0], scheme.cost[1], scheme.cost[2], SCRYPT_MEMORY_MAX, key,
+                        sizeof(key)))
         return false;
 
     char key_text[2 * KEY_BYTES + 1];
     text_hex(key_text, key, sizeof(key));
-    int scheme_length = (int)(salt - copy) + (int)strlen(salt);
-    return text_format(out, PASSWORD_HASH_SIZE, "%.*s$%s", scheme_length, scheme, key_text);
+    int scheme_length = (int)(scheme.salt_offset + scheme.salt_length);
+    return text_format(out, PASSWORD_HASH_SIZE, "%.*s$%s", scheme_length, text, key_text);
 }
 
 bool password_hash(const char *password, char out[PASSWORD_HASH_SIZE])

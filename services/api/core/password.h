@@ -4,8 +4,18 @@
 
 #include "base/error.h"
 
+#include <stdint.h>
+
 #define PASSWORD_MAX 1024
 #define PASSWORD_HASH_SIZE 160
+
+struct password_scheme {
+    uint64_t cost[3]; /* N, r and p */
+    size_t salt_offset, salt_length;
+};
+
+/* Takes "scrypt$N$r$p$salt", and ignores what follows. */
+bool password_parse_scheme(const char *text, struct password_scheme *ret);
 
 /* False if memory is short. */
 bool password_hash(const char *password, char out[PASSWORD_HASH_SIZE]);

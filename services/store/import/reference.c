@@ -71,6 +71,27 @@ static const char *take_version(char *name, struct reference *ret)
     return NULL;
 }
 
+char *registry_list_find(const char *list, const char *registry)
+{
+    AUTO_FREE char *copy = xstrdup(list);
+    for (char *rest = copy, *value; (value = strsep(&rest, ","));)
+        if (strcasecmp(text_trim(strsep(&value, "=")), registry) == 0)
+            return xstrdup(value ? text_trim(value) : "");
+    return NULL;
+}
+
+bool registry_list_is_valid(const char *list, bool has_values)
+{
+    AUTO_FREE char *copy = xstrdup(list);
+    for (char *rest = copy, *value; (value = strsep(&rest, ","));) {
+        const char *name = text_trim(strsep(&value, "="));
+        if ((*name || value) && (!registry_is_valid(name) || has_values != !!value ||
+                                 (value && !registry_is_valid(text_trim(value)))))
+            return false;
+    }
+    return true;
+}
+
 int reference_parse(const char *text, const char *fallback, struct reference *ret,
                     struct error *err)
 {

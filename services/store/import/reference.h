@@ -20,6 +20,11 @@ int reference_parse(const char *text, const char *fallback, struct reference *re
 /* Whether it is HOST[:PORT]. */
 bool registry_is_valid(const char *text);
 
+/* For the settings that list registries: NAME or NAME=REGISTRY, separated by commas. */
+bool registry_list_is_valid(const char *list, bool has_values);
+/* Returns what follows the registry's "=", "" if nothing does, or NULL. The caller frees it. */
+char *registry_list_find(const char *list, const char *registry);
+
 /* Zeroed is none. */
 struct challenge {
     bool is_basic;

@@ -48,29 +48,6 @@ struct sink {
     bool has_failed_here;
 };
 
-/* Looks a registry up in a setting's list. Returns what follows its "=", "" if nothing does, or
- * NULL. The caller frees it. */
-static char *find_listed(const char *list, const char *registry)
-{
-    AUTO_FREE char *copy = xstrdup(list);
-    for (char *rest = copy, *value; (value = strsep(&rest, ","));)
-        if (strcasecmp(text_trim(strsep(&value, "=")), registry) == 0)
-            return xstrdup(value ? text_trim(value) : "");
-    return NULL;
-}
-
-static bool list_is_valid(const char *list, bool has_values)
-{
-    AUTO_FREE char *copy = xstrdup(list);
-    for (char *rest = copy, *value; (value = strsep(&rest, ","));) {
-        const char *name = text_trim(strsep(&value, "="));
-        if ((*name || value) && (!registry_is_valid(name) || has_values != !!value ||
-                                 (value && !registry_is_valid(text_trim(value)))))
-            return false;
-    }
-    return true;
-}
-
 int registries_load(struct error *err)
 {
     struct reference probe;
@@ -78,10 +55,10 @@ int registries_load(struct error *err)
         reference_parse("a", settings.default_registry, &probe, err) < 0)
         return error_set(err, ERR_INVALID,
                          "SPACE_DEFAULT_REGISTRY must be HOST[:PORT][/NAMESPACE]");
-    if (!list_is_valid(settings.registry_mirrors, true))
+    if (!registry_list_is_valid(settings.registry_mirrors, true))
         return error_set(err, ERR_INVALID,
                          "SPACE_REGISTRY_MIRRORS must be NAME=HOST[:PORT], separated by commas");
-    if (!list_is_valid(settings.insecure_registries, false))
+    if (!registry_list_is_valid(settings.insecure_registries, false))
         return error_set(err, ERR_INVALID,
                          "SPACE_INSECURE_REGISTRIES must be HOST[:PORT], separated by commas");
     return platform_load(&platform, err) ?: web_load(err);
@@ -131,9 +108,9 @@ int registry_open(struct task *task, const Images__Source *source, struct regist
         if (!*source->logins[i]->registry ||
             strcasecmp(source->logins[i]->registry, reference.registry) == 0)
             registry->login = source->logins[i];
-    AUTO_FREE char *mirror = find_listed(settings.registry_mirrors, reference.registry);
+    AUTO_FREE char *mirror = registry_list_find(settings.registry_mirrors, reference.registry);
     AUTO_FREE char *listed =
-        find_listed(settings.insecure_registries, mirror ?: reference.registry);
+        registry_list_find(settings.insecure_registries, mirror ?: reference.registry);
     registry->is_plain = listed;
     registry->base_url = xasprintf("%s://%s/v2/%s", listed ? "http" : "https",
                                    mirror ?: reference.registry, reference.repository);

@@ -18,6 +18,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(strcmp(first.data, second.data) == 0);
     }
 
+    AUTO_BUF struct buf listed = {0}, found = {0};
+    buf_append(&listed, data, size);
+    buf_printf(&found, "%064d  a\n%064d  b\n", 0, 1);
+    bool same = size == found.length && memcmp(data, found.data, size) == 0;
+    assert((backup_compare_sums(&listed, &found, &err) == 0) == same);
+
     AUTO_KEYS struct keys keys = {0};
     if (keys_decode(&keys, (const char *)data, size, &err) == 0) {
         keys_file(&keys, KEY_FILE_BROKER);

@@ -1,4 +1,4 @@
-/* The input is tried as each thing that a user or a registry writes. */
+/* The input is tried as each thing that a user, an operator or a registry writes. */
 #include "image/oci.h"
 #include "import/reference.h"
 
@@ -26,6 +26,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         AUTO_FREE char *whole = xasprintf("%s/%s", reference.registry, reference.repository);
         assert(strlen(whole) > 511 || reference_parse(whole, "", &again, &err) == 0);
     }
+
+    AUTO_FREE char *mirror = registry_list_find(buf_text(&text), "hub.example.test");
+    if (mirror && registry_list_is_valid(buf_text(&text), true))
+        assert(registry_is_valid(mirror));
 
     AUTO(challenge_free) struct challenge challenge = {0};
     challenge_parse(buf_text(&text), &challenge);
