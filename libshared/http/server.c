@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define UNSENT_MAX KIB(128)
+#define PROGRESS_LOOKS 100 /* in one write timeout */
 #define LINGER_MS 5000
 #define FULL_RETRY_MS 20
 
@@ -62,16 +63,23 @@ static int count_unsent(int fd)
 }
 
 /* A socket turns writable only once much of its queue has gone, which a slow client may take long
- * over. Any progress restarts the clock. */
+ * over. Any progress restarts the clock. It is looked for often, since what was in flight counts as
+ * progress too, and must not earn a client that reads nothing a second timeout. */
 static int wait_for_room(const struct connection *connection)
 {
-    int r, unsent;
-    do {
-        unsent = count_unsent(connection->fd);
-        r = coro_wait_fd(connection->fd, WAIT_WRITE,
-                         deadline_in(connection->server->options.write_timeout_ms));
-    } while (r == ERR_TIMEOUT && count_unsent(connection->fd) < unsent);
-    return r;
+    int64_t timeout_ms = connection->server->options.write_timeout_ms;
+    int64_t deadline = deadline_in(timeout_ms);
+    for (;;) {
+        int unsent = count_unsent(connection->fd);
+        int r = coro_wait_fd(connection->fd, WAIT_WRITE,
+                             MIN(deadline, deadline_in(timeout_ms / PROGRESS_LOOKS + 1)));
+        if (r != ERR_TIMEOUT)
+            return r;
+        if (count_unsent(connection->fd) < unsent)
+            deadline = deadline_in(timeout_ms);
+        else if (clock_ms() >= deadline)
+            return r;
+    }
 }
 
 int connection_write_pieces(struct connection *connection, struct iovec *pieces, size_t count,
