@@ -84,16 +84,18 @@ int envd_remove(struct e2b_call *call, struct error *err)
 static int gather_entries(struct transfer *transfer, struct buf *records, size_t *count,
                           struct error *err)
 {
-    for (;; (*count)++) {
+    for (size_t listing_bytes = 0;; (*count)++) {
         const Guest__FileEntry *entry = NULL;
         int r = transfer_next(transfer, &entry, err);
         if (r <= 0)
             return r;
         AUTO_JSON json_t *object = entry_json(entry);
         buf_append(records, entry->path, strlen(entry->path) + 1);
+        size_t start = records->length;
         json_append(records, object, 0);
         buf_append(records, "", 1);
-        if (records->length > LISTING_MAX_BYTES)
+        listing_bytes += records->length - start;
+        if (listing_bytes > LISTING_MAX_BYTES)
             return error_set(err, ERR_INVALID,
                              "the list is over %zu MiB: ask for less depth, or use a command",
                              LISTING_MAX_BYTES >> 20);
