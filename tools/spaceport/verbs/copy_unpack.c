@@ -10,6 +10,7 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
+#include <limits.h>
 #include <search.h>
 #include <stdio.h>
 #include <string.h>
@@ -111,6 +112,9 @@ static int locate(struct unpacker *unpacker, const char *name, struct place *pla
         return refuse(name, "it is outside what was asked for", err);
 
     place->path = xasprintf("%s%s", unpacker->target->name, rest);
+    if (strlen(place->path) >= PATH_MAX)
+        return error_set(err, ERR_TOO_LARGE, "a path is over %d bytes long: %.200s...",
+                         PATH_MAX - 1, place->path);
     const char *slash = strrchr(place->path, '/');
     place->name = slash ? slash + 1 : place->path;
     AUTO_FREE char *parent =
