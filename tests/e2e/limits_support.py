@@ -27,12 +27,12 @@ class Caps:
         return {name: int(peak.split()[0]) >> 10 for name, peak in peaks.items()}
 
     @contextlib.contextmanager
-    def __call__(self, memory_mib=MEMORY_CAP_MIB):
+    def __call__(self, memory_mib=MEMORY_CAP_MIB, time_s=TIME_CAP_S):
         for pid in self.pids.values():
             Path(f"/proc/{pid}/clear_refs").write_text("5")  # the peak starts anew
         before, start = self._peaks_mib(), time.monotonic()
         yield
-        assert time.monotonic() - start < TIME_CAP_S
+        assert time.monotonic() - start < time_s
         rises = {name: peak - before[name] for name, peak in self._peaks_mib().items()}
         assert max(rises.values()) <= memory_mib, rises
 
@@ -42,6 +42,12 @@ def assert_refused(response, cause, status=None):
     assert response.status == status if status else response.status // 100 == 4, response
     error = response.json
     assert re.search(cause, error.get("message") or error["error"]["message"]), response
+
+
+def flood(caps, send, cause, status=None):
+    with caps():
+        for _ in range(10):
+            assert_refused(send(), cause, status)
 
 
 def spread(total, most):

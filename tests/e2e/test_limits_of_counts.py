@@ -2,25 +2,28 @@
 
 import base64
 import contextlib
+import hashlib
+import json
 import os
 import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
 
 import pytest
 
-from api_support import administrator, connect, replica
+from api_support import SSE, administrator, connect, follow, replica
 from builds_support import submit
 from cli_support import running
-from e2b_control_support import Control
-from e2b_envd_support import running_envd
-from files_support import Files, member, pack, unpack
-from harness import eventually
-from images_support import Importer, directory, file, hardlink, layout_of, tar
-from limits_support import KIB, MIB, Caps, assert_refused, entries, filled
+from e2b_control_support import Control, e2b_id
+from e2b_envd_support import Envd, running_envd
+from files_support import Files, b64, member, pack, unpack
+from harness import eventually, host, rpc
+from images_support import Importer, Layout, compress, directory, file, hardlink, layout_of, tar
+from limits_support import KIB, MIB, Caps, assert_refused, entries, filled, flood
 from templates_support import tag
-from tenancy_support import ADMIN
+from tenancy_support import ADMIN, log_in
 from terminals_support import attached, write_stdin
 
 slow = pytest.mark.slow
@@ -36,12 +39,6 @@ def files(stack):
     sandbox = stack.api.create()
     yield Files(stack.api, sandbox)
     stack.api.delete(sandbox)
-
-
-def flood(caps, send, cause, status=None):
-    with caps():
-        for _ in range(10):
-            assert_refused(send(), cause, status)
 
 
 def test_a_sandbox_and_a_command_at_every_limit_at_once_run(tenant):
@@ -112,6 +109,13 @@ def test_an_organization_has_32_open_builds_and_a_build_5_attempts(stack, tenant
     body = {"dockerfile": "FROM missing"}
     held = f"org_id = '{tenant.org_id}' AND template_name = 'held'"
     try:
+        hold(1, attempts=4)
+        stack.sql(f"UPDATE builds SET held_until = NULL WHERE {held}")
+        ended = f"SELECT attempts, error FROM builds WHERE {held} AND completed_at IS NOT NULL"
+        [[attempts, error]] = eventually(lambda: stack.sql(ended))
+        assert attempts == "5" and "interrupted" not in error
+        stack.sql(f"DELETE FROM builds WHERE {held}")
+
         hold(31)
         submit(tenant.api, **body).wait()
         hold(1, attempts=5)
@@ -203,13 +207,22 @@ def test_an_images_configuration_and_a_files_attributes_are_bounded(stack, caps)
     def with_label(size):
         return layout_of([tar(file("a"))], Labels={"a": "x" * size}).archive()
 
+    def with_annotation(size):
+        layout = Layout()
+        manifest = json.loads(layout.blobs[layout.image([tar(file("a"))])["digest"]])
+        manifest["annotations"] = {"a": "x" * size}
+        layout.tags["latest"] = layout.put(manifest["mediaType"], manifest)
+        return layout.archive()
+
     with contextlib.closing(Importer(stack)) as importer:
         for make, under, far, cause in [
             (with_attribute, 4000, 500_000, "attribute"),
             (with_label, 4 * MIB - KIB, 16 * MIB, "4 MiB"),
+            (with_annotation, 4 * MIB - KIB, 16 * MIB, "4 MiB"),
         ]:
             assert importer(make(under))["disk"].exists()
-            with caps():
+            # The blob passes through the store twice, in parts that ASan keeps.
+            with caps(memory_mib=192):
                 assert cause in str(importer.refusal(make(far)))
 
 
@@ -386,3 +399,219 @@ def test_a_guest_is_held_to_its_rate_on_a_volume(new_stack):
     start = time.monotonic()
     result = api.run(box, "dd if=/dev/zero of=/data/f bs=1M count=32 oflag=direct", user="root")
     assert result.exit_code == 0 and 32 < 1.5 * 4 * (time.monotonic() - start), result
+
+
+@slow
+def test_streams_and_connections_fill_their_limits_and_no_more(stack, files, tmp_path):
+    with replica(stack, tmp_path, api_max_streams=16, api_max_connections=32) as api:
+        path = f"/v1/sandboxes/{files.sandbox}/lifecycle-events"
+        request = b"GET /healthz HTTP/1.1\r\nHost: h\r\n\r\n"
+
+        def answers(peer):
+            with contextlib.suppress(ConnectionError):
+                peer.sendall(request)
+                return peer.recv(65536).startswith(b"HTTP/1.1 200")
+            return False
+
+        with contextlib.ExitStack() as held:
+            for _ in range(16):
+                held.enter_context(follow(api, path))
+            for _ in range(200):
+                assert_refused(api.request("GET", path, headers=SSE), "streams", 429)
+            peers = [held.enter_context(connect(api.url)) for _ in range(31)]
+            assert all(map(answers, peers * 2))
+            for _ in range(500):
+                peers.append(held.enter_context(connect(api.url)))
+                assert answers(peers[-1])
+            assert [*map(answers, peers)] == [False] * 499 + [True] * 32
+            assert_refused(api.request("GET", path, headers=SSE), "streams", 429)
+
+
+@slow
+def test_a_sandbox_lists_1000_exposures(stack, sandbox, caps):
+    for first, last, listed in ((1, 999, 999), (1000, 65535, 1000)):
+        stack.sql(
+            "INSERT INTO port_exposures (sandbox_id, port, is_open) "
+            f"SELECT '{e2b_id(sandbox)}', n, false FROM generate_series({first}, {last}) n"
+        )
+        with caps():
+            reply = stack.api.request("GET", f"/v1/sandboxes/{sandbox}/ports").expect(200)
+        assert len(reply["exposures"]) == listed
+
+
+@slow
+def test_a_template_keeps_32_builds_that_were_never_started(tenant):
+    def reserve(count):
+        replies = (tenant.api.request("POST", "/v3/templates", {"name": "a"}) for _ in range(count))
+        return [reply.expect(202)["buildID"] for reply in replies]
+
+    def are_kept(builds):
+        paths = (f"/templates/a/builds/{build}/status" for build in builds)
+        return [tenant.api.request("GET", path).status == 200 for path in paths]
+
+    builds = reserve(32)
+    assert all(are_kept(builds))
+    assert are_kept(builds + reserve(100)) == [False] * 100 + [True] * 32
+
+
+@slow
+def test_an_e2b_fork_has_100_children(stack, tenant, caps):
+    """The quota refuses the hundred, which spares their VMs."""
+    path = f"/sandboxes/{e2b_id(tenant.api.create())}/fork"
+    quota = f"{ADMIN}/orgs/{tenant.org_id}/quota"
+    administrator(stack).request("PATCH", quota, {"sandboxes": 100}).expect(200)
+    for count, cause in ((100, "quota"), (101, "count.*100"), (2**62, "count.*100")):
+        with caps():
+            assert_refused(tenant.api.request("POST", path, {"count": count}), cause)
+
+
+@slow
+def test_a_signed_url_is_tried_against_4096_sandboxes(stack, tenant, caps):
+    envd = Envd(tenant, tenant.api.create())
+    tenant.api.act(envd.native_id, "suspend")
+    digest = hashlib.sha256(f"/etc/hosts:read::{envd.token}".encode()).digest()
+    query = {"path": "/etc/hosts", "signature": f"v1_{b64(digest).rstrip('=')}"}
+    fakes = f"FROM sandboxes WHERE org_id = '{tenant.org_id}' AND memory_mib = 1"
+
+    def is_found(place):
+        stack.sql(
+            f"DELETE {fakes};"
+            "INSERT INTO sandboxes (id, org_id, state, template, vcpus, memory_mib, disk_mib) "
+            f"SELECT uuid7(), '{tenant.org_id}', 'failed', 'seed', 1, 1, 1 FROM generate_series(2,"
+            f" {place} - (SELECT count(*) FROM sandboxes WHERE state = 'running'"
+            f" OR state <> 'deleted' AND id > '{envd.id}'))"
+        )
+        time.sleep(1)  # A peer has one search a second.
+        with caps():
+            response = tenant.api.request("GET", f"/files?{urlencode(query)}", token=None)
+        assert response.status != 429
+        return response.status != 401
+
+    try:
+        # Once it is found, it needs no search.
+        assert [*map(is_found, (12000, 4097, 4096, 4097))] == [False, False, True, True]
+    finally:
+        stack.sql(f"DELETE {fakes}")
+
+
+@slow
+def test_an_address_has_10_guesses_at_an_account_and_50_in_all(stack):
+    def guess(emails):
+        with ThreadPoolExecutor(4) as pool:
+            statuses = [reply.status for reply in pool.map(lambda e: log_in(stack, e), emails)]
+        assert set(statuses) == {401, 429}
+        return statuses.count(401)
+
+    stack.sql("DELETE FROM login_debts")
+    start = time.monotonic()
+    try:
+        heard = guess(["one@example.test"] * 100)
+        assert 10 <= heard <= 10 + (time.monotonic() - start) / 6
+        heard += guess(f"{number}@example.test" for number in range(300))
+        assert 50 <= heard <= 50 + time.monotonic() - start
+    finally:
+        stack.sql("DELETE FROM login_debts")
+
+
+@slow
+def test_a_socket_is_not_read_beyond_4096_frames_that_wait(stack, files, caps):
+    handle = stack.api.command(files.sandbox, ["sleep", "600"], stdin=True)
+    with caps(memory_mib=192), attached(stack.api, handle) as socket:
+        socket.type(bytes(MIB))
+        for seq in range(1, 4095):
+            socket.type(b"x", seq)
+        socket.send("heartbeat", seq=4095)
+        socket.until("control_accepted", seq=4095)
+        for seq in range(4096, 8192):
+            socket.type(b"x", seq)
+            socket.send("heartbeat", seq=seq)
+        with pytest.raises(TimeoutError):
+            socket.connection.recv(3)
+        socket.connection.socket.shutdown(2)
+    stack.api.request(
+        "POST", f"/v1/sandboxes/{files.sandbox}/processes/{handle['process_id']}:kill"
+    )
+
+
+@slow
+def test_an_image_has_256_mib_of_names_and_attributes(stack, caps):
+    """One entry over and over, each time with a little over 4,000 bytes."""
+    entry = tar(file("a", xattrs={"user.a": b"x" * 4000})).rstrip(b"\0")
+    thousand = compress(entry.ljust(-len(entry) % 512 + len(entry), b"\0") * 1000, "zstd")
+    end = compress(bytes(1024), "zstd")
+    with contextlib.closing(Importer(stack)) as importer:
+        assert importer(thousand * 65 + end)["disk"].exists()
+        with caps(time_s=300):
+            assert "256 MiB" in str(importer.refusal(thousand * 900 + end))
+
+
+@slow
+def test_a_grpc_message_has_4_mib(stack, caps):
+    def send(size):
+        request = f'snapshot_id: "{"x" * (size - 5)}"'
+        with pytest.raises(rpc.RpcError) as refusal:
+            socket = stack.run_dir / "store/rpc.sock"
+            rpc.call(socket, "store.Store/DigestDisk", "store.SnapshotRequest", request)
+        return str(refusal.value)
+
+    assert "larger than max" not in send(4 * MIB)
+    for size in (4 * MIB + 1, 32 * MIB):
+        with caps():
+            assert "larger than max" in send(size)
+
+
+@slow
+def test_only_so_many_builds_and_imports_run_at_once(new_stack):
+    stack = new_stack({"SPACE_BUILD_CONCURRENCY": 2, "SPACE_WARM_POOL_SIZE": 0})
+    jobs = [submit(stack.api, dockerfile=f"FROM seed\nRUN sleep {n + 600}") for n in range(20)]
+    started = "SELECT count(*) FROM builds WHERE attempts > 0"
+    eventually(lambda: stack.sql(started) == [["2"]])
+
+    def workers():
+        pids = (pid for pid, name in stack.processes().items() if name.startswith("spaceport-unp"))
+        return [pid for pid in pids if host.process_status(pid).get("Seccomp") == "2"]
+
+    def signal_workers(number):
+        for pid in (pids := workers()):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+        return len(pids)
+
+    endless = compress(bytes(256 * MIB), "zstd") * 120
+    with ThreadPoolExecutor(8) as pool:
+        imports = [pool.submit(Importer(stack).refusal, endless) for _ in range(8)]
+        try:
+            eventually(lambda: signal_workers(signal.SIGSTOP) >= 2)
+            time.sleep(5)
+            assert len(workers()) == 2 and not any(each.done() for each in imports)
+        finally:
+            eventually(
+                lambda: not signal_workers(signal.SIGKILL) and all(i.done() for i in imports), 120
+            )
+    assert stack.sql(started) == [["2"]] and not any(job.get()["completed_at"] for job in jobs)
+
+
+@slow
+def test_volumes_have_their_inodes_sizes_snapshots_and_rate_of_requests(new_stack):
+    settings = {"SPACE_DISK_OPS_PER_S": 200, "SPACE_VOLUME_QUOTA": 2, "SPACE_WARM_POOL_SIZE": 0}
+    stack = new_stack(settings)
+    api, caps = stack.api, Caps(stack)
+    volume = api.request("POST", "/v1/volumes", {"size_mib": 64}).expect(202)["target_id"]
+    api.request("POST", "/volumes", {"name": "e2b"}).expect(201)
+    assert api.request("GET", "/v1/volumes?name=e2b").json["volumes"][0]["size_gib"] == 10
+    flood(caps, lambda: api.request("POST", "/v1/volumes", {"size_mib": 16}), "volumes", 409)
+    snapshots = f"/v1/volumes/{volume}/snapshots"
+    for _ in range(2):
+        api.request("POST", snapshots, {}).expect(201)
+    flood(caps, lambda: api.request("POST", snapshots, {}), "snapshots", 409)
+
+    files = Files(api, api.create(volume_mounts=[{"volume_id": volume, "mount": "/data"}]))
+    for path in ("/data/f", "/var/tmp/f"):
+        start = time.monotonic()
+        files.sh(f"dd if=/dev/zero of={path} bs=4k count=1500 oflag=direct")
+        assert 1500 < 1.5 * 200 * (time.monotonic() - start)
+    size, inodes = files.sh(
+        "cd /data; ! cat /dev/zero >f && stat -c %s f && rm f && "
+        "! seq 20000 | xargs touch 2>/dev/null && ls | wc -l"
+    ).split()
+    assert 48 * MIB < int(size) < 64 * MIB and 4096 - 16 < int(inodes) < 4096

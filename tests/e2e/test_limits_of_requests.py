@@ -109,6 +109,38 @@ class Client:
         path, body = f"/sandboxes/{self.envd.id}/timeout", '{"timeout": 3600}'.ljust(size)
         return self.post(path, body=body, headers={"x-api-key": self.control.key}, token=None)
 
+    def e2b_reserve(self, **fields):
+        return self.post("/v3/templates", {"name": "reserved", **fields})
+
+    def e2b_build(self, size):
+        path = f"/v2/templates/reserved/builds/{self.e2b_reserve().expect(202)['buildID']}"
+        return self.post(path, body='{"fromTemplate": "seed", "steps": []}'.ljust(size))
+
+    def deny(self, size):
+        """Rules of this size as compact JSON: 128 bytes each, and some a byte more."""
+        count, longer = divmod(size - 1, 128)
+        names = (
+            f"{n:05}.{'x' * 60}.{'x' * (34 + (n < longer))}.example.test" for n in range(count)
+        )
+        rules = [{"domain": name} for name in names]
+        assert len(json.dumps(rules, separators=(",", ":"))) == size
+        path = f"{org_path(self.tenant)}/egress-deny"
+        response = self.api.request("PUT", path, {"rules": rules})
+        self.api.request("PUT", path, {"rules": []}).expect(200)
+        return response
+
+    def binding(self, **fields):
+        binding = {"header_name": "x-a", "secret_name": "held", **fields}
+        return self.injection(credential_header_bindings=[binding])
+
+    def volume_snapshot(self, label):
+        [(_, volume, _)] = self.volumes(1)
+        return self.post(f"/v1/volumes/{volume}/snapshots", {"label": label})
+
+    def user(self, password):
+        fields = {"email": f"{unique()}@example.test", "password": password}
+        return self.post(f"{org_path(self.tenant)}/users", fields)
+
     def volumes(self, count):
         """Names and ids. Those beyond the fifth repeat."""
         names = [unique() for _ in range(min(count, 5))]
@@ -325,6 +357,9 @@ TABLE = {
             lambda c, n: c.act("enable_snapshots", interval=f"{n}s"),
         ),
     ],
+    "api.md: An organization's denies": [
+        Limit("denies", MIB, 1400 * KIB, "1048576", Client.deny, is_slow=True),
+    ],
     "api.md: A URL to check": [
         Limit(
             "URL",
@@ -357,6 +392,16 @@ TABLE = {
             lambda c, n: c.build(registry_logins=[{"username": "a", "password": "b"}] * n),
         ),
     ],
+    "builds.md": [
+        Limit(
+            "minFreeDiskMb",
+            65536,
+            2**62,
+            "65536",
+            lambda c, n: c.e2b_reserve(minFreeDiskMb=n),
+            is_slow=True,
+        )
+    ],
     "e2b.md: `envs`": map_limits(
         lambda c, env: c.e2b_create(envVars=env), "envs", 256, 8 * KIB, 64 * KIB, is_slow=True
     ),
@@ -380,8 +425,22 @@ TABLE = {
             slack=KIB,
         ),
     ],
-    "e2b.md: A file's metadata": [Limit("form", 10000, 50000, "10000", Client.form)],
-    "e2b.md: A JSON body": [Limit("E2B's body", 2 * MIB, 128 * MIB, "2097152", Client.e2b_body)],
+    "e2b.md: A file's metadata": [
+        Limit("form", 10000, 50000, "10000", Client.form),
+        Limit(
+            "file's metadata",
+            4000,
+            30000,
+            "4096",
+            lambda c, n: c.envd.upload(b"", {"X-Metadata-a": "x" * n}, path="/tmp/labeled"),
+            is_slow=True,
+            slack=96,
+        ),
+    ],
+    "e2b.md: A JSON body": [
+        Limit("E2B's body", 2 * MIB, 128 * MIB, "2097152", Client.e2b_body),
+        Limit("E2B's build", 8 * MIB, 128 * MIB, "8388608", Client.e2b_build, is_slow=True),
+    ],
     "e2b.md: Volumes": [
         Limit("E2B's mounts", 4, 5000, "4 items", Client.e2b_mount, is_slow=True),
     ],
@@ -409,6 +468,16 @@ TABLE = {
             "2048",
             lambda c, n: c.policy({"domain": "a.example.test", "path_prefix": "/".ljust(n, "x")}),
         ),
+    ],
+    "files.md": [
+        Limit(
+            "mtime's decimals",
+            9,
+            10000,
+            "mtime",
+            lambda c, n: c.files.put("/tmp/m", b"", mtime="1." + "1" * n),
+            is_slow=True,
+        )
     ],
     "files.md: `read`": [
         Limit(
@@ -468,7 +537,35 @@ TABLE = {
     "injection.md": [
         Limit("injecting rules", 128, 4000, "128", lambda c, n: c.injection(count=n)),
         Limit("injected headers", 8, 4000, "8", lambda c, n: c.injection(headers=n)),
+        Limit("text before", 128, MIB, "128", lambda c, n: c.binding(prefix="x" * n), is_slow=True),
+        Limit("text after", 128, MIB, "128", lambda c, n: c.binding(suffix="x" * n), is_slow=True),
+        Limit(
+            "policy's period",
+            86400,
+            10**9,
+            "period",
+            lambda c, n: c.policy(credential_rate_limit={"requests": 1, "period": f"{n}s"}),
+            is_slow=True,
+        ),
         Limit("rule_id", 256, MIB, "256", lambda c, n: c.injection(rule_id="x" * n)),
+    ],
+    "ports.md": [
+        Limit(
+            "lifetime",
+            2592000,
+            10**8,
+            "lifetime",
+            lambda c, n: c.on("previews", port=1, lifetime=f"{n}s"),
+            is_slow=True,
+        ),
+        Limit(
+            "httpsPorts",
+            128,
+            40000,
+            "128",
+            lambda c, n: c.e2b_create(network={"httpsPorts": [*range(1, n + 1)]}),
+            is_slow=True,
+        ),
     ],
     "ports.md: A request's or reply's head": [
         Limit(
@@ -524,6 +621,16 @@ TABLE = {
             lambda c, n: c.secret(rate_limit={"requests": 1, "period": f"{n}s"}),
         ),
     ],
+    "templates.md": [
+        Limit(
+            "digest",
+            64,
+            MIB,
+            "64|template",
+            lambda c, n: c.create(template="a@sha256:" + "0" * n),
+            is_slow=True,
+        )
+    ],
     "templates.md: A name": [
         Limit(
             "template's name",
@@ -560,10 +667,7 @@ TABLE = {
             1024,
             MIB,
             "1024",
-            lambda c, n: c.post(
-                f"{org_path(c.tenant)}/users",
-                {"email": f"{unique()}@example.test", "password": "x" * n},
-            ),
+            lambda c, n: c.user("x" * n),
         ),
         Limit(
             "project's name",
@@ -596,6 +700,9 @@ TABLE = {
         Limit("mounts", 4, 5000, "4 items", Client.mount, is_slow=True),
     ],
     "volumes.md: Name": [
+        Limit(
+            "volume's label", 128, MIB, "128", lambda c, n: c.volume_snapshot("x" * n), is_slow=True
+        ),
         Limit(
             "volume's name",
             128,
@@ -653,3 +760,27 @@ def test_a_request_is_taken_at_the_limit_and_refused_beyond_it(client, limit):
     for size in (limit.most + limit.slack + 1, limit.far):
         with client.caps(limit.memory_mib):
             assert_refused(limit.send(client, size), limit.cause, limit.status)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("cause", "least", "send"),
+    [
+        ("vcpu", 1, lambda c, n: c.create(resources={"vcpu": n})),
+        ("memory_mib", 128, lambda c, n: c.create(resources={"memory_mib": n})),
+        ("idle_timeout", 1, lambda c, n: c.create(idle_timeout=f"{n}s")),
+        ("interval", 1, lambda c, n: c.act("enable_snapshots", interval=f"{n}s")),
+        ("count", 1, lambda c, n: c.act("fork", count=n)),
+        ("size_mib", 16, lambda c, n: c.post("/v1/volumes", {"size_mib": n})),
+        ("cols", 1, lambda c, n: c.on("terminal-sessions", size={"cols": n, "rows": 1})),
+        ("password", 12, lambda c, n: c.user("x" * max(n, 0))),
+        ("template", 12, lambda c, n: c.create(template="a@sha256:" + "0" * max(n, 0))),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_request_is_taken_at_the_least_and_refused_below_it(client, cause, least, send):
+    taken = send(client, least)
+    assert taken.status < 300, taken
+    for size in (least - 1, -(2**62)):
+        with client.caps():
+            assert_refused(send(client, size), cause)
