@@ -11,6 +11,7 @@
 #define CALL_TIMEOUT_MS 30000
 #define FLUSH_TIMEOUT_MS 30000
 #define PATIENCE_MS 10000
+#define ENTROPY_BYTES 64
 /* A guest that is booting drops the SYN, and TCP would wait a second to send it again. */
 #define KNOCK_MS 250
 
@@ -91,14 +92,27 @@ static int call(struct vm *vm, Guest__Request *request, int64_t timeout_ms, stru
     return ask(vm, request, GUEST__REPLY__RESULT_DONE, NULL, timeout_ms, err);
 }
 
-int agent_wait(struct vm *vm, int64_t deadline, struct error *err)
+/* The result borrows both. */
+static Guest__Activate activation(const char *hostname, uint8_t entropy[ENTROPY_BYTES])
 {
+    random_bytes(entropy, ENTROPY_BYTES);
+    Guest__Activate activate = GUEST__ACTIVATE__INIT;
+    activate.entropy = (ProtobufCBinaryData){ENTROPY_BYTES, entropy};
+    activate.hostname = (char *)hostname;
+    return activate;
+}
+
+int agent_wait(struct vm *vm, const char *hostname, int64_t deadline, struct error *err)
+{
+    uint8_t entropy[ENTROPY_BYTES];
+    Guest__Activate activate = activation(hostname, entropy);
     Guest__Ping ping = GUEST__PING__INIT;
+    Guest__Request *request =
+        hostname ? REQUEST(ACTIVATE, activate, &activate) : REQUEST(PING, ping, &ping);
     /* Each knock is a little more patient, for a host so busy that one round trip takes long. */
     for (int64_t patience_ms = KNOCK_MS;; patience_ms += patience_ms / 16) {
         AUTO_LINK struct vm_link link = {0};
-        int result = send_request(vm, &link, REQUEST(PING, ping, &ping),
-                                  MIN(deadline, deadline_in(patience_ms)), err)
+        int result = send_request(vm, &link, request, MIN(deadline, deadline_in(patience_ms)), err)
                          ?: read_reply(&link, GUEST__REPLY__RESULT_DONE, NULL, deadline, err);
         if (result != ERR_UNAVAILABLE || vm->ended || clock_ms() >= deadline)
             return result;
@@ -116,11 +130,8 @@ static int64_t short_timeout_ms(void)
 static int activate(struct vm *vm, const char *hostname, Guest__VolumeMounts *volumes,
                     int64_t timeout_ms, struct error *err)
 {
-    uint8_t entropy[64];
-    random_bytes(entropy, sizeof(entropy));
-    Guest__Activate activate = GUEST__ACTIVATE__INIT;
-    activate.entropy = (ProtobufCBinaryData){sizeof(entropy), entropy};
-    activate.hostname = (char *)hostname;
+    uint8_t entropy[ENTROPY_BYTES];
+    Guest__Activate activate = activation(hostname, entropy);
     activate.volumes = volumes;
     AUTO_MESSAGE Guest__Reply *reply = NULL;
     int result = ask(vm, REQUEST(ACTIVATE, activate, &activate), GUEST__REPLY__RESULT_DONE, &reply,

@@ -5,8 +5,8 @@
 #include "guest.pb-c.h"
 #include "vm.h"
 
-/* Waits until the agent of a VM that is starting answers. */
-int agent_wait(struct vm *vm, int64_t deadline, struct error *err);
+/* Waits until the agent of a VM that is starting answers. With a hostname, it is then activated. */
+int agent_wait(struct vm *vm, const char *hostname, int64_t deadline, struct error *err);
 
 /* Gives the guest the time, entropy and its hostname, and thaws its workload. */
 int agent_activate(struct vm *vm, const char *hostname, struct error *err);

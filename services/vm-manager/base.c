@@ -239,8 +239,8 @@ static bool blames_snapshot(const struct error *err)
     return err->code == ERR_NOT_FOUND || vm_failed_to_start(err);
 }
 
-int base_restore(const struct shape *shape, const Node__Release *release, struct vm **ret,
-                 struct error *err)
+int base_restore(const struct shape *shape, const Node__Release *release,
+                 const Node__CreateRequest *activation, struct vm **ret, struct error *err)
 {
     /* A snapshot that fails twice running is taken to be damaged, and made anew. */
     for (int attempt = 1;; attempt++) {
@@ -251,7 +251,8 @@ int base_restore(const struct shape *shape, const Node__Release *release, struct
         unsigned builds = base->builds;
         result = pace_enter(PACE_BASE_RESTORE, err);
         if (result == 0) {
-            result = start_vm(base, shape, (struct vm_plan){.snapshot_id = base->id}, ret, err);
+            struct vm_plan plan = {.snapshot_id = base->id, .activation = activation};
+            result = start_vm(base, shape, plan, ret, err);
             pace_leave(PACE_BASE_RESTORE);
         }
 

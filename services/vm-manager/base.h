@@ -12,8 +12,8 @@
 /* Makes the shape's base snapshot unless it exists. */
 int base_prepare(const struct shape *shape, const Node__Release *release, struct error *err);
 
-/* A new VM of that shape, its workload frozen. Makes the base snapshot first if need be. */
-int base_restore(const struct shape *shape, const Node__Release *release, struct vm **ret,
-                 struct error *err);
+/* A new VM of that shape. Makes the base snapshot first if need be. `activation` is a vm_plan's. */
+int base_restore(const struct shape *shape, const Node__Release *release,
+                 const Node__CreateRequest *activation, struct vm **ret, struct error *err);
 
 void base_shutdown(void);

@@ -107,7 +107,7 @@ static struct vm *take_vm(struct pool *pool, uint32_t index)
 static int add_vm(struct pool *pool, const Node__Release *release, struct error *err)
 {
     struct vm *vm = NULL;
-    int result = base_restore(&pool->shape, release, &vm, err)
+    int result = base_restore(&pool->shape, release, NULL, &vm, err)
                      ?: agent_activate(vm, "warm", err) ?: agent_warm(vm, false, err);
     if (result == 0 && pool->count >= AWAKE_COUNT)
         result = vm_pause(vm, err);

@@ -26,6 +26,16 @@ static struct binding binding_of(const Node__CreateRequest *request)
     return (struct binding){.sandbox_id = request->sandbox_id, .network = request->network};
 }
 
+/* The request, if its VM can be activated as it starts: it needs no settings first, and no drives
+ * filled meanwhile. */
+static const Node__CreateRequest *early_activation(const Node__CreateRequest *request)
+{
+    for (size_t i = 0; i < request->n_volumes; i++)
+        if (!request->volumes[i]->is_mounted)
+            return NULL;
+    return request->boot_disk ? NULL : request;
+}
+
 /* Both of these destroy the VM if they fail. */
 
 static int activate(struct vm **vm, const Node__CreateRequest *request, struct error *err)
@@ -60,8 +70,12 @@ static int start_from_template(const Node__CreateRequest *request, const struct 
     if (*vm && (result = activate(vm, request, err)) < 0 &&
         text_equal(err->reason, "snapshot_not_local"))
         return result;
-    if (!*vm)
-        result = base_restore(shape, request->release, vm, err) ?: activate(vm, request, err);
+    if (!*vm) {
+        const Node__CreateRequest *early = early_activation(request);
+        result = base_restore(shape, request->release, early, vm, err);
+        if (result == 0 && !early)
+            result = activate(vm, request, err);
+    }
     return result ?: bind_slot(vm, request, err);
 }
 
@@ -79,13 +93,20 @@ static int start_from_pool(const Node__CreateRequest *request, const struct shap
 static int start_from_snapshot(const Node__CreateRequest *request, const struct shape *shape,
                                struct vm **vm, struct error *err)
 {
-    int result = snapshot_start(request->snapshot_id, request->boot_disk, shape,
-                                binding_of(request), VOLUMES_OF(request), vm, err);
-    if (result == 0 && request->boot_disk && startup_configure(*vm, request->release, err) < 0) {
+    struct binding binding = binding_of(request);
+    struct vm_plan plan = {.snapshot_id = request->snapshot_id,
+                           .boot_disk = request->boot_disk,
+                           .binding = &binding,
+                           .volumes = VOLUMES_OF(request),
+                           .activation = early_activation(request)};
+    int result = snapshot_start(plan, shape, vm, err);
+    if (result != 0 || plan.activation)
+        return result;
+    if (request->boot_disk && startup_configure(*vm, request->release, err) < 0) {
         vm_destroy(take(vm));
         return error_failure(err->code);
     }
-    result = result ?: activate(vm, request, err);
+    result = activate(vm, request, err);
     if (result != 0 || !request->boot_disk)
         return result;
 

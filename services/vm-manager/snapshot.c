@@ -167,8 +167,7 @@ static bool needs_prefetch(const char *snapshot_id)
     return !is_warm;
 }
 
-int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *shape,
-                   struct binding binding, struct volumes volumes, struct vm **ret,
+int snapshot_start(struct vm_plan plan, const struct shape *shape, struct vm **ret,
                    struct error *err)
 {
     int result = node_wait_for_runtime(err);
@@ -176,20 +175,18 @@ int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *
         return result;
     struct vm_identity wanted = {.driver = node.driver, .shape = *shape};
     AUTO_MESSAGE Store__Snapshot *snapshot = NULL;
-    result =
-        boot_disk ? plan_boot(&wanted, err) : plan_restore(snapshot_id, &wanted, &snapshot, err);
+    result = plan.boot_disk ? plan_boot(&wanted, err)
+                            : plan_restore(plan.snapshot_id, &wanted, &snapshot, err);
     result = result ?: pace_enter(PACE_SNAPSHOT_START, err);
     if (result < 0)
         return result;
 
+    struct binding binding = *plan.binding;
     if (snapshot)
         binding.names = snapshot->info->names;
-    struct vm_plan plan = {.snapshot_id = snapshot_id,
-                           .boot_disk = boot_disk,
-                           .prefetch = !boot_disk && needs_prefetch(snapshot_id),
-                           .binding = &binding,
-                           .volumes = volumes,
-                           .timeout_ms = settings.boot_timeout_s * 1000};
+    plan.binding = &binding;
+    plan.prefetch = !plan.boot_disk && needs_prefetch(plan.snapshot_id);
+    plan.timeout_ms = settings.boot_timeout_s * 1000;
     result = vm_start(&wanted, &plan, ret, err);
     pace_leave(PACE_SNAPSHOT_START);
     return result;

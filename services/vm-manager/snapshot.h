@@ -23,11 +23,10 @@ int snapshot_take(struct vm *vm, const char *snapshot_id, unsigned flags, uint64
 int snapshot_take_disk(const struct vm *vm, const char *snapshot_id, uint64_t *ret_size_bytes,
                        struct error *err);
 
-/* A new VM from a snapshot, bound with the snapshot's names. Unless it boots the disk, its workload
- * is frozen; that fails with ERR_PRECONDITION if the snapshot needs another VMM or CPU, and with
- * ERR_INVALID if its shape differs. */
-int snapshot_start(const char *snapshot_id, bool boot_disk, const struct shape *shape,
-                   struct binding binding, struct volumes volumes, struct vm **ret,
+/* A new VM from the plan's snapshot, whose names are added to its binding. The plan needs no
+ * `prefetch` or timeout. A restore fails with ERR_PRECONDITION if the snapshot needs another VMM or
+ * CPU, and with ERR_INVALID if its shape differs. */
+int snapshot_start(struct vm_plan plan, const struct shape *shape, struct vm **ret,
                    struct error *err);
 
 /* The caller owns *ret. */

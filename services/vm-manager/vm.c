@@ -302,6 +302,7 @@ int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struc
 {
     if (lease_check(err) < 0)
         return error_failure(err->code);
+    const char *hostname = plan->activation ? plan->activation->hostname : NULL;
     bool restore = vm_plan_restores(plan);
     int64_t start_us = clock_us();
     struct vm *vm = vm_new(wanted);
@@ -316,10 +317,13 @@ int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struc
     int result = make_jail(vm, plan, err);
     struct coro *prefetch = result == 0 && plan->prefetch ? start_prefetch(vm) : NULL;
     result = result ?: launch(vm, restore, err);
+    /* Only a VMM that exists by now is sure to be stopped with the rest when the lease runs out. */
+    if (result == 0 && plan->activation)
+        result = lease_check_create(plan->activation, err);
     int64_t deadline = deadline_in(plan->timeout_ms);
     if (result == 0 && (start_watching(vm, err) < 0 ||
                         (restore ? driver->restore : driver->boot)(vm, deadline, err) < 0 ||
-                        agent_wait(vm, deadline, err) < 0))
+                        agent_wait(vm, hostname, deadline, err) < 0))
         result = start_failed(vm, err);
     coro_stop(prefetch);
 

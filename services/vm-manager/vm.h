@@ -79,6 +79,9 @@ struct vm_plan {
     /* Put in force before the guest runs. NULL leaves the slot closed. */
     const struct binding *binding;
     struct volumes volumes; /* those that the guest has mounted are put in its drives */
+    /* If set, the call that waits for the agent also activates the guest for this create. A guest
+     * that has just been restored would be slow to get to a second one. */
+    const Node__CreateRequest *activation;
     int64_t timeout_ms;
 };
 
@@ -89,8 +92,8 @@ static inline bool vm_plan_restores(const struct vm_plan *plan)
 
 /* Boots or restores a VM, and returns when its agent answers. `wanted` gives the driver, shape and
  * boot digest, the snapshot's epoch, and the VMM's version and the machine's revision unless they
- * are the node's. A restored guest's workload is still frozen. End the VM with vm_destroy(),
- * vm_release() or vm_abandon(). Yields. */
+ * are the node's. A restored guest's workload is frozen until it is activated. End the VM with
+ * vm_destroy(), vm_release() or vm_abandon(). Yields. */
 int vm_start(const struct vm_identity *wanted, const struct vm_plan *plan, struct vm **ret,
              struct error *err);
 /* Whether vm_start() failed in the VMM or the guest, rather than in getting what they need. */
