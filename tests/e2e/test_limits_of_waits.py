@@ -273,17 +273,23 @@ def test_calls_to_a_silent_agent_wait_as_long_as_their_limits(stack, sandbox, mo
     limits_s = {"modified": 120, "proxy": 40, "processes": 30, "stats": 10}
     start_server(stack.api, sandbox)
     calls = calls_to_the_agent(stack.api, sandbox)
+    # Only the agent is frozen, so the guest's kernel still takes connections.
+    script = (
+        "mkdir /sys/fs/cgroup/held; cd /sys/fs/cgroup/held; echo 1 >cgroup.procs;"
+        "(sleep 3; echo 1 >cgroup.freeze; sleep 130; echo 0 >cgroup.freeze) >/dev/null 2>&1 &"
+    )
+    Files(stack.api, sandbox).sh(script, user="root")
+    thaw, in_time = time.monotonic() + 133, {}
+    time.sleep(6)
     with Caps(stack)(time_s=TEN_MINUTES), ThreadPoolExecutor(8) as pool:
-        with stopped(Vm.of(stack, sandbox).pid):
-            end, in_time = time.monotonic() + 130, {}
-            too_late = {name: pool.submit(timed, calls[name]) for name in limits_s}
-            for name, limit_s in limits_s.items():
-                time.sleep(end - (limit_s - 5 - limit_s / 20) - time.monotonic())
-                in_time[name] = pool.submit(calls[name])
-            time.sleep(end - time.monotonic())
+        too_late = {name: pool.submit(timed, calls[name]) for name in limits_s}
+        for name, limit_s in limits_s.items():
+            time.sleep(thaw - (limit_s - 5 - limit_s / 20) - time.monotonic())
+            in_time[name] = pool.submit(calls[name])
     for name, limit_s in limits_s.items():
         response, seconds = too_late[name].result()
-        assert response.status >= 500 and limit_s <= seconds < limit_s + 5, (name, seconds)
+        assert response.status in (409, 502, 503, 504), (name, response)
+        assert limit_s <= seconds < limit_s + 5, (name, seconds)
         assert in_time[name].result().status == 200, name
 
 
