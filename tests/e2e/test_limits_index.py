@@ -143,7 +143,7 @@ TESTS = {
         "Synthetic": "a_full_table_forgets_the_name_that_is_least_used",
         "A DNS query": "a_query_has_1232_bytes_and_silence_a_time_limit",
         "A lookup": "a_query_has_1232_bytes_and_silence_a_time_limit"
-        " a_lookup_waits_4_5_s_for_a_resolver",
+        " a_lookup_waits_4_5_s_for_a_resolver a_lookup_has_10_s_for_all_resolvers",
         "Distinct": "a_flood_loses_detail_but_no_count_and_hides_no_denial",
         "A connection to": "a_dial_has_15_s_or_3_s_for_each_of_8_addresses",
     },
@@ -268,6 +268,9 @@ IN_PROSE = {
         "A node's name": "a_nodes_name_has_128_characters",
         "Calls with no request": "calls_that_send_no_request_keep_no_node_from_joining",
     },
+    "injection.md": {
+        "Refusals that wait": "refusals_wait_for_the_broker_up_to_16384",
+    },
     "network.md": {
         "Addresses of a name": "a_dial_has_15_s_or_3_s_for_each_of_8_addresses",
         "A UDP flow's silence": "a_udp_flow_ends_after_30_s_of_silence",
@@ -294,8 +297,6 @@ IN_PROSE = {
 # No row is without a test, but these parts of rows, and limits in prose, have none.
 NOT_TRIED = {
     "backup.md: 4 GiB of checksums": "It takes some 25 million objects.",
-    "injection.md: 16,384 refusals that wait for the broker": "No test has been written.",
-    "network.md: A lookup's 10 s": "It takes three silent resolvers in the node's resolv.conf.",
     "storage.md: A file of 2 TiB": "No setting permits a disk or a volume that is as large.",
     "storage.md: A manifest of 256 MiB": "It takes some 30 million separate runs of pages.",
     "vms.md: Host threads": "Nothing that a guest does makes one, so the cgroup's limit is read.",

@@ -17,6 +17,7 @@ space_test(test_proxy_hello SOURCES tests/test_hello.c LINK gateway_proxy_text P
            PkgConfig::libcrypto)
 space_test(test_proxy_http SOURCES tests/test_http.c LINK gateway_proxy_text)
 space_test(test_proxy_mask SOURCES tests/test_mask.c LINK gateway_proxy_text)
+space_test(test_proxy_reports SOURCES tests/test_reports.c LINK gateway_proxy -Wl,--wrap=rpc_call)
 space_test(test_proxy_tickets SOURCES tests/test_tickets.c
            LINK gateway_proxy -Wl,--wrap=clock_ms,--wrap=deadline_in)
 space_fuzzer(fuzz_proxy_messages SOURCES tests/fuzz_messages.c LINK gateway_proxy_text)

@@ -94,6 +94,23 @@ static void a_lookup_can_be_canceled(void)
     assert_int_equal(result, ERR_CANCELED);
 }
 
+static bool put(const char *path, const char *text)
+{
+    return fs_replace(AT_FDCWD, path, text, strlen(text), 0644, FS_CACHED, &err) == 0;
+}
+
+/* Two tries of each would take 13.5 s. It comes last, since the others want one server. */
+static void a_lookup_has_10_s_for_all_resolvers(void)
+{
+    assert_true(put("/etc/resolv.conf",
+                    "nameserver 127.0.0.1\nnameserver 127.0.0.2\nnameserver 127.0.0.3\n"));
+    int result = 0;
+    int64_t start_ms = clock_ms();
+    look_up_in_vain(&result);
+    assert_true(result < 0);
+    assert_in_range(clock_ms() - start_ms, 9000, 13400);
+}
+
 static int with_server(void *scenario)
 {
     assert_int_equal(settings_load(FOR_GATEWAY, &err) ?: resolver_load(&err), 0);
@@ -112,16 +129,10 @@ static void run_scenario(void **state)
     loop_run(with_server, *state);
 }
 
-static bool put(const char *path, const char *text)
-{
-    return fs_replace(AT_FDCWD, path, text, strlen(text), 0644, FS_CACHED, &err) == 0;
-}
-
 static bool furnish(void)
 {
     server_fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    struct sockaddr_in address = {
-        .sin_family = AF_INET, .sin_port = htons(DNS_PORT), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(DNS_PORT)};
     return mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
            mount("etc", "/etc", "tmpfs", 0, NULL) == 0 &&
            put("/etc/hosts", "203.0.113.7 listed.test\n") &&
@@ -146,6 +157,7 @@ int main(void)
         ON_LOOP(the_hosts_file_comes_first_and_no_search_domain_is_added),
         ON_LOOP(only_what_reaches_the_resolver_counts_against_the_rate),
         ON_LOOP(a_lookup_can_be_canceled),
+        ON_LOOP(a_lookup_has_10_s_for_all_resolvers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
