@@ -19,7 +19,8 @@ BUILD_ATTEMPTS = 5
 
 
 def lacks_room(text: str) -> bool:
-    return "not enough " in text or "disk_full" in text
+    """By its words, since a build's error and that of a fork's child have no reason."""
+    return any(words in text for words in ("not enough ", "disk_full", "the node's disk is full"))
 
 
 class Native:
