@@ -21,7 +21,7 @@ import websockets.sync.client
 
 from conftest import managed_stack
 from files_support import Files
-from harness import BUILD_DIR, eventually
+from harness import BUILD_DIR, eventually, origins
 from ports_support import TIMEOUT_S, new_link, revoke_link, session_door
 
 pytestmark = pytest.mark.slow
@@ -112,7 +112,8 @@ def guest(tmp_path_factory):
 def page():
     if not shutil.which("chromium"):
         pytest.skip("preview links were NOT opened in a browser; install chromium")
-    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    # The browser must have no way out. The link leads only to the tests' own origins.
+    assert {name for _, name in socket.if_nameindex()} <= {"lo", origins.LINK}
     with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
         os.chown(home, NOBODY, NOBODY)
         browser = subprocess.Popen(
