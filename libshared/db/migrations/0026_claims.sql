@@ -114,10 +114,13 @@ $$;
 
 -- Admits a create if the one node has lately reported a warm VM for it. `verdict` is then 'go'. After
 -- any other the caller must roll back; 'cluster' says that no claim will do for some time.
+--
+-- This and record_claim() only look rows up by their keys. Without the setting each connection would
+-- plan their statements anew for its first five claims, and again after each ANALYZE.
 CREATE FUNCTION begin_claim(org uuid, key text, request text, sandbox uuid, operation uuid,
                             default_quota jsonb, wanted jsonb, viewer uuid,
                             OUT verdict text, OUT route text, OUT s sandboxes, OUT network jsonb)
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     node record;
     admitted record;
@@ -165,7 +168,8 @@ END $$;
 
 -- Writes the rows as a scheduler would have left them. The timers plan the sandbox's first check at
 -- their next pass.
-CREATE FUNCTION record_claim(s sandboxes, operation uuid, OUT o operations) LANGUAGE plpgsql AS $$
+CREATE FUNCTION record_claim(s sandboxes, operation uuid, OUT o operations)
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     s.state := 'running';
     s.generation := 1;
