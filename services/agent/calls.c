@@ -10,6 +10,7 @@
 #include "volumes.h"
 #include "warm.h"
 
+#include "base/log.h"
 #include "base/text.h"
 #include "files/files.h"
 #include "guest/frame.h"
@@ -72,9 +73,12 @@ static int activate(int fd, const Guest__Activate *call, const char *authorities
         !text_is_made_of(call->hostname, TEXT_LOWER TEXT_UPPER TEXT_DIGITS "-._", HOST_NAME_MAX))
         return error_set(err, ERR_INVALID, "malformed hostname");
 
+    /* Only a frozen workload needs its name before the reply. Otherwise the host finishes its
+     * create meanwhile, and its next call waits, since nothing yields from the reply until then. */
+    const char *early_name = cgroup_is_frozen_solid() ? call->hostname : "";
     if (identity_set_clock(call->unix_time_ns, err) < 0 ||
         identity_reseed(call->entropy.data, call->entropy.len, err) < 0 ||
-        (*call->hostname && identity_set_name(call->hostname, err) < 0))
+        (*early_name && identity_set_name(early_name, err) < 0))
         return err->code;
     trust_update(authorities);
     if (coro_is_canceled())
@@ -84,7 +88,11 @@ static int activate(int fd, const Guest__Activate *call, const char *authorities
         return err->code;
     Guest__Done done = GUEST__DONE__INIT;
     done.is_mounting = call->volumes != NULL;
-    return send_done_as(fd, done, err);
+    int result = send_done_as(fd, done, err);
+    struct error problem;
+    if (*call->hostname && identity_set_name(call->hostname, &problem) < 0)
+        log_warn("cannot name the guest", LOG_ERROR(&problem));
+    return result;
 }
 
 static int set_defaults(int fd, const Guest__Defaults *call, struct error *err)
