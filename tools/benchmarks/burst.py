@@ -13,7 +13,7 @@ from benchmarks.client import Client
 from benchmarks.options import Options
 from benchmarks.samples import Samples
 
-RUNS = 5
+RUNS = 9
 PROGRAMS: dict[str, str] = {}
 COUNT = 50
 RATE_LEAST = 0.85
@@ -51,8 +51,7 @@ def measure(options: Options, work_dir: Path) -> dict[str, Any]:
                 client.close()
             stack.wait_for_sweep()
 
-        # Bare() has started a VM, which is all the warming that these need.
-        samples.take([restores, creates], warm_up=False)
+        samples.take([restores, creates])
     results = samples.results(stack.runtime, TITLES, {})
     rates = {name: 1000 * COUNT / times["p50"] for name, times in results["times_ms"].items()}
     ratio = rates["creates"] / rates["restores"]
