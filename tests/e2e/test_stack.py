@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import BIN_DIR, BUILD_DIR, RUNTIME, SERVICES, UNITS, VMM, eventually, free_port, host
+from harness.vms import fill_pool, free_bytes
 
 SMALL = {"SPACE_WARM_POOL_SIZE": 0}
 SOME_USER = 64000
@@ -409,3 +410,12 @@ def test_doctor_names_a_remedy_for_each_lack(new_stack, tmp_path):
     assert set(failed) == {"services", "images"}
     assert "spaceport-api" in failed["services"]["detail"]
     assert "build-images" in failed["images"]["remedy"]
+
+
+@pytest.mark.slow
+def test_a_pool_that_data_has_filled_has_room_for_metadata(new_stack):
+    stack = new_stack(args=["--pool-size", "3G"])
+    fill_pool(stack, 16)
+    for number in range(10000):
+        (stack.pool_dir / f"link{number}").symlink_to("x" * 3000)
+    assert free_bytes(stack) > 0

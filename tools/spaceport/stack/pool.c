@@ -23,6 +23,7 @@
 #define TOOL_TIMEOUT_MS 120000
 #define RELEASE_TIMEOUT_MS 10000
 #define DEVICE_NAME_SIZE 32
+#define FIRST_CHUNKS_BYTES MIB(16)
 
 static struct statfs nearest_filesystem(const char *path)
 {
@@ -179,6 +180,19 @@ static int fill_device(const char *target, struct error *err)
     return 0;
 }
 
+/* mkfs gives the metadata a chunk of 8 MiB, and btrfs adds one only when that is full. If data has
+ * taken all the space by then, even a delete fails. Moving the first chunk replaces it with one of
+ * the usual size. Once that is done, or if there is no room for it, this has no effect. */
+static void widen_metadata(const char *target)
+{
+    struct btrfs_ioctl_balance_args first_chunk = {
+        .flags = BTRFS_BALANCE_METADATA,
+        .meta = {.flags = BTRFS_BALANCE_ARGS_VRANGE, .vend = FIRST_CHUNKS_BYTES}};
+    AUTO_CLOSE int fd = open(target, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0)
+        ioctl(fd, BTRFS_IOC_BALANCE_V2, &first_chunk);
+}
+
 int pool_mount(const struct stack *stack, uint64_t size_bytes, bool is_copy, struct error *err)
 {
     const char *target = RUN_PATH(stack, "pool");
@@ -206,6 +220,7 @@ int pool_mount(const struct stack *stack, uint64_t size_bytes, bool is_copy, str
         return error_errno(err, errno, "grow %s", image);
     if (mount_image(image, target, err) < 0 || (resizes && fill_device(target, err) < 0))
         return error_failure(err->code);
+    widen_metadata(target);
     return path_make_dir(target, 0, 0711, err);
 }
 
