@@ -414,8 +414,11 @@ def test_doctor_names_a_remedy_for_each_lack(new_stack, tmp_path):
 
 @pytest.mark.slow
 def test_a_pool_that_data_has_filled_has_room_for_metadata(new_stack):
-    stack = new_stack(args=["--pool-size", "3G"])
-    fill_pool(stack, 16)
+    stack = new_stack(args=["--pool-size", "32G"])
+    # While it fills btrfs often adds a chunk by itself, so the rest could pass by luck.
+    chunks = subprocess.check_output(["btrfs", "filesystem", "df", stack.pool_dir], text=True)
+    assert "Metadata, single: total=256.00MiB" in chunks, chunks
+    fill_pool(stack, 48)
     for number in range(10000):
         (stack.pool_dir / f"link{number}").symlink_to("x" * 3000)
     assert free_bytes(stack) > 0
