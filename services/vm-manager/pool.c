@@ -188,6 +188,8 @@ static void update_readiness(void)
 static void report(struct pool *pool, int result, const struct error *err, unsigned failures)
 {
     pool->has_served |= result == 0 || (pool->prepared && (pool->target == 0 || pool->count > 0));
+    /* A node whose disk is full has to come up, for anything to be deleted. */
+    pool->has_served |= result < 0 && text_equal(err->reason, "disk_full");
     update_readiness();
     bool lasting = result < 0 && (!error_is_transient(result) || failures > 10);
     struct error problem = lasting ? *err : (struct error){0};

@@ -422,3 +422,18 @@ def test_a_pool_that_data_has_filled_has_room_for_metadata(new_stack):
     for number in range(10000):
         (stack.pool_dir / f"link{number}").symlink_to("x" * 3000)
     assert free_bytes(stack) > 0
+
+
+@pytest.mark.slow
+def test_a_stack_whose_pool_is_full_comes_up_and_can_delete(new_stack):
+    stack = new_stack({"SPACE_WARM_POOL_SIZE": 1}, ["--pool-size", "3G"])
+    sandbox = stack.api.create()
+    stack.down()
+    stack.up()
+    ballast = fill_pool(stack, 100)
+    stack.down()
+    stack.up()
+    stack.api.delete(sandbox)
+    ballast.unlink()
+    eventually(lambda: free_bytes(stack) > 1 << 30)
+    assert stack.api.run(stack.api.create(), "echo hi").stdout == b"hi\n"
