@@ -51,6 +51,14 @@ char *text_trim(char *text)
     return text;
 }
 
+char *text_lower(char *text)
+{
+    for (char *at = text; *at; at++)
+        if (*at >= 'A' && *at <= 'Z')
+            *at += 'a' - 'A';
+    return text;
+}
+
 bool text_to_u64(const char *text, uint64_t max, uint64_t *ret)
 {
     if (!text_is_made_of(text, TEXT_DIGITS, SIZE_MAX))

@@ -20,6 +20,8 @@ bool text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3)
 
 /* Drops a leading BOM and white space at both ends, in place. */
 char *text_trim(char *text);
+/* Changes ASCII letters only, in place. Returns the text. */
+char *text_lower(char *text);
 
 /* Decimal digits only: no sign, space or base prefix. False if malformed or above max. */
 bool text_to_u64(const char *text, uint64_t max, uint64_t *ret);

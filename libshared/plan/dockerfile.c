@@ -1,6 +1,5 @@
 /* From a Dockerfile's instructions to a plan. All that does not depend on an image is settled here:
  * the arguments, FROM, and which stage a name means. */
-#include "base/lower.h"
 #include "base/text.h"
 #include "plan/lines.h"
 #include "plan/plan.h"

@@ -4,7 +4,6 @@
 #include "policy/credential.h"
 
 #include "base/id.h"
-#include "base/lower.h"
 #include "base/text.h"
 #include "policy/rule.h"
 

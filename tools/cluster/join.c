@@ -1,7 +1,6 @@
 /* What the holder of a join token can do. The broker is checked against the token's roots before it
  * sees the token, and gets only the public halves of the keys. */
 #include "base/fs.h"
-#include "base/lower.h"
 #include "base/secret.h"
 #include "base/text.h"
 #include "cluster/ca.h"

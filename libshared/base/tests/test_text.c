@@ -32,6 +32,11 @@ static void trimming_drops_a_bom_and_line_ends(UNUSED void **state)
     assert_string_equal(text_trim((char[]){" \t"}), "");
 }
 
+static void lower_case_changes_ascii_letters_alone(UNUSED void **state)
+{
+    assert_string_equal(text_lower((char[]){"@AZ[`az{ \xc3\x89"}), "@az[`az{ \xc3\x89");
+}
+
 /* Bytes that often make up characters, and near misses. */
 static void random_text(char *out, size_t length, unsigned *seed)
 {
@@ -167,6 +172,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(numbers_are_digits_within_bounds),
         cmocka_unit_test(trimming_drops_a_bom_and_line_ends),
+        cmocka_unit_test(lower_case_changes_ascii_letters_alone),
         cmocka_unit_test(any_text_is_judged_quoted_and_sanitized_as_jansson_expects),
         cmocka_unit_test(uuids_are_version_7_and_rise),
         cmocka_unit_test(times_are_rfc_3339_whatever_they_are),

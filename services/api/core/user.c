@@ -1,6 +1,5 @@
 #include "core/user.h"
 
-#include "base/lower.h"
 #include "base/text.h"
 #include "core/login.h"
 

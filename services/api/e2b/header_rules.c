@@ -1,6 +1,5 @@
 #include "e2b/header_rules.h"
 
-#include "base/lower.h"
 #include "base/text.h"
 #include "crypto/sha256.h"
 #include "dialect/shape.h"

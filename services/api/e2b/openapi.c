@@ -2,7 +2,6 @@
  * E2B's to define. */
 #include "e2b/routes/sandboxes.h"
 
-#include "base/lower.h"
 #include "base/text.h"
 
 #include <ctype.h>

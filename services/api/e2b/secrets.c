@@ -1,6 +1,5 @@
 /* E2B's secrets are the broker's. They list no hosts, so each may go wherever a rule sends it. */
 #include "e2b/routes/secrets.h"
-#include "base/lower.h"
 #include "base/text.h"
 #include "core/credential.h"
 #include "dialect/shape.h"

@@ -1,6 +1,5 @@
 #include "native/openapi.h"
 
-#include "base/lower.h"
 #include "base/text.h"
 
 #include <string.h>

@@ -1,7 +1,6 @@
 #include "native/preview_link.h"
 
 #include "base/address.h"
-#include "base/lower.h"
 #include "base/text.h"
 
 #include <string.h>

@@ -1,7 +1,6 @@
 #include "import/reference.h"
 
 #include "base/buf.h"
-#include "base/lower.h"
 #include "base/text.h"
 #include "policy/host.h"
 

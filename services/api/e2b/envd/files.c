@@ -1,7 +1,6 @@
 /* GET and POST /files: bodies of any size, a piece at a time. */
 #include "e2b/routes/files.h"
 
-#include "base/lower.h"
 #include "base/text.h"
 #include "core/node.h"
 #include "e2b/envd/entry.h"
