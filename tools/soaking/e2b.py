@@ -74,8 +74,7 @@ class E2b(Native):
         def attempt(key: str) -> list[str]:
             results = self.call("POST", path, {**TIMEOUT, "count": count}, key=key).json
             for error in (result["error"] for result in results if "error" in result):
-                is_full = error["code"] == 507 or lacks_room(error["message"])
-                raise Full(error) if is_full else Away(error)
+                raise Full(error) if lacks_room(error["message"], error["code"]) else Away(error)
             return [_native_id(result["sandbox"]) for result in results]
 
         def under_one_key() -> list[str]:

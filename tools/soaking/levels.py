@@ -26,7 +26,7 @@ TOLERANCES = {
     "rows of base_snapshots": 2,
     "rows of usage_ceilings": 2,
 }
-OBJECT_FOLDERS = ("chunks", "snapshots", "uploads", "blobs")
+ROOT_FOLDERS = ("snapshots", "uploads", "blobs")
 # services/vm-manager/table.c drops them within 11 minutes, counted anew when it starts.
 RECORD_LIFE_S = 12 * 60
 
@@ -194,11 +194,11 @@ def of_database(stack: Stack) -> Level:
 
 def roots(bucket: Bucket) -> list[str]:
     """The objects that keep chunks from being collected, or are needed for their own sake."""
-    return [key for folder in OBJECT_FOLDERS[1:] for key in bucket.keys(folder)]
+    return [key for folder in ROOT_FOLDERS for key in bucket.keys(folder)]
 
 
 def of_bucket(bucket: Bucket) -> Level:
     return {
-        "objects": sum(len(bucket.keys(folder)) for folder in OBJECT_FOLDERS),
+        "objects": len(roots(bucket)) + len(bucket.keys("chunks")),
         "collectors' notes": len(bucket.keys("notes")),
     }

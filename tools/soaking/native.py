@@ -18,9 +18,10 @@ MOUNT = "/data"
 BUILD_ATTEMPTS = 5
 
 
-def lacks_room(text: str) -> bool:
-    """By its words, since a build's error and that of a fork's child have no reason."""
-    return any(words in text for words in ("not enough ", "disk_full", "the node's disk is full"))
+def lacks_room(text: str, status: int | None = None) -> bool:
+    """Also by its words, since a build's error and that of a fork's child have no reason."""
+    signs = ("not enough ", "disk_full", "the node's disk is full")
+    return status == 507 or any(sign in text for sign in signs)
 
 
 class Native:
@@ -55,7 +56,7 @@ class Native:
             )
             if response.status < 300 or (tries > 1 and response.status == done_if):
                 return response
-            if response.status == 507 or lacks_room(response.body.decode(errors="replace")):
+            if lacks_room(response.body.decode(errors="replace"), response.status):
                 raise Full(response)
             if self.is_away(response):
                 raise Away(response)
