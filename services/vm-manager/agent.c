@@ -102,13 +102,8 @@ static Guest__Activate activation(const char *hostname, uint8_t entropy[ENTROPY_
     return activate;
 }
 
-int agent_wait(struct vm *vm, const char *hostname, int64_t deadline, struct error *err)
+static int knock(struct vm *vm, Guest__Request *request, int64_t deadline, struct error *err)
 {
-    uint8_t entropy[ENTROPY_BYTES];
-    Guest__Activate activate = activation(hostname, entropy);
-    Guest__Ping ping = GUEST__PING__INIT;
-    Guest__Request *request =
-        hostname ? REQUEST(ACTIVATE, activate, &activate) : REQUEST(PING, ping, &ping);
     /* Each knock is a little more patient, for a host so busy that one round trip takes long. */
     for (int64_t patience_ms = KNOCK_MS;; patience_ms += patience_ms / 16) {
         AUTO_LINK struct vm_link link = {0};
@@ -119,6 +114,17 @@ int agent_wait(struct vm *vm, const char *hostname, int64_t deadline, struct err
         if (coro_sleep(10) < 0)
             return wait_error(err, ERR_CANCELED, "wait for the agent");
     }
+}
+
+int agent_wait(struct vm *vm, const char *hostname, int64_t deadline, struct error *err)
+{
+    if (!hostname) {
+        Guest__Ping ping = GUEST__PING__INIT;
+        return knock(vm, REQUEST(PING, ping, &ping), deadline, err);
+    }
+    uint8_t entropy[ENTROPY_BYTES];
+    Guest__Activate activate = activation(hostname, entropy);
+    return knock(vm, REQUEST(ACTIVATE, activate, &activate), deadline, err);
 }
 
 /* For calls that a change of the sandbox can do without, and so must not wait long for. */

@@ -30,10 +30,7 @@ static struct binding binding_of(const Node__CreateRequest *request)
  * filled meanwhile. */
 static const Node__CreateRequest *early_activation(const Node__CreateRequest *request)
 {
-    for (size_t i = 0; i < request->n_volumes; i++)
-        if (!request->volumes[i]->is_mounted)
-            return NULL;
-    return request->boot_disk ? NULL : request;
+    return request->boot_disk || volumes_have_new(VOLUMES_OF(request)) ? NULL : request;
 }
 
 /* Both of these destroy the VM if they fail. */

@@ -66,6 +66,13 @@ static int fill_new(void *arg, struct error *err)
 
 int volumes_activate(struct vm *vm, const Node__CreateRequest *request, struct error *err)
 {
+    if (!volumes_have_new(VOLUMES_OF(request)))
+        return agent_activate(vm, request->hostname, err);
+    if (!vm_has_drives(vm))
+        return error_reason(err, ERR_PRECONDITION, "snapshot_has_no_drives",
+                            "the snapshot is from before volumes: stop a sandbox that was made "
+                            "from it, and use a snapshot of that");
+
     Guest__VolumeMount items[DRIVE_COUNT], *pointers[DRIVE_COUNT];
     Guest__VolumeMounts mounts = GUEST__VOLUME_MOUNTS__INIT;
     mounts.mounts = pointers;
@@ -81,12 +88,6 @@ int volumes_activate(struct vm *vm, const Node__CreateRequest *request, struct e
         mount->path = volume->path;
         mount->read_only = volume->read_only;
     }
-    if (mounts.n_mounts == 0)
-        return agent_activate(vm, request->hostname, err);
-    if (!vm_has_drives(vm))
-        return error_reason(err, ERR_PRECONDITION, "snapshot_has_no_drives",
-                            "the snapshot is from before volumes: stop a sandbox that was made "
-                            "from it, and use a snapshot of that");
 
     struct filling filling = {vm, VOLUMES_OF(request)};
     struct task task;
@@ -96,6 +97,14 @@ int volumes_activate(struct vm *vm, const Node__CreateRequest *request, struct e
     if (result == 0)
         metric_add(&mount_count, (double)mounts.n_mounts);
     return result;
+}
+
+bool volumes_have_new(struct volumes volumes)
+{
+    for (size_t i = 0; i < volumes.count; i++)
+        if (!volumes.items[i]->is_mounted)
+            return true;
+    return false;
 }
 
 void volumes_list_new(struct volumes volumes, uint32_t ret_mib[DRIVE_COUNT])

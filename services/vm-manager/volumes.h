@@ -9,7 +9,9 @@
 #define VOLUMES_OF(request) ((struct volumes){(request)->volumes, (request)->n_volumes})
 
 int volumes_check(struct volumes volumes, struct error *err);
-/* Notes the size of each that the guest has yet to mount, by its drive. */
+/* Whether the guest has yet to mount any. */
+bool volumes_have_new(struct volumes volumes);
+/* Notes the size of each of those, by its drive. */
 void volumes_list_new(struct volumes volumes, uint32_t ret_mib[DRIVE_COUNT]);
 
 /* Before a restore: fills the drives that its guest has mounted. */
