@@ -36,11 +36,13 @@ def run(*argv: object, stdin: str = "", env: Mapping[str, str] | None = None) ->
 
 
 def wait_until(condition: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + TIMEOUT_S
+    """Ends at most 20 ms or 1% late. On one slow core, asking more often starves an upload."""
+    start = time.monotonic()
     while not condition():
-        if time.monotonic() > deadline:
+        waited_s = time.monotonic() - start
+        if waited_s > TIMEOUT_S:
             raise BenchError(f"timed out waiting for {what}")
-        time.sleep(0.02)
+        time.sleep(max(0.02, waited_s / 100))
 
 
 def enter_closed_network() -> None:
