@@ -16,8 +16,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define LARGE_READ_BYTES MIB(16)
 #define TREE_DEPTH_MAX 64
 #define TREE_PASSES_MAX 1000
+
+static bool is_larger(int fd, size_t max_bytes)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && (uint64_t)status.st_size > max_bytes;
+}
 
 int fs_read(int dir_fd, const char *path, size_t max_bytes, struct buf *out, struct error *err)
 {
@@ -27,6 +34,8 @@ int fs_read(int dir_fd, const char *path, size_t max_bytes, struct buf *out, str
 
     for (size_t total = 0; total <= max_bytes;) {
         size_t room = MAX(total, KIB(4));
+        if (room >= LARGE_READ_BYTES && is_larger(fd, max_bytes))
+            break;
         ssize_t got = read(fd, buf_reserve(out, room), room);
         if (got < 0 && errno == EINTR)
             continue;

@@ -27,6 +27,19 @@ static void a_replaced_file_reads_back_within_its_limit(UNUSED void **state)
     assert_int_equal(fs_read(AT_FDCWD, "none", 5, &text, &err), ERR_NOT_FOUND);
 }
 
+static void a_huge_file_is_refused_before_much_of_it_is_read(UNUSED void **state)
+{
+    AUTO_BUF struct buf text = {0};
+    assert_int_equal(fs_replace(AT_FDCWD, "huge", "", 0, 0600, FS_CACHED, &err), 0);
+    assert_int_equal(truncate("huge", MIB(40)), 0);
+    assert_int_equal(fs_read(AT_FDCWD, "huge", MIB(40) - 1, &text, &err), ERR_TOO_LARGE);
+    assert_in_range(text.length, 0, MIB(16));
+
+    AUTO_BUF struct buf whole = {0};
+    assert_int_equal(fs_read(AT_FDCWD, "huge", MIB(40), &whole, &err), 0);
+    assert_int_equal(whole.length, MIB(40));
+}
+
 static void symlinks_lead_nowhere(UNUSED void **state)
 {
     assert_int_equal(fs_make_dirs(AT_FDCWD, "outside/kept", 0700, &err), 0);
@@ -70,6 +83,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_replaced_file_reads_back_within_its_limit),
+        cmocka_unit_test(a_huge_file_is_refused_before_much_of_it_is_read),
         cmocka_unit_test(symlinks_lead_nowhere),
         cmocka_unit_test(no_tree_is_too_deep_to_remove),
         cmocka_unit_test(a_lock_has_one_holder),

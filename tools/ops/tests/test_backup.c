@@ -89,6 +89,18 @@ static void an_added_object_or_a_link_is_refused(UNUSED void **state)
     unlinkat(dir_fd, "objects/snapshots/link", 0);
 }
 
+static void checksums_over_4_gib_are_refused(UNUSED void **state)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, BACKUP_SUMS, O_WRONLY | O_CLOEXEC);
+    off_t size_bytes = lseek(fd, 0, SEEK_END);
+    const off_t larger[] = {MIB(4096) + 1, MIB(1) << 20};
+    for (size_t i = 0; i < ARRAY_LEN(larger); i++) {
+        assert_int_equal(ftruncate(fd, larger[i]), 0);
+        assert_refused(BACKUP_SUMS " is larger than 4294967296 bytes");
+    }
+    assert_int_equal(ftruncate(fd, size_bytes), 0);
+}
+
 static void a_later_or_foreign_format_is_told_apart(UNUSED void **state)
 {
     static const char later[] = "{\"format\": \"spaceport-backup\", \"version\": 2}";
@@ -159,6 +171,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_file_that_is_cut_changed_or_missing_is_refused),
         cmocka_unit_test(an_added_object_or_a_link_is_refused),
+        cmocka_unit_test(checksums_over_4_gib_are_refused),
         cmocka_unit_test(a_later_or_foreign_format_is_told_apart),
         cmocka_unit_test(sealed_keys_open_only_with_their_passphrase),
         cmocka_unit_test(only_settings_are_taken_from_the_running_store),
