@@ -27,7 +27,7 @@ space_test(test_store_claims SOURCES tests/test_claims.c claims.c LINK space_loo
 space_test(test_store_import SOURCES tests/test_import.c tests/fixture.c LINK store_pool)
 space_test(test_store_vms SOURCES tests/test_vms.c tests/fixture.c LINK store_pool)
 space_test(test_store_drives SOURCES tests/test_drives.c tests/fixture.c LINK store_drives)
-foreach(subject collect durable)
+foreach(subject collect durable largest)
     space_test(test_store_${subject}
                SOURCES tests/test_${subject}.c tests/durable_fixture.c tests/fixture.c
                LINK store_durable)

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import signal
+import subprocess
+import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +20,18 @@ MEMORY_MIB = 256
 DISK_MIB = 512
 DISK_MIB_PER_S = 20
 NETWORK_MIB_PER_S = 1
+THREADS_IN_CGROUP = """
+import _thread, contextlib, pathlib, sys, time
+cgroup = pathlib.Path(sys.argv[1])
+(cgroup / "cgroup.procs").write_text("0")
+_thread.stack_size(65536)
+most = 0
+for _ in range(1000):
+    with contextlib.suppress(RuntimeError):
+        _thread.start_new_thread(time.sleep, (60,))
+    most = max(most, int((cgroup / "pids.current").read_text()))
+print(most)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +106,13 @@ def test_a_guest_that_forks_adds_nothing_to_the_host(stack, sandbox, neighbour_a
         assert len(vm.cgroup("pids", "cgroup.procs").split()) <= 2
         stack.api.delete(sandbox)
     assert_nothing_leaked(stack)
+
+
+def test_a_vmm_that_makes_threads_is_held_to_its_limit(stack, sandbox):
+    """No guest can make it do so. A process that joins its cgroup stands for a broken one."""
+    argv = [sys.executable, "-Sc", THREADS_IN_CGROUP, Vm.of(stack, sandbox).cgroup_dir("pids")]
+    assert int(subprocess.check_output(argv, timeout=120)) == 129
+    assert stack.api.run(sandbox, "echo alive").stdout == b"alive\n"
 
 
 def test_a_guest_that_writes_is_held_to_its_rate_and_size(stack, sandbox, neighbour_answers):

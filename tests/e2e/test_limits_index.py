@@ -196,7 +196,8 @@ TESTS = {
     "vms.md": {
         "CPU": "a_guest_that_spins_gets_only_its_cpus",
         "Memory": "a_guest_that_allocates_meets_its_own_oom_killer",
-        "Host threads": "a_guest_that_forks_adds_nothing_to_the_host",
+        "Host threads": "a_guest_that_forks_adds_nothing_to_the_host"
+        " a_vmm_that_makes_threads_is_held_to_its_limit",
         "Disk for a capture": "a_capture_that_would_fill_the_pool_is_refused",
         "Disk": "a_guest_that_writes_is_held_to_its_rate_and_size"
         " volumes_have_their_inodes_sizes_snapshots_and_rate_of_requests",
@@ -234,6 +235,7 @@ IN_PROSE = {
     },
     "backup.md": {
         "A passphrase": "a_passphrase_has_at_least_12_bytes",
+        "Checksums": "checksums_over_4_gib_are_refused",
     },
     "builds.md": {
         "Builds that were never started": "a_template_keeps_32_builds_that_were_never_started",
@@ -287,19 +289,16 @@ IN_PROSE = {
     "settings.md": {
         "Each number's range": "each_number_is_taken_in_its_documented_range_alone",
     },
+    "storage.md": {
+        "A file": "a_file_of_2_tib_comes_back_and_a_larger_one_is_refused",
+        "A manifest": "a_manifest_stays_under_256_mib a_stored_manifest_of_a_tib_is_refused_unread",
+    },
     "survival.md": {
         "Calls to a silent agent": "calls_to_a_silent_agent_wait_as_long_as_their_limits",
     },
     "watches.md": {
         "A directory's path": "a_directory_is_watched_if_its_path_has_4095_bytes",
     },
-}
-# No row is without a test, but these parts of rows, and limits in prose, have none.
-NOT_TRIED = {
-    "backup.md: 4 GiB of checksums": "It takes some 25 million objects.",
-    "storage.md: A file of 2 TiB": "No setting permits a disk or a volume that is as large.",
-    "storage.md: A manifest of 256 MiB": "It takes some 30 million separate runs of pages.",
-    "vms.md: Host threads": "Nothing that a guest does makes one, so the cgroup's limit is read.",
 }
 
 
@@ -325,7 +324,7 @@ def test_every_documented_limit_has_a_test():
 
 def test_every_test_that_is_named_exists():
     sources = [*(REPO_DIR / "tests/e2e").glob("test_*.py")]
-    for top in ("libshared", "services"):
+    for top in ("libshared", "services", "tools"):
         sources += (REPO_DIR / top).glob("**/tests/test_*.c")
     definition = re.compile(r"^(?:def test_|static \w+ )(\w+)\(", re.MULTILINE)
     defined = {name for path in sources for name in definition.findall(path.read_text())}

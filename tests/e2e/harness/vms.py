@@ -36,9 +36,12 @@ class Vm:
         record = json.loads((stack.dir / "vm-manager/sandboxes" / bare(sandbox_id)).read_text())
         return cls(stack, record["vm"]["id"], record["vm"]["slot"])
 
+    def cgroup_dir(self, controller: str) -> Path:
+        return _subtree(self.stack, controller) / self.id
+
     def cgroup(self, controller: str, v2_file: str, v1_file: str | None = None) -> str:
         name = v2_file if CGROUP_V2 else v1_file or v2_file
-        return (_subtree(self.stack, controller) / self.id / name).read_text()
+        return (self.cgroup_dir(controller) / name).read_text()
 
     @property
     def pid(self) -> int:
