@@ -155,6 +155,7 @@ static int on_headers_complete(llhttp_t *llhttp)
     if (!has_body)
         llhttp->flags |= F_SKIPBODY;
     reply->chunked = has_body && (llhttp->flags & F_CHUNKED) && !reply->terms.is_old;
+    reply->ends_at_close = !(llhttp->flags & (F_CHUNKED | F_CONTENT_LENGTH));
     reply->keep_alive = reply->terms.keep_alive && llhttp_should_keep_alive(llhttp);
 
     if (reply->started || !reply->terms.is_old) {
@@ -261,7 +262,7 @@ ssize_t reply_feed(struct reply *reply, const char *data, size_t length, struct 
 
 void reply_end(struct reply *reply, struct buf *out)
 {
-    if (!reply->started || reply->done || (reply->llhttp.flags & (F_CHUNKED | F_CONTENT_LENGTH)))
+    if (!reply->started || reply->done || !reply->ends_at_close)
         return;
     end_body(reply, out);
     reply->done = true;

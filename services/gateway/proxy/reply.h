@@ -29,6 +29,7 @@ struct reply {
     struct buf phrase, fields; /* each name and value ends with a NUL */
     size_t complete_bytes;     /* of `fields`: the rest is still arriving */
     bool chunked;              /* as it is written */
+    bool ends_at_close;        /* by its head: a trailer can change llhttp's flags */
     struct buf *out;
     const char *problem;
 };

@@ -113,6 +113,15 @@ static void an_ambiguous_or_endless_reply_is_refused(UNUSED void **state)
     assert_reply(terms, endless.data, NULL);
 }
 
+static void a_reply_that_is_cut_in_its_trailers_is_incomplete(UNUSED void **state)
+{
+    static const char whole[] = OK CHUNKED "\r\n2\r\nhi\r\n0\r\nA: b\r\n" CHUNKED "\r\n";
+    for (size_t length = 0; length < strlen(whole); length++) {
+        AUTO_BUF struct buf out = {0};
+        assert_true(rewrite_reply(whole, length, length, (struct reply_terms){0}, &out) <= 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -121,6 +130,7 @@ int main(void)
         cmocka_unit_test(only_websocket_is_offered_as_an_upgrade),
         cmocka_unit_test(a_reply_keeps_its_interim_heads_empty_fields_and_trailers),
         cmocka_unit_test(an_ambiguous_or_endless_reply_is_refused),
+        cmocka_unit_test(a_reply_that_is_cut_in_its_trailers_is_incomplete),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
