@@ -256,6 +256,27 @@ def test_a_write_that_arrives_after_its_upload_was_stopped_is_purged_too(new_sta
 
 
 @pytest.mark.slow
+def test_a_write_that_is_cut_after_its_head_damages_no_snapshot(new_stack, bucket, relay):
+    stack = new_stack(bucket.settings(relay.port))
+    work = Work(stack)
+    relay.drops_bodies_to = b"/chunks/"
+    work.act("suspend")
+    eventually(lambda: relay.dropped_count > 8, PATIENCE_S)
+    relay.drops_bodies_to = None
+    assert 0 not in bucket.keys("chunks").values()
+    work.await_durable()
+
+    # What an earlier release may have left is replaced.
+    victim = min(bucket.keys("chunks"))
+    bucket.write(victim, b"")
+    call_store(stack, "UploadSnapshot", work.capture)
+    assert bucket.keys("chunks")[victim] > 0
+    call_store(stack, "DeleteSnapshot", work.capture)
+    assert not is_local(stack, work.capture)
+    work.wake()
+
+
+@pytest.mark.slow
 def test_a_listing_of_several_pages_is_read_to_its_end(new_stack, bucket):
     for digest in (f"ff{secrets.token_hex(31)}" for _ in range(1100)):
         bucket.write(f"chunks/ff/{digest}", b"unused")

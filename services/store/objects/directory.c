@@ -101,8 +101,9 @@ static int get(struct objects *objects, UNUSED struct task *task, const char *ke
 static int has(struct objects *objects, UNUSED struct task *task, const char *key,
                struct error *err)
 {
-    if (faccessat(fd_of(objects), key, F_OK, 0) == 0)
-        return 1;
+    struct stat status;
+    if (fstatat(fd_of(objects), key, &status, 0) == 0)
+        return status.st_size > 0;
     return errno == ENOENT ? 0 : error_errno(err, errno, "examine the file");
 }
 

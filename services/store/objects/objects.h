@@ -40,7 +40,7 @@ int objects_put(struct objects *objects, struct task *task, const char *key, con
 /* Fills *out, which must be empty. Fails with ERR_NOT_FOUND, or ERR_TOO_LARGE above max_bytes. */
 int objects_get(struct objects *objects, struct task *task, const char *key, size_t max_bytes,
                 struct buf *out, struct error *err);
-/* Returns 1 or 0. */
+/* Returns 1 or 0. An empty object does not count: it is what a write that was cut off may leave. */
 int objects_has(struct objects *objects, struct task *task, const char *key, struct error *err);
 /* A missing one is fine. Gives up within OBJECTS_DELETE_MAX_S. */
 int objects_delete(struct objects *objects, struct task *task, const char *key, struct error *err);

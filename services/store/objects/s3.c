@@ -78,7 +78,7 @@ static int has(struct objects *objects, struct task *task, const char *key, stru
     AUTO(s3_request_free) struct s3_request request = {.method = "HEAD"};
     int result = call(objects, task, key, &request, err);
     if (result == 0)
-        return 1;
+        return !request.is_empty;
     return request.status == 404 ? 0 : result;
 }
 

@@ -2,9 +2,11 @@
 
 #include "aws/source.h"
 #include "base/text.h"
+#include "crypto/base64.h"
 #include "crypto/sha256.h"
 
 #include <curl/curl.h>
+#include <openssl/evp.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -211,16 +213,14 @@ static void describe(CURL *curl, struct attempt *attempt)
 }
 
 static int send_once(struct s3_http *http, struct task *task, struct s3_request *request,
-                     const char *hash_header, struct error *err)
+                     struct curl_slist *checksums, struct error *err)
 {
     AUTO(aws_key_free) struct aws_key key = {0};
     if (aws_source_get(http->keys, &key, err) < 0)
         return error_failure(err->code);
     AUTO_FREE char *url = xasprintf("%s%s", http->bucket_url, request->target);
     AUTO_FREE char *token_header = xasprintf("x-amz-security-token: %s", key.session_token);
-    struct curl_slist token = {.data = token_header};
-    struct curl_slist headers = {.data = (char *)hash_header,
-                                 .next = *key.session_token ? &token : NULL};
+    struct curl_slist token = {.data = token_header, .next = checksums};
     struct attempt attempt = {.request = request};
     buf_clear(&request->reply);
 
@@ -228,9 +228,12 @@ static int send_once(struct s3_http *http, struct task *task, struct s3_request 
     configure(curl, http, &key, task);
     describe(curl, &attempt);
     curl_easy_setopt(curl, CURLOPT_URL, url);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, &headers);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, *key.session_token ? &token : checksums);
     CURLcode outcome = curl_easy_perform(curl);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &request->status);
+    curl_off_t stated_bytes = -1;
+    curl_easy_getinfo(curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &stated_bytes);
+    request->is_empty = stated_bytes == 0;
     struct curl_header *date;
     if (curl_easy_header(curl, "Date", 0, CURLH_HEADER, -1, &date) == CURLHE_OK)
         request->date_s = MAX(curl_getdate(date->value, NULL), 0);
@@ -252,17 +255,34 @@ static bool may_pass(int result, long status)
            (result == 0 && (status == 429 || (status >= 500 && status <= 504)));
 }
 
+/* SeaweedFS checks no other sum: without it, it stores an empty object for a PUT that is cut off
+ * after its head. False in FIPS mode, which has no MD5. */
+static bool write_md5_header(const struct buf *body, struct buf *out)
+{
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    unsigned length;
+    if (EVP_Digest(buf_text(body), body->length, digest, &length, EVP_md5(), NULL) != 1)
+        return false;
+    buf_puts(out, "Content-MD5: ");
+    base64_encode(out, digest, length);
+    return true;
+}
+
 int s3_http_send(struct s3_http *http, struct task *task, struct s3_request *request,
                  struct error *err)
 {
-    /* The server checks the body against it, so nothing is stored that changed on its way. */
+    /* The server checks the body against them, so nothing is stored that changed on its way. */
     char digest[DIGEST_SIZE];
     const struct buf *body = request->body ?: &(const struct buf){0};
     sha256_hex(buf_text(body), body->length, digest);
     AUTO_FREE char *hash_header = xasprintf("x-amz-content-sha256: %s", digest);
+    AUTO_BUF struct buf md5_header = {0};
+    bool has_md5 = request->body && write_md5_header(body, &md5_header);
+    struct curl_slist md5 = {.data = md5_header.data};
+    struct curl_slist checksums = {.data = hash_header, .next = has_md5 ? &md5 : NULL};
 
     for (int64_t attempt = 1;; attempt++) {
-        int result = send_once(http, task, request, hash_header, err);
+        int result = send_once(http, task, request, &checksums, err);
         if (attempt == ATTEMPTS || !may_pass(result, request->status))
             return result;
         if (task_sleep(task, attempt * attempt * RETRY_PAUSE_MS, err) < 0)

@@ -20,6 +20,7 @@ struct s3_request {
     size_t max_reply_bytes;
 
     long status;
+    bool is_empty;  /* by its Content-Length, which the reply to a HEAD has too */
     int64_t date_s; /* the server's time, or 0 */
     struct buf reply;
 };

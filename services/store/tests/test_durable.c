@@ -280,6 +280,8 @@ static void what_the_object_store_lost_is_not_relied_on(UNUSED void **state)
     assert_ok(snapshots_get(&pool, "first", &first, &err));
     assert_int_equal(vault_holds(&node.vault, first, &err), 1);
     AUTO_FREE char *path = chunk_path("first");
+    assert_int_equal(truncate(path, 0), 0);
+    assert_int_equal(vault_holds(&node.vault, first, &err), 0);
     assert_int_equal(unlink(path), 0);
     assert_int_equal(vault_holds(&node.vault, first, &err), 0);
 

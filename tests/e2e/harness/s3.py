@@ -178,11 +178,13 @@ class Bucket:
 
 class Relay:
     """Passes connections on to a local port, no faster than `bytes_per_s` each if that is set. At 0
-    they stall."""
+    they stall. While `drops_bodies_to` is set, a PUT to a path with that text ends at its head."""
 
     def __init__(self, target_port: int) -> None:
         self.port = free_port()
         self.bytes_per_s: int | None = None
+        self.drops_bodies_to: bytes | None = None
+        self.dropped_count = 0
         self._target_port = target_port
         self._sockets: set[socket.socket] = set()
         self.open()
@@ -235,6 +237,11 @@ class Relay:
                     time.sleep(0.05)
                 if rate:
                     time.sleep(len(data) / rate)
+                path = self.drops_bodies_to
+                if path and data.startswith(b"PUT ") and path in data.partition(b"\r\n")[0]:
+                    sink.sendall(b"".join(data.partition(b"\r\n\r\n")[:2]))
+                    self.dropped_count += 1
+                    break
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
         except OSError:
