@@ -69,6 +69,14 @@ int record_file_read(const char *id, struct record *ret, struct error *err)
                ?: record_parse(buf_text(&text), text.length, ret, err);
 }
 
+int64_t record_file_age_ms(const char *id)
+{
+    struct stat status;
+    if (fstatat(files.dir_fd, id, &status, 0) < 0)
+        return 0;
+    return MAX(clock_unix_ms() - status.st_mtime * 1000, 0);
+}
+
 /* Blocks. The link comes first, so that what is synced and what is kept are the same version. */
 static int sync_file(void *id)
 {

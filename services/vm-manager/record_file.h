@@ -17,5 +17,7 @@ void record_files_close(void);
 
 /* Fails as record_parse() does, or with ERR_NOT_FOUND if no version ever reached the disk. */
 int record_file_read(const char *id, struct record *ret, struct error *err);
+/* How long ago the record was written; 0 if that cannot be told. */
+int64_t record_file_age_ms(const char *id);
 int record_file_write(const char *id, const struct record *record, struct error *err);
 void record_file_remove(const char *id);

@@ -191,7 +191,7 @@ void sandboxes_visit(void (*visit)(const struct sandbox *sandbox, void *arg), vo
 
 static void drop_tombstones(UNUSED void *arg)
 {
-    while (coro_sleep(TOMBSTONE_MS / 10) == 0) {
+    do {
         for (struct sandbox *sandbox = LIST_FIRST(&sandboxes.list), *next; sandbox;
              sandbox = next) {
             next = LIST_NEXT(sandbox, link);
@@ -201,7 +201,7 @@ static void drop_tombstones(UNUSED void *arg)
                 forget(sandbox);
             }
         }
-    }
+    } while (coro_sleep(TOMBSTONE_MS / 10) == 0);
 }
 
 static int load(const char *id, struct error *err)
@@ -216,8 +216,11 @@ static int load(const char *id, struct error *err)
     struct sandbox *sandbox = add(id);
     sandbox->state = record.state;
     sandbox->recorded_generation = record.state.generation;
-    if (!record.has_vm)
+    if (!record.has_vm) {
+        /* Or a node that is restarted often would keep every one. */
+        sandbox->used_ms -= record_file_age_ms(id);
         return 0;
+    }
     record.vm.driver = runtime_find(record.runtime);
     if (!record.vm.driver)
         return error_set(err, ERR_UNSUPPORTED, "this release has no runtime %s", record.runtime);

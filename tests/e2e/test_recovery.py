@@ -120,6 +120,15 @@ def test_the_node_refuses_a_stale_scheduler_even_after_a_restart(stack, sandbox)
     stack.kill("vm-manager")
     stack.wait_ready()
     assert refused(node.create, 5, shape) == "stale"
+
+    # A restart does not renew the ten minutes for which a sandbox that has ended is remembered.
+    ended, running = (stack.dir / "vm-manager/sandboxes" / name for name in (other, bare(sandbox)))
+    for record in ended, running:
+        os.utime(record, (time.time() - 605,) * 2)
+    stack.kill("vm-manager")
+    stack.wait_ready()
+    eventually(lambda: not ended.exists())
+    assert running.exists() and node.output(bare(sandbox), "echo alive") == "alive\n"
     assert_nothing_leaked(stack)
 
 

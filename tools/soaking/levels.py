@@ -27,7 +27,7 @@ TOLERANCES = {
     "rows of usage_ceilings": 2,
 }
 ROOT_FOLDERS = ("snapshots", "uploads", "blobs")
-# services/vm-manager/table.c drops them within 11 minutes, counted anew when it starts.
+# services/vm-manager/table.c drops them within 11 minutes.
 RECORD_LIFE_S = 12 * 60
 
 

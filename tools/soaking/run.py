@@ -74,14 +74,12 @@ class Run:
 
         faults = self.faults
         self._stretch("calm", seconds * CALM_SHARE, faults.outages, faults.outages)
-        self._rest(
-            "the calm", lambda: self._host() | self._services() | levels.of_old_records(stack)
-        )
+        self._rest("the calm", self._at_rest)
         self._stretch(
             "storm", seconds * (1 - CALM_SHARE), faults.kills, faults.kills | faults.outages
         )
         self._check_keepsake()
-        self._rest("the storm", lambda: self._host() | self._services())
+        self._rest("the storm", self._at_rest)
         self._age()
 
     @property
@@ -123,6 +121,9 @@ class Run:
 
     def _services(self) -> Level:
         return levels.of_services(self._stack, self._rig.is_sanitized)
+
+    def _at_rest(self) -> Level:
+        return self._host() | self._services() | levels.of_old_records(self._stack)
 
     def _is_stocked(self) -> bool:
         slots = len(list(self._stack.run_dir.glob("slots/[0-9]*")))
