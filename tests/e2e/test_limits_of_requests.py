@@ -17,6 +17,7 @@ from api_support import MISSING, administrator, connect, tenant_with_cleanup
 from e2b_control_support import Control
 from e2b_envd_support import Envd, shell
 from files_support import Files, b64
+from harness import eventually
 from harness.api import Response
 from harness.origins import allow
 from limits_support import KIB, MEMORY_CAP_MIB, MIB, Caps, assert_refused, entries, filled, spread
@@ -113,8 +114,14 @@ class Client:
         return self.post("/v3/templates", {"name": "reserved", **fields})
 
     def e2b_build(self, size):
-        path = f"/v2/templates/reserved/builds/{self.e2b_reserve().expect(202)['buildID']}"
-        return self.post(path, body='{"fromTemplate": "seed", "steps": []}'.ljust(size))
+        """It is seen to its end, or the memory that it takes would count against a later refusal."""
+        path = f"/templates/reserved/builds/{self.e2b_reserve().expect(202)['buildID']}"
+        response = self.post(f"/v2{path}", body='{"fromTemplate": "seed", "steps": []}'.ljust(size))
+        if response.status < 300:
+            eventually(
+                lambda: self.control.request("GET", f"{path}/status").json["status"] == "ready", 300
+            )
+        return response
 
     def deny(self, size):
         """Rules of this size as compact JSON: 128 bytes each, and some a byte more."""

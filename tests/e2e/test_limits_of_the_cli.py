@@ -3,8 +3,8 @@
 import contextlib
 import http.server
 import json
-import os
 import subprocess
+import sys
 import tarfile
 import threading
 
@@ -15,6 +15,14 @@ from cli_support import NO_SETTINGS, SPACEPORT, bare
 from limits_support import MIB, spread
 
 pytestmark = pytest.mark.slow
+
+# A process's peak begins at its parent's, and pytest's can be gigabytes. So a small one asks.
+PRINT_PEAK_KIB = """
+import resource, subprocess, sys
+code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, timeout=300)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(code)
+"""
 
 
 @contextlib.contextmanager
@@ -57,12 +65,10 @@ def copy_out(pieces, target):
     # Or else freed memory would stay resident.
     sanitizer = {"ASAN_OPTIONS": "quarantine_size_mb=1:malloc_context_size=0"}
     with serving(200, pieces) as settings:
-        argv = ["timeout", "300", SPACEPORT, "cp", f"sbx_{NO_UUID}:top", target]
+        argv = [sys.executable, "-c", PRINT_PEAK_KIB, SPACEPORT, "cp", f"sbx_{NO_UUID}:top", target]
         env = NO_SETTINGS | settings | sanitizer
-        with subprocess.Popen(argv, env=env, stderr=subprocess.PIPE) as process:
-            errors = process.stderr.read().decode()
-            _, status, usage = os.wait4(process.pid, 0)
-    return os.waitstatus_to_exitcode(status), errors, usage.ru_maxrss >> 10
+        result = subprocess.run(argv, env=env, capture_output=True, text=True)
+    return result.returncode, result.stderr, int(result.stdout) >> 10
 
 
 def test_a_copy_out_has_paths_of_4095_bytes(tmp_path):
@@ -78,7 +84,7 @@ def test_a_copy_out_stops_at_512_mib_of_memory(tmp_path):
     assert copy_out([*parents, *[last * 1000] * 133, bytes(1024)], tmp_path)[:2] == (0, "")
     code, errors, peak_mib = copy_out([*parents, *[last * 1000] * 10000], tmp_path)
     assert code == 125 and "too many files" in errors, errors
-    assert peak_mib < 900
+    assert 400 < peak_mib < 900
 
 
 def test_a_policy_file_has_2_mib():

@@ -157,6 +157,10 @@ def start_vite(guest):
 
 
 def test_vite_loads_and_reloads_hot_until_the_link_ends(page, guest):
+    def wait_for_sockets(count):
+        """Vite tells of an edit only the pages that are connected at that moment."""
+        eventually(lambda: guest.read("/tmp/seen").count(b'"vite-hmr"') >= count, PATIENCE_S)
+
     def edit(message):
         source = f"export const message = '{message}'"
         assert guest.put("/home/user/app/message.js", source).status < 300
@@ -172,7 +176,7 @@ def test_vite_loads_and_reloads_hot_until_the_link_ends(page, guest):
     page.wait_for_text("Hello from the sandbox")  # the notice has refreshed itself
     assert page.evaluate("location.href + document.cookie") == link["origin"] + "/"
 
-    eventually(lambda: b'"upgrade":"websocket"' in guest.read("/tmp/seen"), PATIENCE_S)
+    wait_for_sockets(1)
     page.evaluate("window.sameDocument = true")
     edit("Hot reload works")
     assert page.evaluate("window.sameDocument") is True
@@ -181,6 +185,8 @@ def test_vite_loads_and_reloads_hot_until_the_link_ends(page, guest):
     # Vite's client misses its socket and knocks, which wakes the sandbox; then it reloads the page.
     api.act(sandbox, "suspend")
     eventually(lambda: page.evaluate("window.sameDocument") is None, PATIENCE_S)
+    wait_for_sockets(2)
+    page.wait_for_text("Hot reload works")
     edit("Awake again")
 
     seen = guest.read("/tmp/seen").decode()
