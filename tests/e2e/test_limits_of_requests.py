@@ -114,7 +114,7 @@ class Client:
         return self.post("/v3/templates", {"name": "reserved", **fields})
 
     def e2b_build(self, size):
-        """It is seen to its end, or the memory that it takes would count against a later refusal."""
+        """It is seen to its end, or its memory would count against a later refusal."""
         path = f"/templates/reserved/builds/{self.e2b_reserve().expect(202)['buildID']}"
         response = self.post(f"/v2{path}", body='{"fromTemplate": "seed", "steps": []}'.ljust(size))
         if response.status < 300:
