@@ -91,27 +91,36 @@ void child_signal(const struct child *child, int signal)
     end(find(child->pid), W_EXITCODE(0, signal));
 }
 
-static void collect(void (*ended)(pid_t pid, int status), bool running_too)
+static void forget(struct fake *fake)
 {
-    for (struct fake *fake = LIST_FIRST(&fakes), *next; fake; fake = next) {
-        next = LIST_NEXT(fake, link);
-        if (!fake->ended && !running_too)
-            continue;
-        if (fake->ended)
-            ended(fake->pid, fake->status);
-        LIST_REMOVE(fake, link);
-        close(fake->fds[0]);
-        close(fake->fds[1]);
-        free(fake);
-    }
+    LIST_REMOVE(fake, link);
+    close(fake->fds[0]);
+    close(fake->fds[1]);
+    free(fake);
 }
 
 void child_collect_all(void (*ended)(pid_t pid, int status))
 {
-    do
-        collect(ended, false);
-    while (waitq_wait(&one_ended, NO_DEADLINE) == 0);
-    collect(ended, true);
+    do {
+        for (struct fake *fake = LIST_FIRST(&fakes), *next; fake; fake = next) {
+            next = LIST_NEXT(fake, link);
+            if (fake->ended) {
+                ended(fake->pid, fake->status);
+                forget(fake);
+            }
+        }
+    } while (waitq_wait(&one_ended, NO_DEADLINE) == 0);
+}
+
+size_t fake_forget_children(void)
+{
+    size_t running = 0;
+    for (struct fake *fake = LIST_FIRST(&fakes), *next; fake; fake = next) {
+        next = LIST_NEXT(fake, link);
+        running += !fake->ended;
+        forget(fake);
+    }
+    return running;
 }
 
 void boot_make_workdir(UNUSED const char *path)

@@ -12,3 +12,5 @@
 size_t fake_start_count(void);
 /* The non-blocking write end of a staying child's stdout. */
 int fake_stdout(pid_t pid);
+/* Children outlive the process table, as real ones do. Returns how many were still running. */
+size_t fake_forget_children(void);

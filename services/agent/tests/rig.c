@@ -1,5 +1,6 @@
 #include "rig.h"
 
+#include "fake_system.h"
 #include "process.h"
 #include "server.h"
 #include "watches/kept.h"
@@ -44,6 +45,7 @@ static int run(void *arg)
     tracker_stop();
     kept_stop();
     process_table_close();
+    fake_forget_children();
     return 0;
 }
 

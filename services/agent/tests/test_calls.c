@@ -313,6 +313,40 @@ static void run_scenario(void **state)
         }                                                                             \
     }
 
+static void close_table_next_round(UNUSED void *arg)
+{
+    coro_yield();
+    process_table_close();
+}
+
+/* In one round the table closes, the collector ends, and then the timeout strikes. */
+static int close_as_a_timeout_falls_due(UNUSED void *arg)
+{
+    process_table_open(RIG_BUDGET_BYTES);
+    Guest__Command command = GUEST__COMMAND__INIT;
+    command.user = "root";
+    command.argv = stay;
+    command.n_argv = 1;
+    struct process *other, *timed;
+    struct error err;
+    assert_int_equal(process_start("other", &command, &other, &err), 0);
+    command.timeout_ms = 50;
+    assert_int_equal(process_start("timed", &command, &timed, &err), 0);
+
+    struct coro *closer = coro_start(close_table_next_round, NULL);
+    coro_yield();
+    process_signal(other, SIGTERM);
+    usleep(60000);
+    coro_join(closer);
+    return 0;
+}
+
+static void a_timeout_may_strike_as_the_table_closes(UNUSED void **state)
+{
+    loop_run(close_as_a_timeout_falls_due, NULL);
+    assert_int_equal(fake_forget_children(), 0);
+}
+
 int main(void)
 {
     /* A failure must not jump out of a coroutine and leave the loop to the next test. */
@@ -329,6 +363,7 @@ int main(void)
         SCENARIO(an_idle_reader_that_hangs_up_is_noticed),
         SCENARIO(a_new_epoch_ends_older_calls_but_no_process),
         SCENARIO(nonsense_is_refused),
+        cmocka_unit_test(a_timeout_may_strike_as_the_table_closes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
