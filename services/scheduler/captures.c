@@ -5,6 +5,7 @@
 #include "chore.h"
 #include "metrics/metrics.h"
 #include "scheduler.h"
+#include "settings/settings.h"
 #include "volumes.h"
 #include "json/json.h"
 
@@ -15,8 +16,8 @@
 #define RETRY_PAUSE_MAX_S 15
 #define SILENCE_MS 120000
 #define PURGE_TIMEOUT_MS 60000
-#define STRAGGLER_WAIT_S 5
 #define COUNT_PERIOD_MS 10000
+#define LAST_PURGE_PERIOD_MS 10000
 
 METRIC_COUNTER(upload_count, "space_capture_uploads_total",
                "Uploads of captures, by how they ended.", "outcome");
@@ -235,7 +236,7 @@ static int call_near(const PGresult *rows, int row, const char *method, struct e
 /* A reference is only ever copied from a locked row that has it. So a statement that sees none can
  * be sure that none is on its way. The node's copies go here and now, since the purge may have to
  * wait for the object store. That also stops an upload, whose last write may still arrive there:
- * a purge that came before it would leave it for ever. */
+ * a purge that came before it would leave it until the last one. */
 static int condemn_unused(struct error *err)
 {
     AUTO_ROWS PGresult *rows = NULL;
@@ -274,14 +275,32 @@ static int purge_one(struct error *err)
     const char *id = db_text(row, 0, "id");
     int result = call_near(row, 0, "PurgeSnapshot", err)
                      ?: execute(scheduler.db,
-                                "WITH noted AS (INSERT INTO purged_captures SELECT $1 WHERE $2"
-                                "  ON CONFLICT DO NOTHING) "
-                                "DELETE FROM captures WHERE id = $1",
+                                "WITH gone AS (DELETE FROM captures WHERE id = $1"
+                                "  RETURNING id, durable_at) "
+                                "INSERT INTO purged_captures SELECT id FROM gone "
+                                "WHERE $2 OR durable_at IS NULL ON CONFLICT DO NOTHING",
                                 DB_ARGS(id, nodes_are_many() ? "t" : "f"), err);
     if (result < 0)
         return result;
     metric_add(&purge_count, 1);
     return 1;
+}
+
+/* No wait is sure to outlast a write that is held up, so a capture that may have had one on its way
+ * is purged once more before its id is forgotten. */
+static int purge_for_the_last_time(struct error *err)
+{
+    AUTO_ROWS PGresult *row = NULL;
+    int count = db_query(scheduler.db,
+                         "SELECT id, NULL AS node_id FROM purged_captures "
+                         "WHERE purged_at < now() - $1 * interval '1 hour' LIMIT 1",
+                         DB_ARGS(DB_INT(settings.operation_retention_h)), &row, err);
+    if (count <= 0)
+        return count;
+    return call_near(row, 0, "PurgeSnapshot", err)
+               ?: execute(scheduler.db, "DELETE FROM purged_captures WHERE id = $1",
+                          DB_ARGS(db_text(row, 0, "id")), err)
+               ?: 1;
 }
 
 /* A purge, since a node that was cut off may have finished an upload after the first one. */
@@ -336,6 +355,9 @@ void captures_start(void)
     };
     for (size_t i = 0; i < ARRAY_LEN(chores); i++)
         chore_start(&chores[i]);
+    static const struct chore last_purge = {"purge a capture for the last time",
+                                            purge_for_the_last_time, LAST_PURGE_PERIOD_MS};
+    chore_start_alone(&last_purge);
 }
 
 void captures_stop(void)

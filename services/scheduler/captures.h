@@ -6,6 +6,9 @@
 #include "nodes.h"
 #include "store.pb-c.h"
 
+/* From the end of a capture's upload to its purge, for a write that is still on its way. */
+#define STRAGGLER_WAIT_S 5
+
 /* Starts the chores that upload and purge. */
 void captures_start(void);
 /* After chores_stop(). */

@@ -168,7 +168,5 @@ int repair_drop_old_rows(struct error *err)
                ?: drop_in_batches("DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes"
                                   "  WHERE state = 'deleted'"
                                   "    AND updated_at < now() - $1 * interval '1 hour' LIMIT $2)",
-                                  err)
-               ?: drop_in_batches("DELETE FROM purged_captures WHERE id IN (SELECT id FROM purged_captures"
-                                  "  WHERE purged_at < now() - $1 * interval '1 hour' LIMIT $2)", err);
+                                  err);
 }

@@ -236,23 +236,36 @@ def test_transfers_are_shared_yield_the_cpu_and_survive_crashes(new_stack, bucke
 
 
 @pytest.mark.slow
-def test_a_write_that_arrives_after_its_upload_was_stopped_is_purged_too(new_stack, bucket, relay):
+@pytest.mark.parametrize("verb", ["suspend", "snapshot"])
+def test_a_write_that_arrives_after_its_upload_was_stopped_is_purged_too(
+    new_stack, bucket, relay, verb
+):
     stack = new_stack({**bucket.settings(relay.port), "SPACE_OBJECT_GC_INTERVAL_S": 1})
     work = Work(stack)
     relay.bytes_per_s = 1 << 18
-    work.act("suspend")
-    capture = work.capture
+    snapshot = stack.api.snapshot(work.id) if verb == "snapshot" else work.act(verb)
+    [[capture]] = stack.sql("SELECT id FROM captures WHERE durable_at IS NULL")
     [announcement] = eventually(
         lambda: bucket.keys("chunks") and bucket.keys("uploads"), PATIENCE_S
     )
     manifest = bucket.read(announcement)
 
+    # The end of its sandbox does not cut short a wait that has begun.
+    if snapshot:
+        assert stack.api.request("DELETE", f"/v1/snapshots/{snapshot}").status == 204
+        eventually(lambda: not is_local(stack, capture))
     stack.api.delete(work.id)
     eventually(lambda: not is_local(stack, capture))
     relay.bytes_per_s = None
     time.sleep(1)
     bucket.write(announcement, manifest)
     eventually(lambda: not (bucket.keys("uploads") or bucket.keys("chunks")), 60)
+
+    # One that outlasts the wait goes with the last record of its capture.
+    eventually(lambda: not stack.sql(f"SELECT 1 FROM captures WHERE id = '{capture}'"))
+    bucket.write(f"snapshots/{capture}", manifest)
+    stack.sql("UPDATE purged_captures SET purged_at = purged_at - interval '8 days'")
+    eventually(lambda: not (bucket.keys("snapshots") or stack.sql("TABLE purged_captures")), 60)
 
 
 @pytest.mark.slow

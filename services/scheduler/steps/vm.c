@@ -1,5 +1,6 @@
 /* Steps that give a sandbox a VM, hold it still, or end it. */
 #include "base/text.h"
+#include "captures.h"
 #include "guest/hostname.h"
 #include "nodes.h"
 #include "placement.h"
@@ -111,15 +112,17 @@ static int delete_sandbox(struct operation *operation, struct error *err)
                ?: step_call_node("Delete", operation, NULL, err);
 }
 
-/* The node has also finished any capture that an operation left behind when it gave way. */
+/* The node has also finished any capture that an operation left behind when it gave way. So its
+ * purge need wait no longer than one whose upload has just been stopped. */
 static int let_go(struct db *transaction, const struct operation *operation, struct error *err)
 {
     return mounts_record(transaction, operation, err)
                ?: execute(transaction,
                           "WITH dropped AS (DELETE FROM snapshots WHERE sandbox_id = $1"
                           "    AND (kind <> 'manual' OR state = 'failed')),"
-                          "  abandoned AS (UPDATE captures SET held_until = NULL WHERE state = "
-                          "'purging'"
+                          "  abandoned AS (UPDATE captures"
+                          "    SET held_until = least(held_until, now() + $2 * interval '1 s')"
+                          "    WHERE state = 'purging' AND held_until IS NOT NULL"
                           "    AND id IN (SELECT id FROM operations WHERE sandbox_id = $1 UNION ALL"
                           "      SELECT part_id(id, drive) FROM operations JOIN volume_mounts "
                           "USING (sandbox_id)"
@@ -127,7 +130,7 @@ static int let_go(struct db *transaction, const struct operation *operation, str
                           "UPDATE sandboxes SET capture_id = NULL, fallback_capture_id = NULL,"
                           "  snapshot_schedule = NULL, snapshot_due_at = NULL, parked_from = NULL "
                           "WHERE id = $1",
-                          DB_ARGS(operation->sandbox_id), err);
+                          DB_ARGS(operation->sandbox_id, DB_INT(STRAGGLER_WAIT_S)), err);
 }
 
 static int pause_vm(struct operation *operation, struct error *err)
