@@ -203,6 +203,16 @@ int agent_warm(struct vm *vm, bool thorough, struct error *err)
     return call(vm, REQUEST(WARM, warm, &warm), settings.boot_timeout_s * 1000, err);
 }
 
+int agent_check_warm(struct vm *vm, struct error *err)
+{
+    AUTO_LINK struct vm_link link = {0};
+    int64_t deadline = deadline_in(short_timeout_ms());
+    Guest__Ping ping = GUEST__PING__INIT;
+    int result = send_request(vm, &link, REQUEST(PING, ping, &ping), deadline, err);
+    link.spares_after = VM_SPARES_MAX;
+    return result ?: read_reply(&link, GUEST__REPLY__RESULT_DONE, NULL, deadline, err);
+}
+
 int agent_signal(struct vm *vm, Guest__Signal *signal, struct error *err)
 {
     return call(vm, REQUEST(SIGNAL, signal, signal), CALL_TIMEOUT_MS, err);

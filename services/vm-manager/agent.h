@@ -23,6 +23,8 @@ int agent_set_defaults(struct vm *vm, Guest__Defaults *defaults, struct error *e
 /* Freezes the workload, and has the guest write out what it has cached for its volumes. */
 int agent_sync_volumes(struct vm *vm, bool is_last, struct error *err);
 int agent_warm(struct vm *vm, bool thorough, struct error *err);
+/* Whether a warm VM still answers. It keeps its spare connections. */
+int agent_check_warm(struct vm *vm, struct error *err);
 
 int agent_signal(struct vm *vm, Guest__Signal *signal, struct error *err);
 /* The caller owns *ret, and finds the list in it. */

@@ -1,6 +1,6 @@
 /* Each pool has a coroutine, its keeper, which makes all changes but claims. So a release that is
  * slow to start, or fails to, holds up no other. A keeper takes one step at a time and then looks
- * afresh. While it works on a VM, that VM is off the pool's list. */
+ * afresh. While it changes a VM, that VM is off the pool's list. */
 #include "pool.h"
 
 #include "agent.h"
@@ -19,6 +19,7 @@
 #define TARGET_MAX 1000
 /* Only the next VM to be claimed runs. An idle guest costs CPU; a paused one costs none. */
 #define AWAKE_COUNT 1
+#define CHECK_PERIOD_MS 30000
 #define RETRY_MAX_MS 5000
 /* Each try may be a boot, and only its owner can mend a release. */
 #define EXTRA_RETRY_MAX_MS 300000
@@ -32,7 +33,7 @@ struct pool {
     uint32_t target;
     bool wanted, is_extra, prepared, warming, has_served;
     struct error problem;
-    int64_t retry_at;
+    int64_t retry_at, check_at;
     struct vm *vms[TARGET_MAX]; /* the first is claimed first */
     uint32_t count;
     LIST_ENTRY(pool) link;
@@ -130,6 +131,24 @@ static int wake_vm(struct pool *pool, uint32_t index, struct error *err)
     return result;
 }
 
+/* A claim asks nothing of the guest, so a hung one has to be found ahead. It can be claimed, and
+ * even destroyed, while it is asked. */
+static void check_next_vm(struct pool *pool)
+{
+    pool->check_at = deadline_in(CHECK_PERIOD_MS);
+    if (pool->count == 0 || pool->vms[0]->paused || pool->vms[0]->ended)
+        return;
+    char id[UUID_SIZE];
+    text_copy(id, sizeof(id), pool->vms[0]->identity.id);
+    struct error err;
+    if (agent_check_warm(pool->vms[0], &err) == 0 || coro_is_canceled())
+        return;
+    if (pool->count > 0 && text_equal(pool->vms[0]->identity.id, id)) {
+        log_warn("a warm VM does not answer", LOG_TEXT("vm", id), LOG_ERROR(&err));
+        vm_destroy(take_vm(pool, 0));
+    }
+}
+
 static bool has_room(const struct pool *pool)
 {
     struct error ignored;
@@ -217,6 +236,8 @@ static void keep_pool(void *arg)
     struct pool *pool = arg;
     for (unsigned failures = 0; !coro_is_canceled() && (pool->wanted || pool->count > 0);) {
         pace_wait_for_quiet();
+        if (clock_ms() >= pool->check_at)
+            check_next_vm(pool);
         struct error err;
         bool rests = clock_ms() < pool->retry_at;
         int result = tend(pool, rests, &err);
@@ -227,7 +248,7 @@ static void keep_pool(void *arg)
         if (!rests && !coro_is_canceled())
             report(pool, result, &err, failures);
         if (result == 0 && pool->wanted)
-            waitq_wait(&node.changed, rests ? pool->retry_at : deadline_in(30000));
+            waitq_wait(&node.changed, rests ? MIN(pool->retry_at, pool->check_at) : pool->check_at);
     }
     LIST_REMOVE(pool, link);
     while (pool->count > 0)

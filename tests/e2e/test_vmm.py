@@ -11,7 +11,7 @@ import pytest
 from conftest import managed_stack
 from harness import RUNTIME, eventually
 from harness.host import process_status
-from harness.vms import Vm, assert_nothing_leaked
+from harness.vms import Vm, assert_nothing_leaked, metric
 
 PRIVATE_MAX_MIB = 18
 
@@ -157,6 +157,32 @@ def test_a_dead_warm_vm_is_not_handed_out(stack):
     assert stack.api.run(sandbox, "echo hi").stdout == b"hi\n"
     stack.api.delete(sandbox)
     assert_nothing_leaked(stack)
+
+
+@pytest.mark.slow
+def test_a_hung_warm_vm_is_replaced(new_stack):
+    stack = new_stack({"SPACE_WARM_POOL_SIZE": 1})
+
+    def vmms():
+        processes = stack.processes().items()
+        return [pid for pid, name in processes if name.startswith(("qemu-system", "firecracker"))]
+
+    eventually(lambda: metric(stack, "vm-manager", "space_warm_vms") == 1)
+    assert_nothing_leaked(stack)
+    [hung] = vmms()
+    os.kill(hung, signal.SIGSTOP)
+    eventually(lambda: hung not in vmms(), 90)
+    eventually(lambda: metric(stack, "vm-manager", "space_warm_vms") == 1)
+    assert_nothing_leaked(stack)
+
+    def spares_used():
+        return metric(stack, "vm-manager", 'space_agent_connections_total{kind="spare"}')
+
+    # One that answers stays, and each check finds a spare again.
+    sound, before = vmms(), spares_used()
+    eventually(lambda: spares_used() >= before + 3, 150)
+    assert vmms() == sound
+    assert stack.api.run(stack.api.create(), "echo hi").stdout == b"hi\n"
 
 
 def test_a_flooded_console_fills_nothing_on_the_host(stack, sandbox):
