@@ -50,6 +50,14 @@ class Client:
         self.failed = self.api.finish(self.create())["target_id"]
         self.has_server = False
 
+    def await_rest(self):
+        """The memory of work that a request has started would count against a later refusal."""
+        unfinished = (
+            "SELECT 1 FROM operations WHERE completed_at IS NULL"
+            " UNION ALL SELECT 1 FROM builds WHERE completed_at IS NULL"
+        )
+        eventually(lambda: not self.stack.sql(unfinished), 300)
+
     def post(self, path, fields=None, **options):
         return self.api.request("POST", path, fields, **options)
 
@@ -114,14 +122,8 @@ class Client:
         return self.post("/v3/templates", {"name": "reserved", **fields})
 
     def e2b_build(self, size):
-        """It is seen to its end, or its memory would count against a later refusal."""
         path = f"/templates/reserved/builds/{self.e2b_reserve().expect(202)['buildID']}"
-        response = self.post(f"/v2{path}", body='{"fromTemplate": "seed", "steps": []}'.ljust(size))
-        if response.status < 300:
-            eventually(
-                lambda: self.control.request("GET", f"{path}/status").json["status"] == "ready", 300
-            )
-        return response
+        return self.post(f"/v2{path}", body='{"fromTemplate": "seed", "steps": []}'.ljust(size))
 
     def deny(self, size):
         """Rules of this size as compact JSON: 128 bytes each, and some a byte more."""
@@ -764,6 +766,7 @@ def client(stack):
 def test_a_request_is_taken_at_the_limit_and_refused_beyond_it(client, limit):
     taken = limit.send(client, limit.most)
     assert taken.status < 300, taken
+    client.await_rest()
     for size in (limit.most + limit.slack + 1, limit.far):
         with client.caps(limit.memory_mib):
             assert_refused(limit.send(client, size), limit.cause, limit.status)
@@ -788,6 +791,7 @@ def test_a_request_is_taken_at_the_limit_and_refused_beyond_it(client, limit):
 def test_a_request_is_taken_at_the_least_and_refused_below_it(client, cause, least, send):
     taken = send(client, least)
     assert taken.status < 300, taken
+    client.await_rest()
     for size in (least - 1, -(2**62)):
         with client.caps():
             assert_refused(send(client, size), cause)
