@@ -27,11 +27,10 @@ static int unreachable(struct error *err)
     return error_set(err, ERR_UNAVAILABLE, "the sandbox's agent does not answer: %s", err->message);
 }
 
-static size_t spares_after(const Guest__Request *request)
+static size_t spares_after(const struct vm *vm, const Guest__Request *request)
 {
     switch (request->call_case) {
     /* The next call comes at once, or the VM is about to be saved. */
-    case GUEST__REQUEST__CALL_PING:
     case GUEST__REQUEST__CALL_FREEZE:
     case GUEST__REQUEST__CALL_FLUSH:
     case GUEST__REQUEST__CALL_SYNC_VOLUMES:
@@ -39,6 +38,9 @@ static size_t spares_after(const Guest__Request *request)
     /* A warm VM has one for its create, and one for its first command. */
     case GUEST__REQUEST__CALL_WARM:
         return request->warm->thorough ? 0 : VM_SPARES_MAX;
+    /* Before the agent's first answer the next call comes at once. After it, the VM is warm. */
+    case GUEST__REQUEST__CALL_PING:
+        return vm->agent_keeps_spares ? VM_SPARES_MAX : 0;
     default:
         return 1;
     }
@@ -49,7 +51,7 @@ static int send_request(struct vm *vm, struct vm_link *link, Guest__Request *req
 {
     request->version = GUEST_PROTOCOL_VERSION;
     request->epoch = vm->identity.epoch;
-    link->spares_after = spares_after(request);
+    link->spares_after = spares_after(vm, request);
     if (vm_link_open(vm, link, deadline, err) < 0)
         return unreachable(err);
     if (request->call_case == GUEST__REQUEST__CALL_ACTIVATE ||
@@ -205,12 +207,8 @@ int agent_warm(struct vm *vm, bool thorough, struct error *err)
 
 int agent_check_warm(struct vm *vm, struct error *err)
 {
-    AUTO_LINK struct vm_link link = {0};
-    int64_t deadline = deadline_in(short_timeout_ms());
     Guest__Ping ping = GUEST__PING__INIT;
-    int result = send_request(vm, &link, REQUEST(PING, ping, &ping), deadline, err);
-    link.spares_after = VM_SPARES_MAX;
-    return result ?: read_reply(&link, GUEST__REPLY__RESULT_DONE, NULL, deadline, err);
+    return call(vm, REQUEST(PING, ping, &ping), short_timeout_ms(), err);
 }
 
 int agent_signal(struct vm *vm, Guest__Signal *signal, struct error *err)
