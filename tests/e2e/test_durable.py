@@ -243,7 +243,10 @@ def test_a_write_that_arrives_after_its_upload_was_stopped_is_purged_too(
     stack = new_stack({**bucket.settings(relay.port), "SPACE_OBJECT_GC_INTERVAL_S": 1})
     work = Work(stack)
     relay.bytes_per_s = 1 << 18
-    snapshot = stack.api.snapshot(work.id) if verb == "snapshot" else work.act(verb)
+    if verb == "snapshot":
+        snapshot = stack.api.snapshot(work.id)
+    else:
+        work.act(verb)
     [[capture]] = stack.sql("SELECT id FROM captures WHERE durable_at IS NULL")
     [announcement] = eventually(
         lambda: bucket.keys("chunks") and bucket.keys("uploads"), PATIENCE_S
@@ -251,7 +254,7 @@ def test_a_write_that_arrives_after_its_upload_was_stopped_is_purged_too(
     manifest = bucket.read(announcement)
 
     # The end of its sandbox does not cut short a wait that has begun.
-    if snapshot:
+    if verb == "snapshot":
         assert stack.api.request("DELETE", f"/v1/snapshots/{snapshot}").status == 204
         eventually(lambda: not is_local(stack, capture))
     stack.api.delete(work.id)

@@ -148,11 +148,15 @@ def test_a_killed_vmm_fails_its_sandbox_and_ends_its_streams(stack, sandbox):
     assert "the VMM was killed" in failure_of(stack, sandbox)
 
 
+def vmms(stack):
+    processes = stack.processes().items()
+    return [pid for pid, name in processes if name.startswith(("qemu-system", "firecracker"))]
+
+
 def test_a_dead_warm_vm_is_not_handed_out(stack):
     assert_nothing_leaked(stack)
-    for pid, name in stack.processes().items():
-        if name.startswith(("qemu-system", "firecracker")):
-            os.kill(pid, signal.SIGKILL)
+    for pid in vmms(stack):
+        os.kill(pid, signal.SIGKILL)
     sandbox = stack.api.create()
     assert stack.api.run(sandbox, "echo hi").stdout == b"hi\n"
     stack.api.delete(sandbox)
@@ -162,16 +166,11 @@ def test_a_dead_warm_vm_is_not_handed_out(stack):
 @pytest.mark.slow
 def test_a_hung_warm_vm_is_replaced(new_stack):
     stack = new_stack({"SPACE_WARM_POOL_SIZE": 1})
-
-    def vmms():
-        processes = stack.processes().items()
-        return [pid for pid, name in processes if name.startswith(("qemu-system", "firecracker"))]
-
     eventually(lambda: metric(stack, "vm-manager", "space_warm_vms") == 1)
     assert_nothing_leaked(stack)
-    [hung] = vmms()
+    [hung] = vmms(stack)
     os.kill(hung, signal.SIGSTOP)
-    eventually(lambda: hung not in vmms(), 90)
+    eventually(lambda: hung not in vmms(stack), 90)
     eventually(lambda: metric(stack, "vm-manager", "space_warm_vms") == 1)
     assert_nothing_leaked(stack)
 
@@ -179,9 +178,9 @@ def test_a_hung_warm_vm_is_replaced(new_stack):
         return metric(stack, "vm-manager", 'space_agent_connections_total{kind="spare"}')
 
     # One that answers stays, and each check finds a spare again.
-    sound, before = vmms(), spares_used()
+    sound, before = vmms(stack), spares_used()
     eventually(lambda: spares_used() >= before + 3, 150)
-    assert vmms() == sound
+    assert vmms(stack) == sound
     assert stack.api.run(stack.api.create(), "echo hi").stdout == b"hi\n"
 
 
