@@ -140,6 +140,23 @@ def test_a_guest_that_panics_fails_with_the_reason(stack, sandbox):
     assert "Kernel panic - not syncing: sysrq triggered crash" in failure_of(stack, sandbox)
 
 
+@pytest.mark.slow
+def test_a_kernel_patches_code_that_its_other_vcpus_are_running(stack):
+    # Each change of this switch rewrites jumps in the scheduler.
+    script = """
+        for _ in 1 2 3; do timeout 90 sh -c 'while :; do /bin/true; done' & done
+        while ((SECONDS < 90)); do
+            echo $((++changes % 2)) >/proc/sys/kernel/sched_schedstats || exit
+        done
+        echo $changes
+    """
+    sandbox = stack.api.create(resources={"vcpu": 3})
+    try:
+        assert int(stack.api.run(sandbox, ["bash", "-c", script], user="root").stdout) > 1
+    finally:
+        stack.api.delete(sandbox)
+
+
 def test_a_killed_vmm_fails_its_sandbox_and_ends_its_streams(stack, sandbox):
     with stack.api.events(stack.api.command(sandbox, ["sleep", "1000"])) as stream:
         assert [next(stream).type, next(stream).type] == ["attached", "process_started"]

@@ -41,6 +41,13 @@
 /* Without "arat" the guest believes that its timer halts with the CPU, and so ticks while idle. */
 #define EMULATED_CPU "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+arat,-svm"
 
+/* With a thread for each vCPU, QEMU 7.2 can keep its translation of code that another vCPU has
+ * just changed. The guest's kernel patches itself, and then dies of an int3 that is long gone. */
+static const char *accelerator(uint32_t vcpus)
+{
+    return vcpus > 1 ? "tcg,tb-size=64,thread=single" : "tcg,tb-size=64";
+}
+
 static int find_qemu(char **ret, struct error *err)
 {
     if (!settings.allow_emulation)
@@ -147,7 +154,7 @@ static int qemu_exec(const struct helper_launch *launch, struct error *err)
         program, "-name", vm->id, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
         "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
         "-machine", "microvm,acpi=on,rtc=on,pit=off,pic=off,suppress-vmdesc=on,memory-backend=ram",
-        "-accel", "tcg,tb-size=64", "-cpu", EMULATED_CPU,
+        "-accel", accelerator(launch->vcpus), "-cpu", EMULATED_CPU,
         "-smp", vcpus, "-m", memory, "-object", backend,
         "-global", "migration.send-configuration=off", "-global", "virtio-mmio.force-legacy=false",
         "-chardev", "socket,id=qmp,server=on,wait=off,fd=" NUMBER(QMP_FD), "-mon", "qmp,mode=control",
