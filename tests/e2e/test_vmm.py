@@ -148,11 +148,18 @@ def test_a_kernel_patches_code_that_its_other_vcpus_are_running(stack):
         while ((SECONDS < 90)); do
             echo $((++changes % 2)) >/proc/sys/kernel/sched_schedstats || exit
         done
-        echo $changes
+        wait $!
+        echo $? $changes
     """
     sandbox = stack.api.create(resources={"vcpu": 3})
     try:
-        assert int(stack.api.run(sandbox, ["bash", "-c", script], user="root").stdout) > 1
+        result = stack.api.run(sandbox, ["bash", "-c", script], user="root")
+        assert result.exit_code == 0, result
+        load_status, changes = map(int, result.stdout.split())
+        assert load_status == 124 and changes > 10
+        # The race can be missed.
+        if RUNTIME == "qemu":
+            assert b"thread=single" in (Vm.of(stack, sandbox).proc / "cmdline").read_bytes()
     finally:
         stack.api.delete(sandbox)
 
